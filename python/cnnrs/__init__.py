@@ -1,0 +1,1 @@
+"""Train and run convolutional networks fast on a CPU."""

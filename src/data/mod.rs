@@ -1,0 +1,1 @@
+//! Samples in memory, and the readers of data files.

@@ -1,0 +1,7 @@
+//! Bindings for the readers of data files.
+
+use pyo3::prelude::*;
+
+pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}
