@@ -1,1 +1,13 @@
 //! Samples in memory, and the readers of data files.
+
+mod cifar;
+mod idx;
+mod png;
+mod source;
+mod text;
+
+pub use cifar::read_cifar;
+pub use idx::{Numbers, read_idx};
+pub use png::read_plain_png;
+pub use source::{MAX_FILE_BYTES, Source};
+pub use text::{LabelColumn, MAX_LINE_BYTES, Table, TextOptions, read_text};

@@ -1,7 +1,170 @@
 //! Bindings for the readers of data files.
 
-use pyo3::prelude::*;
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use numpy::{IntoPyArray, PyReadwriteArray4, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+
+use crate::data::{self, LabelColumn, Numbers, Source, TextOptions};
+
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Opens files whose reading ends when a Python signal handler raises, as Ctrl-C's does.
+struct Opener {
+    last_look: Cell<Instant>,
+    raised: RefCell<Option<PyErr>>,
+}
+
+impl Opener {
+    fn open(&self, path: &Path) -> crate::Result<Source<'_>> {
+        Ok(Source::open(path)?.stop_unless(|| {
+            if self.last_look.get().elapsed() >= SIGNAL_INTERVAL {
+                if let Err(error) = Python::attach(|py| py.check_signals()) {
+                    self.raised.replace(Some(error));
+                }
+                self.last_look.set(Instant::now());
+            }
+            self.raised.borrow().is_none()
+        }))
+    }
+}
+
+/// Runs a reader without the GIL.
+fn read<T: Send>(
+    py: Python,
+    reader: impl FnOnce(&Opener) -> crate::Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(|| {
+        let opener = Opener {
+            last_look: Cell::new(Instant::now()),
+            raised: RefCell::new(None),
+        };
+        let outcome = reader(&opener);
+        opener.raised.take().map_or_else(|| Ok(outcome?), Err)
+    })
+}
+
+fn to_array(py: Python, numbers: Numbers) -> Object {
+    match numbers {
+        Numbers::U8(array) => array.into_pyarray(py).into_any(),
+        Numbers::I8(array) => array.into_pyarray(py).into_any(),
+        Numbers::I16(array) => array.into_pyarray(py).into_any(),
+        Numbers::I32(array) => array.into_pyarray(py).into_any(),
+        Numbers::F32(array) => array.into_pyarray(py).into_any(),
+        Numbers::F64(array) => array.into_pyarray(py).into_any(),
+    }
+}
+
+/// Unlike the usual conversion, this raises when memory is short.
+fn to_string<'py>(py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyString>> {
+    let bytes = PyBytes::new_with(py, text.len(), |bytes| {
+        bytes.copy_from_slice(text.as_bytes());
+        Ok(())
+    })?;
+    PyString::from_encoded_object(&bytes, None, None)
+}
+
+#[derive(FromPyObject)]
+enum LabelIndex {
+    Number(isize),
+    Name(String),
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    separator: Option<u8>,
+    label_index: Option<LabelIndex>,
+    header: Option<bool>,
+    decimal: Option<u8>,
+    file_column: Option<String>,
+    image_suffixes: Vec<String>,
+}
+
+impl From<Options> for TextOptions {
+    fn from(options: Options) -> Self {
+        let labels = match options.label_index {
+            None => LabelColumn::Auto,
+            Some(LabelIndex::Number(number)) => {
+                usize::try_from(number).map_or(LabelColumn::None, LabelColumn::Index)
+            }
+            Some(LabelIndex::Name(name)) => match name.as_str() {
+                "first" => LabelColumn::First,
+                "last" => LabelColumn::Last,
+                _ => LabelColumn::Named(name),
+            },
+        };
+        Self {
+            separator: options.separator,
+            labels,
+            header: options.header,
+            decimal: options.decimal,
+            file_column: options.file_column,
+            image_suffixes: options.image_suffixes,
+        }
+    }
+}
+
+#[pyfunction]
+fn read_text(
+    py: Python,
+    path: PathBuf,
+    options: Options,
+) -> PyResult<(Object, [Bound<PyString>; 3])> {
+    let options = options.into();
+    let table = read(py, |files| data::read_text(files.open(&path)?, &options))?;
+    let texts = [
+        to_string(py, &table.labels)?,
+        to_string(py, &table.files)?,
+        to_string(py, &table.ignored)?,
+    ];
+    Ok((to_array(py, table.values), texts))
+}
+
+#[pyfunction]
+fn read_idx(py: Python, path: PathBuf) -> PyResult<Object> {
+    let numbers = read(py, |files| data::read_idx(files.open(&path)?))?;
+    Ok(to_array(py, numbers))
+}
+
+#[pyfunction]
+fn read_cifar(py: Python, paths: Vec<PathBuf>) -> PyResult<(Object, Object)> {
+    let (images, labels) = read(py, |files| {
+        data::read_cifar(paths.iter().map(|path| files.open(path)))
+    })?;
+    let (images, labels) = (images.into_pyarray(py), labels.into_pyarray(py));
+    Ok((images.into_any(), labels.into_any()))
+}
+
+#[pyfunction]
+fn read_plain_pngs(
+    py: Python,
+    paths: Vec<PathBuf>,
+    mut images: PyReadwriteArray4<u8>,
+) -> PyResult<Vec<bool>> {
+    let shape = [1, 2, 3].map(|axis| images.shape()[axis]);
+    let length = shape.iter().product::<usize>().max(1);
+    let images = images.as_slice_mut()?.chunks_exact_mut(length);
+    let read = |(path, image): (&PathBuf, _)| data::read_plain_png(path, shape, image).is_some();
+    Ok(py.detach(|| paths.iter().zip(images).map(read).collect()))
+}
+
+/// Unlike Python's count, this honours a container's CPU quota.
+#[pyfunction]
+fn available_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("MAX_FILE_BYTES", data::MAX_FILE_BYTES)?;
+    module.add_function(wrap_pyfunction!(read_text, module)?)?;
+    module.add_function(wrap_pyfunction!(read_plain_pngs, module)?)?;
+    module.add_function(wrap_pyfunction!(available_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(read_idx, module)?)?;
+    module.add_function(wrap_pyfunction!(read_cifar, module)?)
 }

@@ -1,0 +1,264 @@
+//! Parses the samples in a block of lines.
+
+use memchr::memchr_iter;
+use ndarray::ArrayD;
+
+use super::Table;
+use super::blocks::Block;
+use super::cells::{Cells, Splitter, shown, trim};
+use super::columns::Role;
+use super::decimals::{self, Marks};
+use super::layout::Layout;
+use crate::Error;
+use crate::data::Numbers;
+use crate::data::source::{append, reserve};
+use crate::error::invalid;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Samples, as they are gathered.
+#[derive(Default)]
+pub struct Rows {
+    count: usize,
+    /// The values, for as long as each one is a byte. After that they are all in `floats`.
+    bytes: Vec<u8>,
+    floats: Vec<f32>,
+    labels: Vec<u8>,
+    files: Vec<u8>,
+    marks: Marks,
+}
+
+/// Why a line is not a sample.
+enum Fault {
+    Width,
+    Cell(usize),
+    Memory(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Memory(error)
+    }
+}
+
+impl Rows {
+    pub fn parse(block: &Block, layout: &Layout) -> Result<Self> {
+        let mut rows = Self::default();
+        let mut splitter = Splitter::new(layout.separator);
+        for (number, line) in block.lines().filter(|line| line.0 >= layout.first_line) {
+            let cells = splitter.split(line)?;
+            if let Err(fault) = rows.push_line(cells, number, layout) {
+                return Err(fault.explain(line, cells, number, layout));
+            }
+        }
+        Ok(rows)
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn extend(&mut self, mut later: Self) -> Result<()> {
+        if self.floats.is_empty() && later.floats.is_empty() {
+            append(&mut self.bytes, &later.bytes)?;
+        } else {
+            self.widen()?;
+            later.widen()?;
+            append(&mut self.floats, &later.floats)?;
+        }
+        self.count += later.count;
+        self.marks.extend(later.marks);
+        append(&mut self.labels, &later.labels)?;
+        append(&mut self.files, &later.files)
+    }
+
+    pub fn into_table(self, layout: &Layout) -> Result<Table> {
+        fn array<T>(shape: &[usize], values: Vec<T>) -> ArrayD<T> {
+            ArrayD::from_shape_vec(shape, values).expect("each line gave a whole row")
+        }
+        self.marks.check(layout.separator, layout.decimal)?;
+        let shape = [self.count, layout.columns.count(Role::Value)];
+        let text = |bytes| String::from_utf8(bytes).expect("each cell was checked");
+        Ok(Table {
+            values: if self.floats.is_empty() {
+                Numbers::U8(array(&shape, self.bytes))
+            } else {
+                Numbers::F32(array(&shape, self.floats))
+            },
+            labels: text(self.labels),
+            files: text(self.files),
+            ignored: text(layout.columns.ignored(layout.header())?),
+        })
+    }
+
+    fn push_line(&mut self, cells: Cells, line: usize, layout: &Layout) -> Result<(), Fault> {
+        let Cells { text, separator } = cells;
+        // `at` passes the end of the text once the last cell is taken.
+        let (mut at, mut column) = (0, 0);
+        for &(role, length) in &layout.columns.runs {
+            let end = column + length;
+            while column < end {
+                let rest = text.get(at..);
+                if rest.is_none() && role == Role::Ignored {
+                    column = end;
+                    break;
+                }
+                let mut rest = rest.ok_or(Fault::Width)?;
+                if role == Role::Value && self.floats.is_empty() {
+                    let before = self.bytes.len();
+                    let used = plain_bytes(rest, separator, end - column - 1, &mut self.bytes)?;
+                    (rest, at) = (&rest[used..], at + used);
+                    column += self.bytes.len() - before;
+                }
+                let length = rest.iter().position(|&byte| byte == separator);
+                let length = length.unwrap_or(rest.len());
+                if !self.push_cell(trim(&rest[..length]), role, line)? {
+                    return Err(Fault::Cell(column));
+                }
+                (at, column) = (at + length + 1, column + 1);
+            }
+        }
+        let text = text.get(at..).unwrap_or_default();
+        if (Cells { text, separator })
+            .iter()
+            .any(|cell| !cell.is_empty())
+        {
+            return Err(Fault::Width);
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Returns whether the cell suits its column.
+    fn push_cell(&mut self, cell: &[u8], role: Role, line: usize) -> Result<bool> {
+        let lines = match role {
+            Role::Ignored => return Ok(true),
+            Role::Label => &mut self.labels,
+            Role::File => &mut self.files,
+            Role::Value => {
+                let Some(value) = decimals::parse(cell).filter(|value| value.is_finite()) else {
+                    return Ok(false);
+                };
+                self.marks.note(cell, line);
+                self.push_value(value)?;
+                return Ok(true);
+            }
+        };
+        let number = decimals::parse(cell).filter(|_| role == Role::Label);
+        if cell.is_empty() || is_placeholder(cell) || str::from_utf8(cell).is_err() {
+            return Ok(false);
+        }
+        reserve(lines, cell.len() + 1)?;
+        if number.is_some() {
+            self.marks.note(cell, line);
+            lines.extend(cell.iter().map(|&c| if c == b',' { b'.' } else { c }));
+        } else {
+            lines.extend_from_slice(cell);
+        }
+        lines.push(b'\n');
+        Ok(true)
+    }
+
+    fn push_value(&mut self, value: f32) -> Result<()> {
+        if self.floats.is_empty() {
+            if f32::from(value as u8) == value {
+                return append(&mut self.bytes, &[value as u8]);
+            }
+            self.widen()?;
+        }
+        append(&mut self.floats, &[value])
+    }
+
+    fn widen(&mut self) -> Result<()> {
+        let bytes = std::mem::take(&mut self.bytes);
+        reserve(&mut self.floats, bytes.len())?;
+        self.floats.extend(bytes.into_iter().map(f32::from));
+        Ok(())
+    }
+}
+
+/// What R, databases and spreadsheets write for a missing value. `na` and `nan` may be classes.
+fn is_placeholder(cell: &[u8]) -> bool {
+    matches!(
+        cell,
+        b"NA" | b"N/A" | b"n/a" | b"#N/A" | b"NaN" | b"NULL" | b"null" | [b'#', _, _, _, .., b'!']
+    )
+}
+
+/// The fast path: takes up to `most` cells that are 0 to 255 in bare digits, each with its
+/// separator, and returns how much of `text` they were.
+fn plain_bytes(text: &[u8], separator: u8, most: usize, values: &mut Vec<u8>) -> Result<usize> {
+    let most = most.min(text.len() / 2);
+    reserve(values, most)?;
+    let full = values.len() + most;
+    let four_zeros = [[b'0', separator]; 4];
+    let digit = |byte: u8| u16::from(byte.wrapping_sub(b'0'));
+    let mut rest = text;
+    while values.len() < full {
+        // Most of a scanned page or digit is background.
+        if rest.starts_with(four_zeros.as_flattened()) && values.len() + 4 <= full {
+            values.extend_from_slice(&[0; 4]);
+            rest = &rest[8..];
+            continue;
+        }
+        let (value, length) = match *rest {
+            [a @ b'0'..=b'9', end, ..] if end == separator => (digit(a), 2),
+            [a @ b'0'..=b'9', b @ b'0'..=b'9', end, ..] if end == separator => {
+                (digit(a) * 10 + digit(b), 3)
+            }
+            [a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', end, ..] if end == separator => {
+                (digit(a) * 100 + digit(b) * 10 + digit(c), 4)
+            }
+            _ => break,
+        };
+        let Ok(value) = u8::try_from(value) else {
+            break;
+        };
+        values.push(value);
+        rest = &rest[length..];
+    }
+    Ok(text.len() - rest.len())
+}
+
+impl Fault {
+    fn explain(self, line: &[u8], cells: Cells, number: usize, layout: &Layout) -> Error {
+        let (found, width) = (cells.len(), layout.width);
+        let column = match self {
+            Self::Memory(error) => return error,
+            _ if found != width && memchr_iter(b'"', line).count() % 2 == 1 => {
+                return invalid!("line {number} opens a quote and does not close it");
+            }
+            Self::Cell(column) if found == width || column + 1 >= found => column,
+            _ => {
+                let column = found.min(width) + 1;
+                let others = layout
+                    .header()
+                    .map_or("other lines have", |_| "the header has");
+                return invalid!(
+                    "line {number}, column {column}: the line has {found} cells, but {others} {width}"
+                );
+            }
+        };
+        let cell = cells.get(column);
+        let name = layout.header().map(|header| shown(header.get(column)));
+        let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
+        let could_be_label = (column == 0 || column + 1 == width)
+            && number == layout.first_line
+            && layout.columns.count(Role::Label) == 0;
+        let problem = match decimals::parse(cell) {
+            _ if cell.is_empty() => "the cell is empty".to_owned(),
+            _ if str::from_utf8(cell).is_err() => {
+                format!("{} is not UTF-8 text. Save the file as UTF-8", shown(cell))
+            }
+            _ if is_placeholder(cell) => format!("{} marks a missing value", shown(cell)),
+            Some(_) => format!("{} is not a finite number", shown(cell)),
+            None if could_be_label => format!(
+                "{} is not a number. If this column holds the labels, pass label_index=\"{}\"",
+                shown(cell),
+                if column == 0 { "first" } else { "last" }
+            ),
+            None => format!("{} is not a number", shown(cell)),
+        };
+        invalid!("line {number}, column {}{name}: {problem}", column + 1)
+    }
+}
