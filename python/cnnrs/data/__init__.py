@@ -1,0 +1,17 @@
+"""Getting data in: `Dataset`, the readers of files, and the preparation of images."""
+
+from cnnrs.data.dataset import Dataset
+from cnnrs.data.folders import list_images
+from cnnrs.data.images import is_image_source, prepare_images
+from cnnrs.data.labels import canonical_label, natural_key
+from cnnrs.data.preparation import Preparation
+
+__all__ = [
+    "Dataset",
+    "Preparation",
+    "canonical_label",
+    "is_image_source",
+    "list_images",
+    "natural_key",
+    "prepare_images",
+]

@@ -1,0 +1,101 @@
+"""What a data set's arrays must be like."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cnnrs.errors import OutOfMemoryError
+
+_VALUES_AT_A_TIME = 1 << 18
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def checked_images(images: Any) -> np.ndarray:
+    """Return `images` as an array of real numbers, without copying one that already is."""
+    array = _as_array(images, "images")
+    if array.dtype == object:
+        with contextlib.suppress(TypeError, ValueError):
+            array = array.astype(np.float32)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"images must be real numbers, not {array.dtype}. To read files, use Dataset.load"
+        )
+    if array.size == 0:
+        raise ValueError(
+            f"the data is empty: its shape is {array.shape}. Check the path or the selection "
+            "that it came from"
+        )
+    if not 2 <= array.ndim <= 4:
+        raise ValueError(
+            f"images must be (N, H, W), (N, H, W, C) or flat rows (N, values), not {array.shape}"
+        )
+    _check_finite(array, "images", "Drop such samples, or fill them in with np.nan_to_num")
+    return array
+
+
+def checked_labels(labels: Any, count: int) -> np.ndarray:
+    """Return `labels` as an array with one entry for each of `count` samples."""
+    array = _as_array(labels, "labels")
+    if array.ndim == 0 or len(array) != count or array.size == 0:
+        raise ValueError(f"there are {count} images, but the labels' shape is {array.shape}")
+    # NumPy would turn a NaN in a list of names into the name "nan".
+    if array.dtype.kind in "OT" or (array.dtype.kind == "U" and array is not labels):
+        items = np.array(labels, object).ravel().tolist()
+        for at, item in enumerate(items):
+            if not isinstance(item, str | bytes | int | float | np.number | np.bool_) or (
+                item != item
+            ):
+                row = at * count // len(items)
+                raise ValueError(f"labels[{row}] is {item!r}. Give each sample a number or a name")
+        array = np.array(items).reshape(array.shape)
+    if array.dtype.kind not in "biufUS":
+        raise TypeError(f"labels must be numbers or strings, not {array.dtype}")
+    _check_finite(array, "labels", "Drop the samples that have no label")
+    return array
+
+
+def pieces(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the array, or its `rows`, in cache-sized pieces, each with where it starts."""
+    step = max(1, _VALUES_AT_A_TIME * len(array) // array.size)
+    for start in range(0, len(array if rows is None else rows), step):
+        part = slice(start, start + step)
+        yield start, array[part if rows is None else rows[part]]
+
+
+@contextlib.contextmanager
+def memory_for(what: object) -> Iterator[None]:
+    """Turn a bare `MemoryError` into one that says what did not fit."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        raise OutOfMemoryError(f"{what} does not fit in memory{detail}") from None
+
+
+def _as_array(values: Any, what: str) -> np.ndarray:
+    if type(values) is np.ndarray:
+        return values
+    if np.any(getattr(values, "_mask", False)) and isinstance(values, np.ma.MaskedArray):
+        raise ValueError(f"the {what} have masked values. Fill them in with .filled(value)")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"the {what} must all have one shape: {error}") from None
+
+
+def _check_finite(array: np.ndarray, what: str, advice: str) -> None:
+    if array.dtype.kind != "f":
+        return
+    for start, piece in pieces(array):
+        # NaN fails both comparisons. The network computes in float32.
+        if not (float(piece.min()) >= -_LARGEST and float(piece.max()) <= _LARGEST):
+            first = np.argwhere(~(np.abs(piece) <= np.float32(_LARGEST)))[0]
+            where = ", ".join(map(str, [start + first[0], *first[1:]]))
+            raise ValueError(
+                f"{what}[{where}] is {piece[tuple(first)]}, but NaN and infinite values cannot be "
+                f"learned from. {advice}"
+            )

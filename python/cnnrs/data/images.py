@@ -1,0 +1,266 @@
+"""Reads many image files into one array, on all cores."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cnnrs import _native
+from cnnrs.data.checks import memory_for
+from cnnrs.data.folders import image_paths
+from cnnrs.data.preparation import Preparation
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from cnnrs.data.decoding import Picture
+
+_FILES_SURVEYED = 24
+_LARGEST_DEFAULT_AREA = 128 * 128
+_VALUES_IN_A_TASK = 1 << 18
+
+
+@dataclasses.dataclass
+class Decoded:
+    """Prepared images, and what was learned about their files."""
+
+    images: np.ndarray
+    preparation: Preparation
+    sizes: np.ndarray
+    """Each file's own height and width."""
+    broken: dict[int, str]
+    """Why a file could not be read, by its position. Its image is undefined."""
+
+
+def is_image_source(value: object) -> bool:
+    """Tell whether `value` is a path, a PIL image, or a non-empty list or tuple of them."""
+    # Nothing can be a PIL image while Pillow is not imported.
+    pillow = sys.modules.get("PIL.Image")
+    kinds = (str, os.PathLike, getattr(pillow, "Image", str))
+    items = value if isinstance(value, list | tuple) else [value]
+    return len(items) > 0 and all(isinstance(item, kinds) for item in items)
+
+
+def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
+    """Return image files, folders of them or PIL images as one (N, H, W, C) array.
+
+    A folder stands for its images in the order of `list_images`. One `ValueError` names all the
+    images that cannot be read.
+    """
+    if not is_image_source(sources):
+        raise TypeError(f"expected paths or PIL images, not {type(sources).__name__}")
+    items: list[str | Image] = []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if not isinstance(source, str | os.PathLike):
+            # Lazy loading is not safe once several threads share an image.
+            source.load()
+            items.append(source)
+        elif not Path(source).is_dir():
+            Path(source).stat()
+            items.append(os.fspath(source))
+        elif inside := list(image_paths(os.fspath(source))):
+            items += inside
+        else:
+            raise ValueError(f"{source}: there are no images in this folder")
+    decoded = read_images(items, preparation)
+    if decoded.broken:
+        raise broken_error(items, decoded.broken)
+    return decoded.images
+
+
+def broken_error(
+    sources: Sequence[str | Image], broken: dict[int, str], advice: str = ""
+) -> ValueError:
+    """Return the one error that names every image that could not be read."""
+    lines = [
+        f"{sources[at] if isinstance(sources[at], str) else f'image {at}'}: {broken[at]}"
+        for at in sorted(broken)
+    ]
+    if len(sources) == 1:
+        return ValueError(lines[0])
+    heading = f"{len(broken)} of {len(sources)} images cannot be read.{advice}"
+    return ValueError("\n  ".join([heading, *lines]))
+
+
+def read_images(sources: Sequence[str | Image], preparation: Preparation) -> Decoded:
+    """Prepare each source as told."""
+    return _Job(sources, preparation).run()
+
+
+def read_unknown_images(
+    paths: Sequence[str], size: tuple[int, int] | None, channels: int | None, style: str
+) -> Decoded:
+    """Prepare files at a depth that loses nothing, choosing what is not given."""
+    if style == "digit":
+        return read_images(paths, Preparation(*size or (28, 28), channels or 1, style=style))
+    kinds, sizes = _survey(paths, channels)
+    size = size or _default_size(sizes)
+    while True:
+        # A file that the survey missed may be deeper, or in colour. Then the reading starts again.
+        job = _Job(paths, _preparation_for(kinds, size, channels, style), kinds, channels)
+        decoded = job.run()
+        if not job.outgrown:
+            return decoded
+        kinds = [*kinds, job.outgrown]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Kind:
+    channels: int
+    white: int | None
+
+
+def _survey(
+    paths: Sequence[str], channels: int | None
+) -> tuple[list[_Kind], list[tuple[int, int]]]:
+    from cnnrs.data.decoding import decode
+
+    kinds, sizes = [], []
+    # A twentieth at most, so that looking costs little beside reading.
+    step = max(min(20, len(paths) // 5), len(paths) // _FILES_SURVEYED, 1)
+    for start in range(step):
+        for path in paths[start::step]:
+            try:
+                picture = decode(path, 1, alpha=channels in (2, 4))
+            except Exception:  # The reading itself reports it.
+                continue
+            kinds.append(_Kind(picture.channels, picture.white))
+            sizes.append(picture.size)
+        if kinds:
+            break
+    return kinds or [_Kind(1, 255)], sizes or [(1, 1)]
+
+
+def _default_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
+    height, width = (sorted(sides)[len(sides) // 2] for sides in zip(*sizes, strict=True))
+    scale = min(1, math.sqrt(_LARGEST_DEFAULT_AREA / (height * width)))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _preparation_for(
+    kinds: list[_Kind], size: tuple[int, int], channels: int | None, style: str
+) -> Preparation:
+    if channels is None:
+        counts = [kind.channels for kind in kinds]
+        usual = Counter(counts).most_common(1)[0][0]
+        channels = 3 if usual == 1 and 3 in counts else usual
+    whites = [kind.white or math.inf for kind in kinds]
+    white = 255 if max(whites) <= 255 else 65535 if max(whites) <= 65535 else 1
+    return Preparation(*size, channels, white, style=style)
+
+
+class _Job:
+    """One pass over the sources."""
+
+    def __init__(
+        self,
+        sources: Sequence[str | Image],
+        preparation: Preparation,
+        expected: list[_Kind] | None = None,
+        channels: int | None = None,
+    ) -> None:
+        self.sources = sources
+        self.preparation = preparation
+        self.chosen_here = expected is not None
+        self.channels_are_free = self.chosen_here and channels is None
+        self.outgrown: _Kind | None = None
+        self.stopped = threading.Event()
+        self.whites: set[int | None] = set()
+        self.unbounded: dict[int, str] = {}
+        shape = (len(sources), *preparation.shape)
+        with memory_for(f"an array of {len(sources)} images at this size"):
+            images = np.empty(shape, preparation.dtype)
+        self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
+
+    def run(self) -> Decoded:
+        count = len(self.sources)
+        threads = min(count, _native.available_threads())
+        step = max(1, min(count // (16 * threads), _VALUES_IN_A_TASK // self.result.images[0].size))
+        parts = [range(start, min(start + step, count)) for start in range(0, count, step)]
+        if threads == 1:
+            for part in parts:
+                self._read_part(part)
+        else:
+            self._read_on_threads(parts, threads)
+        if self.chosen_here and self.whites != {None}:
+            self.result.broken |= self.unbounded
+        return self.result
+
+    def _read_on_threads(self, parts: list[range], threads: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(threads, "cnnrs-images")
+        try:
+            for _ in pool.map(self._read_part, parts):
+                pass
+        except RuntimeError as error:
+            raise OSError(f"cannot start threads to read images: {error}") from error
+        finally:
+            # After Ctrl-C, nobody waits for a large file that is half decoded.
+            self.stopped.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _read_part(self, part: range) -> None:
+        if self.stopped.is_set():
+            return
+        for at, done in zip(part, self._read_plain_pngs(part), strict=True):
+            if done:
+                continue
+            if self.stopped.is_set():
+                return
+            with memory_for(self.sources[at]):
+                self._read_one(at)
+
+    def _read_plain_pngs(self, part: range) -> list[bool]:
+        preparation, rows = self.preparation, slice(part.start, part.stop)
+        paths = [s for s in self.sources[rows] if isinstance(s, str) and s[-4:].lower() == ".png"]
+        is_plain = (preparation.white, preparation.crop, preparation.style) == (255, None, "plain")
+        if not is_plain or len(paths) < len(part):
+            return [False] * len(part)
+        self.result.sizes[rows] = preparation.height, preparation.width
+        return _native.read_plain_pngs(paths, self.result.images[rows])
+
+    def _read_one(self, at: int) -> None:
+        from cnnrs.data.fitting import check_fractions, decode_for, fit
+
+        try:
+            picture = decode_for(self.sources[at], self.preparation)
+            if self._is_outgrown_by(picture):
+                self.outgrown = _Kind(picture.channels, picture.white)
+                self.stopped.set()
+                return
+            self.result.images[at] = fit(picture, self.preparation)
+        except MemoryError:
+            raise
+        except ImportError as error:
+            # No fault of the file, so it must not be skipped as broken.
+            raise ValueError(
+                f"{self.sources[at]}: Pillow cannot read all its bits and channels, so {error}"
+            ) from None
+        except Exception as error:  # Decoders raise all kinds on damaged files.
+            self.result.broken[at] = getattr(error, "strerror", None) or str(error) or repr(error)
+            return
+        self.result.sizes[at] = picture.size
+        self.whites.add(picture.white)
+        if picture.white is None and self.chosen_here:
+            try:
+                check_fractions(picture)
+            except ValueError as error:
+                self.unbounded[at] = str(error)
+
+    def _is_outgrown_by(self, picture: Picture) -> bool:
+        if not self.chosen_here:
+            return False
+        white = self.preparation.white
+        is_deeper = white != 1 and (picture.white or math.inf) > white
+        adds_colour = (self.preparation.channels, picture.channels) == (1, 3)
+        return is_deeper or (adds_colour and self.channels_are_free)

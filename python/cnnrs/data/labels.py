@@ -1,0 +1,118 @@
+"""When two labels are the same, how they sort, and how they are read from text."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Label = int | float | str | bool
+
+_INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
+# An exponent needs a point or a sign, since "4e01" is more likely a character's code than 40.
+_FRACTION = re.compile(r"[+-]?(?:(?:\d+\.\d*|\.\d+)(?:e[+-]?\d+)?|\d+e[+-]\d+)", re.I | re.A)
+_DIGITS = re.compile(r"([0-9]{1,100})")
+
+
+def canonical_label(label: object) -> Label:
+    """Return a plain value under which 7, 7.0, `np.uint8(7)`, "7" and "7.0" are one label.
+
+    Text loses the spaces around it, and its accents are composed, however they were typed.
+    """
+    if isinstance(label, bool | np.bool_):
+        return bool(label)
+    if isinstance(label, int | np.integer):
+        return int(label)
+    if isinstance(label, float | np.floating):
+        # Through text, so that 0.1 is the same label in every precision.
+        number = float(str(label))
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    if isinstance(label, bytes):
+        label = label.decode()
+    if not isinstance(label, str):
+        raise TypeError(f"a label must be a number or a string, not {label!r}")
+    text = unicodedata.normalize("NFC", str(label).strip())
+    if whole := _INTEGER.fullmatch(text):
+        return int(whole[1])
+    return canonical_label(float(text)) if _FRACTION.fullmatch(text) else text
+
+
+def natural_key(label: object) -> tuple[Any, ...]:
+    """Return a sort key that puts numbers before text, 2 before 10, and "a2" before "a10"."""
+    value = canonical_label(label)
+    return (1, *text_key(value)) if isinstance(value, str) else (0, value)
+
+
+def text_key(text: str) -> tuple[list[Any], str]:
+    """Return a sort key that ignores case and reads runs of digits as numbers."""
+    parts: list[Any] = _DIGITS.split(text.casefold())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, text
+
+
+def class_numbers(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray] | None:
+    """Return the classes in natural order and each sample's class number, or None for targets."""
+    if labels is None or labels.ndim > 2:
+        return None
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if labels.dtype.kind not in "biuf" or not is_one_hot(labels):
+            return None
+        return list(range(labels.shape[1])), labels.argmax(axis=1)
+    labels = labels.reshape(-1)
+    if labels.dtype.kind == "f" and (labels != np.round(labels)).any():
+        return None
+    spellings, numbers = np.unique(
+        labels.astype(str) if labels.dtype == object else labels, return_inverse=True
+    )
+    meanings = [canonical_label(spelling) for spelling in spellings]
+    classes = sorted(set(meanings), key=natural_key)
+    number_of = {label: number for number, label in enumerate(classes)}
+    return classes, np.array([number_of[label] for label in meanings])[numbers]
+
+
+def is_one_hot(rows: np.ndarray) -> bool:
+    """Tell whether each row is zeros and a single 1."""
+    return bool((np.count_nonzero(rows, axis=1) == 1).all() and (rows.max(axis=1) == 1).all())
+
+
+def labels_from_text(texts: Sequence[str]) -> np.ndarray:
+    """Return integers or floats if every text is one, and otherwise strings."""
+    meaning = {text: canonical_label(text) for text in set(texts)}
+    if any(isinstance(label, str) for label in meaning.values()):
+        meaning = {text: str(label) for text, label in meaning.items()}
+        # NumPy gives every string the room of the longest.
+        longest = max(map(str, meaning.values()), key=len)
+        if len(longest) > 255:
+            raise ValueError(f"the label {longest[:40]!r}... is over the limit of 255 characters")
+    return np.array([meaning[text] for text in texts])
+
+
+def check_typed_labels(labels: np.ndarray) -> None:
+    """Refuse what would quietly become a class of its own: a typing slip, or a row of totals."""
+    if labels.dtype.kind != "U":
+        return
+    texts: list[str] = labels.tolist()
+    counts = Counter(texts)
+
+    def refuse(label: str, problem: str) -> ValueError:
+        return ValueError(f"the label {label!r} of sample {texts.index(label) + 1} {problem}")
+
+    last = texts[-1]
+    if counts[last] == 1 and last.casefold().rstrip(":") in {"total", "totals", "grand total"}:
+        raise refuse(last, "looks like a row of totals. Remove that row")
+    words = [label for label in counts if isinstance(canonical_label(label), str)]
+    if len(words) == 1 < len(counts):
+        is_alone = counts[words[0]] == 1 and len(texts) >= 10
+        if is_alone or words[0].lstrip("-") in {"nan", "inf"}:
+            raise refuse(words[0], "is not a number, as all the other labels are")
+    usual: dict[str, str] = {}
+    for label, count in counts.most_common():
+        loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        first = usual.setdefault(loose, label)
+        # "a" and "A", or "Co" and "CO", may well be two classes.
+        if first != label and len(loose) > 2 and count <= max(1, counts[first] // 10):
+            raise refuse(label, f"is nearly the same as {first!r}. Spell each class one way")

@@ -1,0 +1,241 @@
+"""Tells what kind of data a path holds, and reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import operator
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnrs import _native
+from cnnrs.data import arrays, folders, images
+from cnnrs.data.checks import memory_for
+from cnnrs.data.labels import check_typed_labels, labels_from_text
+from cnnrs.data.preparation import Preparation
+
+_NO_LABELS = -1
+_CIFAR_NAME = re.compile(r".*\.bin(\.gz)?", re.I)
+_OTHER_FILES = {
+    b"\xd0\xcf\x11\xe0": "an Excel file. Save it as CSV",
+    b"\x89HDF": "an HDF5 file. Read its arrays with h5py, and pass them to Dataset",
+    b"PAR1": "a Parquet file. Read it with pandas, and pass its arrays to Dataset",
+    b"\x80": "a Python pickle, which could run code. For CIFAR-10, use the binary version",
+    b"BZh": "compressed with bzip2. Unpack it first",
+    b"\xfd7zXZ": "compressed with xz. Unpack it first",
+    b"7z\xbc\xaf": "a 7-Zip archive. Unpack it first",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `Dataset.load`."""
+
+    separator: str | None
+    label_index: int | str | None
+    size: Any
+    channels: int | None
+    skip_broken: bool
+    prepare: str | Preparation
+    header: bool | None
+    decimal: str | None
+    file_column: str | None
+    image_folder: Path | None
+    part: str | None
+
+
+@dataclasses.dataclass
+class Loaded:
+    """What a path held."""
+
+    images: np.ndarray
+    labels: np.ndarray | None
+    paths: np.ndarray | None = None
+    sizes: np.ndarray | None = None
+    preparation: Preparation | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Make each complaint about the content start with the path."""
+    with memory_for(path):
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            if isinstance(error, MemoryError) or str(error).startswith(str(path)):
+                raise
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{path}: {error}") from error.__cause__
+
+
+def load(path: Path, options: Options) -> Loaded:
+    """Read a file or a folder. A file's first bytes tell its format, where it has a signature."""
+    labelled = _label_index(options.label_index) != _NO_LABELS
+    if path.is_dir():
+        return _load_folder(path, labelled, options)
+    start = _first_bytes(path)
+    if start.startswith(b"PK\x03\x04"):
+        found = arrays.read_npz(path, labelled, options.part)
+    elif start.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
+        found = arrays.read_mat(path, labelled, options.part)
+    elif options.part is not None:
+        raise ValueError("part applies to .npz and .mat files only")
+    elif start.startswith(b"\x93NUMPY"):
+        found = arrays.read_npy(path, labelled)
+    elif re.match(rb"\0\0[\x08-\x0e][\x01-\x08]", start) and "batch" not in path.name.lower():
+        found = arrays.read_idx(path, labelled)
+    elif _CIFAR_NAME.fullmatch(path.name):
+        pixels, labels = _native.read_cifar([path])
+        found = pixels, labels if labelled else None
+    elif path.name.lower().endswith(folders.IMAGE_SUFFIXES):
+        return _load_images([str(path)], None, options)
+    else:
+        _check_is_text(start)
+        return _load_text(path, options)
+    return Loaded(*found)
+
+
+def shaped(pixels: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
+    """Give flat rows the size and channels asked for. Arrays are never resized."""
+    if size is None:
+        is_square = pixels.ndim == 4 and pixels.shape[2] == pixels.shape[3] > 4
+        if is_square and pixels.shape[1] <= 4 and channels != pixels.shape[3]:
+            raise ValueError(
+                f"its shape {pixels.shape} looks like (N, C, H, W). Pass channels_first=True, or "
+                f"channels={pixels.shape[3]} if the channels do come last"
+            )
+        if channels not in (None, pixels.shape[3] if pixels.ndim == 4 else 1):
+            raise ValueError(f"its shape is {pixels.shape}, so channels={channels} needs a size")
+        return pixels
+    height, width = _height_and_width(size)
+    shape = (height, width, channels or max(1, math.prod(pixels.shape[1:]) // (height * width)))
+    if pixels.shape[1:] not in (shape, shape[: 2 if shape[2] == 1 else 3], (math.prod(shape),)):
+        raise ValueError(
+            f"a sample's shape is {pixels.shape[1:]}, which is not {shape}. Only image files are "
+            "resized. If a column holds labels, pass label_index"
+        )
+    return pixels.reshape(-1, *shape)
+
+
+def _first_bytes(path: Path) -> bytes:
+    import gzip
+    import zlib
+
+    # What is read from a pipe cannot be put back.
+    if path.exists() and not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        start = file.read(512)
+    if not start.startswith(b"\x1f\x8b"):
+        return start
+    # The reader proper reports any damage.
+    with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(path) as unzipped:
+        return unzipped.read(512)
+    return b""
+
+
+def _check_is_text(start: bytes) -> None:
+    for magic, what in _OTHER_FILES.items():
+        if start.startswith(magic):
+            raise ValueError(f"this is {what}")
+    if start[257:262] == b"ustar":
+        raise ValueError("this is a tar archive. Unpack it first")
+    if start.count(0) > len(start) / 4 and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ValueError("this is not a known data format, nor UTF-8 text. Save text as UTF-8")
+
+
+def _label_index(value: Any) -> int | str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not -1 <= value < 2**31:
+        raise ValueError(
+            'label_index must be a column\'s number from 0, its name, "first", "last", or -1 for '
+            f"no labels, not {value!r}"
+        )
+    return operator.index(value)
+
+
+def _height_and_width(size: Any) -> tuple[int, int]:
+    if hasattr(size, "height"):
+        size = size.height, size.width
+    try:
+        height, width = (size, size) if np.ndim(size) == 0 else size
+    except ValueError:
+        raise ValueError(f"size must be a number or (height, width), not {size!r}") from None
+    return Preparation(height, width).shape[:2]
+
+
+def _byte(name: str, value: str | None, allowed: str) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or len(value) != 1 or value not in allowed:
+        raise ValueError(f"{name} must be one of the characters {allowed!r}, not {value!r}")
+    return ord(value)
+
+
+def _load_text(path: Path, options: Options) -> Loaded:
+    # A shell passes a tab as a backslash and a t.
+    separator = "\t" if options.separator == "\\t" else options.separator
+    settings = {
+        "separator": _byte("separator", separator, ",;\t |:/~^!@#$%&*=_"),
+        "label_index": _label_index(options.label_index),
+        "header": options.header,
+        "decimal": _byte("decimal", options.decimal, ".,"),
+        "file_column": options.file_column,
+        "image_suffixes": folders.IMAGE_SUFFIXES,
+    }
+    values, columns = _native.read_text(path, settings)
+    texts, files, ignored = (column.split("\n")[:-1] for column in columns)
+    labels = labels_from_text(texts) if texts else None
+    if labels is not None:
+        check_typed_labels(labels)
+    if files:
+        paths = folders.locate_listed(files, path, options.image_folder)
+        return _load_images(paths, labels, options)
+    return Loaded(values, labels, notes={"ignored_columns": ignored} if ignored else {})
+
+
+def _load_folder(folder: Path, labelled: bool, options: Options) -> Loaded:
+    if labelled:
+        paths, labels, loose = folders.labelled_images(folder)
+    else:
+        paths, labels, loose = list(folders.image_paths(str(folder))), None, []
+    if not paths:
+        raise ValueError(
+            "there are no images in this folder. To read a CSV, IDX or NumPy file, give the "
+            "file's own path"
+        )
+    loaded = _load_images(paths, labels, options)
+    loaded.notes["skipped"] += [{"path": path, "reason": "in no class folder"} for path in loose]
+    return loaded
+
+
+def _load_images(paths: list[str], labels: np.ndarray | None, options: Options) -> Loaded:
+    if isinstance(options.prepare, Preparation):
+        decoded = images.read_images(paths, options.prepare)
+    else:
+        size = None if options.size is None else _height_and_width(options.size)
+        decoded = images.read_unknown_images(paths, size, options.channels, options.prepare)
+    broken = decoded.broken
+    if len(broken) == len(paths):
+        raise images.broken_error(paths, broken)
+    if broken and not options.skip_broken:
+        raise images.broken_error(paths, broken, " Pass skip_broken=True to leave them out.")
+    kept = np.delete(np.arange(len(paths)), list(broken))
+    # Closing the gaps in place needs no second copy of the images.
+    for row in range(min(broken, default=len(kept)), len(kept)):
+        decoded.images[row] = decoded.images[kept[row]]
+    return Loaded(
+        decoded.images[: len(kept)],
+        None if labels is None else labels[kept],
+        np.array(paths, object)[kept],
+        decoded.sizes[kept],
+        decoded.preparation,
+        {"skipped": [{"path": paths[at], "reason": broken[at]} for at in sorted(broken)]},
+    )

@@ -1,0 +1,154 @@
+"""Folders of images, and lists of image files."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cnnrs import Dataset
+from cnnrs.data import Preparation, list_images, prepare_images
+
+
+def fill(folder, files):
+    """Write each file as an image of one shade or of given pixels, or as bytes."""
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            pixels = np.full((4, 6), content, np.uint8) if isinstance(content, int) else content
+            Image.fromarray(pixels).save(path, "TIFF" if path.suffix == ".tif" else "PNG")
+    return folder
+
+
+def shades(data):
+    return data.images[:, 0, 0, 0].tolist()
+
+
+def test_classes_in_natural_order_without_clutter(tmp_path):
+    images = {"2/a2.png": 1, "2/a10.JPG": 2, "2/more/b": 3, "10/a.png": 4}
+    clutter = {".hidden/a.png": 9, "__MACOSX/2/a.png": 9, "2/._a2.png": b"x", "2/Thumbs.db": b"x"}
+    clutter |= {"2/.ipynb_checkpoints/a.png": 9, "notes/read me.txt": b"x", "10/README": b"x"}
+    data = Dataset.load(fill(tmp_path, images | clutter | {"preview.png": 9}))
+    assert (data.images.shape, data.images.dtype) == ((4, 4, 6, 1), np.uint8)
+    assert (shades(data), data.labels.tolist()) == ([1, 2, 3, 4], [2, 2, 2, 10])
+    assert data.paths == [tmp_path / name for name in images]
+    assert data[[3]].paths == [tmp_path / "10/a.png"]
+    assert [entry["path"] for entry in data.describe()["skipped"]] == [
+        str(tmp_path / "preview.png")
+    ]
+
+
+def test_a_folder_without_classes(tmp_path):
+    data = Dataset.load(fill(tmp_path, {"10.png": 10, "9.png": 9}))
+    assert (shades(data), data.labels, data.paths) == ([9, 10], None, list_images(tmp_path))
+    np.testing.assert_array_equal(prepare_images(tmp_path, data.preparation), data.images)
+
+
+def test_a_link_back_up_is_not_followed(tmp_path):
+    (fill(tmp_path, {"cat/a.png": 1}) / "cat/loop").symlink_to(tmp_path)
+    assert Dataset.load(tmp_path).labels.tolist() == ["cat"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/cat/a.png", "test/cat/a.png"], "parts of a data set"),
+        (["pets/cat/a.png", "pets/dog/a.png"], "only the folder 'pets'"),
+        (["a.png", "b.png", "thumbs/a.png"], "2 images of no class"),
+        (["1.1/a.png", "1.10/a.png"], "same label"),
+        ([], "no images"),
+    ],
+)
+def test_folders_that_are_not_classes(tmp_path, names, message):
+    with pytest.raises(ValueError, match=message):
+        Dataset.load(fill(tmp_path, dict.fromkeys(names, 1)))
+
+
+def test_sizes(tmp_path):
+    sizes = [(400, 100), (400, 100), (30, 50)]
+    fill(tmp_path, {f"{n}.png": np.zeros(size, np.uint8) for n, size in enumerate(sizes)})
+    data = Dataset.load(tmp_path)
+    assert data.images.shape == (3, 256, 64, 1)
+    assert json.loads(json.dumps(data.describe()))["original_sizes"] == [
+        {"height": 400, "width": 100, "count": 2},
+        {"height": 30, "width": 50, "count": 1},
+    ]
+    assert Dataset.load(tmp_path, size=(5, 7), channels=3).images.shape == (3, 5, 7, 3)
+    assert Dataset.load(tmp_path, prepare="digit").preparation == Preparation(28, 28, style="digit")
+
+
+def test_one_deep_file_and_one_in_colour_set_the_scale_of_all(tmp_path):
+    files = {f"{n}.png": n for n in range(100)}
+    files["53.png"] = np.full((4, 6), 1000, np.uint16)
+    files["97.png"] = np.full((4, 6, 3), (1, 2, 3), np.uint8)
+    expected = np.repeat(np.arange(100)[:, None] * 257, 3, axis=1)
+    expected[53], expected[97] = 1000, (257, 514, 771)
+    data = Dataset.load(fill(tmp_path, files))
+    assert data.preparation == Preparation(4, 6, 3, 65535)
+    np.testing.assert_array_equal(data.images[:, 0, 0], expected)
+    assert Dataset.load(tmp_path, channels=1).preparation.channels == 1
+
+
+def test_floats_keep_their_values_and_mix_only_as_fractions(tmp_path):
+    fill(tmp_path, {"a.tif": np.full((4, 6), 0.25, np.float32), "b.tif": np.int32([[-900]])})
+    assert shades(Dataset.load(tmp_path)) == [0.25, -900]
+    with pytest.raises(ValueError, match=r"b\.tif: .*white is unknown"):
+        Dataset.load(fill(tmp_path, {"c.png": 255}))
+    assert shades(Dataset.load(tmp_path, skip_broken=True)) == [0.25, 1]
+
+
+def test_broken_images_are_all_named_or_skipped(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 6), np.uint8)
+    cut = (fill(tmp_path, {"a/1.png": noise}) / "a/1.png").read_bytes()[:55]
+    fill(tmp_path, {"a/1.png": cut, "a/2.png": 2, "b/3.jpg": b"", "b/4.png": 4, "b/5.heic": b"x"})
+    with pytest.raises(ValueError, match=r"(?s)3 of 5 .*skip_broken.*1\.png.*3\.jpg.*5\.heic"):
+        Dataset.load(tmp_path)
+    data = Dataset.load(tmp_path, skip_broken=True)
+    assert (shades(data), data.labels.tolist()) == ([2, 4], ["a", "b"])
+    assert [path.name for path in data.paths] == ["2.png", "4.png"]
+    assert len(data.describe()["skipped"]) == 3
+    assert "3 files skipped" in repr(data)
+
+
+def test_prepared_as(tmp_path):
+    data = Dataset.load(fill(tmp_path, {"a/1.png": 1, "b/2.png": 2, "b/3.png": 3}))
+    assert data.prepared_as(Preparation(4, 6)) is data
+    again = data[[2, 0]].prepared_as(other := Preparation(2, 2, 3, 65535))
+    assert (again.images.shape, shades(again)) == ((2, 2, 2, 3), [771, 257])
+    assert (again.labels.tolist(), again.preparation) == (["b", "a"], other)
+    assert shades(Dataset.load(tmp_path, prepare=other)) == [257, 514, 771]
+    arrays = Dataset(data.images)
+    assert arrays.prepared_as(other) is arrays
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "labels"),
+    [
+        ("file,label\ntrain/b 1.png,cat\ntrain/a.png,dog", {}, ["cat", "dog"]),
+        ("b 1.png,3\na.png,4", {}, [3, 4]),
+        ("My pets\nkind;photo\ncat;train\\b 1.png\ndog;A.PNG", {}, ["cat", "dog"]),
+        (",file,age,Label\n0,b 1.png,3,x\n1,a.png,4,y", {}, ["x", "y"]),
+        ("file,age,kind\nb 1.png,3.5,x\na.png,4,y", {"label_index": "age"}, [3.5, 4]),
+        ("file,label\nC:\\pets\\b 1.png,1\n/gone/a.png,2", {}, [1, 2]),
+        ("id,breed\nb 1,cat\na,dog", {"file_column": "id"}, ["cat", "dog"]),
+        ("file\nb 1.png\na.png", {}, None),
+    ],
+)
+def test_a_list_of_files(tmp_path, text, options, labels):
+    files = {"train/a.png": 1, "train/b 1.png": 2, "test/a.png": 9, "train.csv": text.encode()}
+    data = Dataset.load(fill(tmp_path, files) / "train.csv", **options)
+    assert shades(data) == [2, 1]
+    assert (data.labels if labels is None else data.labels.tolist()) == labels
+
+
+def test_faults_in_a_list_of_files(tmp_path):
+    fill(tmp_path, {"x/a.png": 1, "y/a.png": 2, "list.csv": b"a.png,1\ngone.png,2"})
+    with pytest.raises(ValueError, match="Pass image_folder"):
+        Dataset.load(tmp_path / "list.csv")
+    with pytest.raises(ValueError, match=r"gone\.png: No such file"):
+        Dataset.load(tmp_path / "list.csv", image_folder=tmp_path / "y")
+    with pytest.raises(ValueError, match='label_index="age"'):
+        Dataset.load(fill(tmp_path, {"b.csv": b"file,age,kind\nx/a.png,3,cat"}) / "b.csv")
