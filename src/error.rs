@@ -49,10 +49,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// For `map_err`: attaches `path` to an I/O error.
     pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
-        move |source| Self::Io {
-            path: path.to_owned(),
-            source,
-        }
+        move |source| Self::Io { path: path.to_owned(), source }
     }
 }
 

@@ -3,11 +3,17 @@
 mod cifar;
 mod idx;
 mod png;
+mod range;
+mod samples;
+mod scaling;
 mod source;
 mod text;
 
 pub use cifar::read_cifar;
 pub use idx::{Numbers, read_idx};
 pub use png::read_plain_png;
+pub use range::ValueRange;
+pub use samples::{Pixel, Samples, Targets};
+pub use scaling::Scaling;
 pub use source::{MAX_FILE_BYTES, Source};
 pub use text::{LabelColumn, MAX_LINE_BYTES, Table, TextOptions, read_text};

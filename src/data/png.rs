@@ -27,12 +27,9 @@ fn is_plain(info: &Info, shape: [usize; 3]) -> bool {
         ColorType::Rgb => 3,
         _ => return false,
     };
-    let mut keywords = (info
-        .uncompressed_latin1_text
-        .iter()
-        .map(|text| &text.keyword))
-    .chain(info.compressed_latin1_text.iter().map(|text| &text.keyword))
-    .chain(info.utf8_text.iter().map(|text| &text.keyword));
+    let mut keywords = (info.uncompressed_latin1_text.iter().map(|text| &text.keyword))
+        .chain(info.compressed_latin1_text.iter().map(|text| &text.keyword))
+        .chain(info.utf8_text.iter().map(|text| &text.keyword));
     [info.height as usize, info.width as usize, channels] == shape
         && info.bit_depth == BitDepth::Eight
         && info.trns.is_none()

@@ -34,11 +34,7 @@ impl<'a> Source<'a> {
         let path = path.as_ref();
         let file = File::open(path).map_err(Error::io(path))?;
         let metadata = file.metadata().map_err(Error::io(path))?;
-        let length = if metadata.is_file() {
-            metadata.len()
-        } else {
-            MAX_FILE_BYTES
-        };
+        let length = if metadata.is_file() { metadata.len() } else { MAX_FILE_BYTES };
         Self::new(path, file, length)
     }
 
@@ -184,9 +180,7 @@ mod tests {
 
     #[test]
     fn reading_stops_on_request() {
-        let mut source = Source::from_bytes("a", b"abc")
-            .unwrap()
-            .stop_unless(|| false);
+        let mut source = Source::from_bytes("a", b"abc").unwrap().stop_unless(|| false);
         assert!(matches!(source.fill(&mut [0]), Err(Error::Interrupted)));
     }
 }

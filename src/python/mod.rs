@@ -1,12 +1,83 @@
 //! The `cnnrs._native` extension module: thin bindings, typed in `python/cnnrs/_native.pyi`.
+//!
+//! Descriptions and settings cross as JSON, and samples as NumPy arrays that are not copied.
 
+mod arrays;
 mod errors;
+mod hooks;
+mod model;
 mod readers;
+mod trainer;
+
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::invalid;
+use crate::network::{self, Layer};
+use crate::train::Optimizer;
+use crate::{Result, kernels};
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<model::Model>()?;
+    module.add_class::<trainer::Trainer>()?;
+    module.add_function(wrap_pyfunction!(check_layer, module)?)?;
+    module.add_function(wrap_pyfunction!(check_optimizer, module)?)?;
+    module.add_function(wrap_pyfunction!(check_writable, module)?)?;
+    module.add_function(wrap_pyfunction!(write_atomically, module)?)?;
+    module.add_function(wrap_pyfunction!(simd_levels, module)?)?;
+    module.add_function(wrap_pyfunction!(peak_gflops, module)?)?;
+    module.add_function(wrap_pyfunction!(times, module)?)?;
     readers::register(module)
+}
+
+#[pyfunction]
+fn times() -> std::collections::BTreeMap<String, f64> {
+    std::mem::take(&mut crate::plan::TIMES.lock().unwrap())
+}
+
+/// Parses `what` from JSON. Users never see that text, so errors leave out the position in it.
+fn from_json<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        let message = error.to_string();
+        invalid!("{what}: {}", message.split(" at line ").next().unwrap_or_default())
+    })
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data always serialises")
+}
+
+#[pyfunction]
+fn check_layer(what: &str, layer: &str) -> Result<()> {
+    from_json::<Layer>(what, layer).map(drop)
+}
+
+#[pyfunction]
+fn check_optimizer(optimizer: &str) -> Result<()> {
+    from_json::<Optimizer>("optimizer", optimizer)?.check()
+}
+
+#[pyfunction]
+fn check_writable(path: PathBuf) -> Result<()> {
+    network::check_writable(&path)
+}
+
+#[pyfunction]
+fn write_atomically(py: Python, path: PathBuf, content: &[u8]) -> Result<()> {
+    py.detach(|| network::write_atomically(&path, content))
+}
+
+#[pyfunction]
+fn simd_levels() -> Vec<&'static str> {
+    kernels::levels().into_iter().map(|(name, _)| name).collect()
+}
+
+#[pyfunction]
+fn peak_gflops(py: Python) -> f64 {
+    py.detach(kernels::peak_gflops)
 }

@@ -40,10 +40,7 @@ fn read<T: Send>(
     reader: impl FnOnce(&Opener) -> crate::Result<T> + Send,
 ) -> PyResult<T> {
     py.detach(|| {
-        let opener = Opener {
-            last_look: Cell::new(Instant::now()),
-            raised: RefCell::new(None),
-        };
+        let opener = Opener { last_look: Cell::new(Instant::now()), raised: RefCell::new(None) };
         let outcome = reader(&opener);
         opener.raised.take().map_or_else(|| Ok(outcome?), Err)
     })
@@ -134,9 +131,8 @@ fn read_idx(py: Python, path: PathBuf) -> PyResult<Object> {
 
 #[pyfunction]
 fn read_cifar(py: Python, paths: Vec<PathBuf>) -> PyResult<(Object, Object)> {
-    let (images, labels) = read(py, |files| {
-        data::read_cifar(paths.iter().map(|path| files.open(path)))
-    })?;
+    let (images, labels) =
+        read(py, |files| data::read_cifar(paths.iter().map(|path| files.open(path))))?;
     let (images, labels) = (images.into_pyarray(py), labels.into_pyarray(py));
     Ok((images.into_any(), labels.into_any()))
 }

@@ -33,9 +33,7 @@ impl Block {
             Some(line)
         });
         let is_filled = |line: &[u8]| line.iter().any(|byte| !b" \t,;|\"\x1a".contains(byte));
-        (self.first_line..)
-            .zip(lines)
-            .filter(move |(_, line)| is_filled(line))
+        (self.first_line..).zip(lines).filter(move |(_, line)| is_filled(line))
     }
 }
 
@@ -49,12 +47,7 @@ pub struct Blocks<'s, 'a> {
 
 impl<'s, 'a> Blocks<'s, 'a> {
     pub fn new(source: &'s mut Source<'a>) -> Self {
-        Self {
-            source,
-            unfinished_line: Vec::new(),
-            next_line: 1,
-            finished: false,
-        }
+        Self { source, unfinished_line: Vec::new(), next_line: 1, finished: false }
     }
 
     pub fn finished(&self) -> bool {

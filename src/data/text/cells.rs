@@ -42,12 +42,7 @@ pub struct Splitter {
 
 impl Splitter {
     pub fn new(separator: u8) -> Self {
-        Self {
-            separator,
-            quotes: None,
-            spaced: Vec::new(),
-            plain: Vec::new(),
-        }
+        Self { separator, quotes: None, spaced: Vec::new(), plain: Vec::new() }
     }
 
     pub fn split<'a>(&'a mut self, mut text: &'a [u8]) -> Result<Cells<'a>> {
@@ -91,10 +86,7 @@ impl Splitter {
                 _ => break,
             }
         }
-        Ok(Cells {
-            text: &self.plain[..end],
-            separator: b'\n',
-        })
+        Ok(Cells { text: &self.plain[..end], separator: b'\n' })
     }
 }
 

@@ -9,9 +9,8 @@ use crate::error::{ensure, invalid};
 /// The name that makes a column the labels without being asked.
 pub const LABEL: &str = "label";
 /// Names of columns that are never values.
-const LABEL_NAMES: [&str; 8] = [
-    LABEL, "labels", "class", "classes", "target", "category", "digit", "class_id",
-];
+const LABEL_NAMES: [&str; 8] =
+    [LABEL, "labels", "class", "classes", "target", "category", "digit", "class_id"];
 const ID_NAMES: [&str; 6] = ["id", "index", "idx", "imageid", "image_id", "row"];
 
 /// What a column holds.

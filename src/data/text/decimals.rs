@@ -57,10 +57,7 @@ impl Marks {
 
     /// Adds what was seen further down the file.
     pub fn extend(&mut self, later: Self) {
-        for (usage, later) in [
-            (&mut self.point, later.point),
-            (&mut self.comma, later.comma),
-        ] {
+        for (usage, later) in [(&mut self.point, later.point), (&mut self.comma, later.comma)] {
             usage.first = usage.first.take().or(later.first);
             usage.surely_decimal |= later.surely_decimal;
         }

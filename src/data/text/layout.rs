@@ -102,20 +102,13 @@ impl Line {
             text,
             separator: cells.separator,
             width: cells.len(),
-            numbers: if comment.is_some() {
-                0
-            } else {
-                numbers.count()
-            },
+            numbers: if comment.is_some() { 0 } else { numbers.count() },
             names_a_file: cells.iter().any(|cell| columns::is_image(cell, options)),
         })
     }
 
     fn cells(&self) -> Cells<'_> {
-        Cells {
-            text: &self.text,
-            separator: self.separator,
-        }
+        Cells { text: &self.text, separator: self.separator }
     }
 
     /// A damaged sample counts too, so that it is reported and not skipped as a title.
@@ -161,10 +154,8 @@ fn find_separator<'a>(
             if cells.len() > 1 {
                 // After a space, a file's name may be the end of a longer name.
                 let whole = if separator == b' ' { 1 } else { usize::MAX };
-                let files = cells
-                    .iter()
-                    .take(whole)
-                    .filter(|cell| columns::is_image(cell, options));
+                let files =
+                    cells.iter().take(whole).filter(|cell| columns::is_image(cell, options));
                 understood += cells.iter().filter_map(decimals::parse).count() + 4 * files.count();
                 lines_split += 1;
             }
@@ -229,9 +220,7 @@ fn find_header(
         fits && pairs.all(|(left, right)| left != right && !right.is_empty())
     };
     let above = &lines[..first_sample];
-    let exact = above
-        .iter()
-        .position(|line| line.width == width && is_header(line));
+    let exact = above.iter().position(|line| line.width == width && is_header(line));
     // A header that is a name short is an error to report, unless the spaces split a title.
     let adjacent = (above.last())
         .filter(|line| line.width == width || (line.separator != b' ' && is_header(line)));

@@ -119,10 +119,7 @@ impl Rows {
             }
         }
         let text = text.get(at..).unwrap_or_default();
-        if (Cells { text, separator })
-            .iter()
-            .any(|cell| !cell.is_empty())
-        {
+        if (Cells { text, separator }).iter().any(|cell| !cell.is_empty()) {
             return Err(Fault::Width);
         }
         self.count += 1;
@@ -231,9 +228,7 @@ impl Fault {
             Self::Cell(column) if found == width || column + 1 >= found => column,
             _ => {
                 let column = found.min(width) + 1;
-                let others = layout
-                    .header()
-                    .map_or("other lines have", |_| "the header has");
+                let others = layout.header().map_or("other lines have", |_| "the header has");
                 return invalid!(
                     "line {number}, column {column}: the line has {found} cells, but {others} {width}"
                 );

@@ -1,0 +1,59 @@
+"""Reads arrays against a layer's shape, without copying them where that can be helped."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+_ENGINE_TYPES = frozenset(map(np.dtype, "u1 i1 u2 i2 u4 i4 u8 i8 f4 f8".split()))  # noqa: SIM905
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(side for side in shape if side != 1)
+
+
+def shaped(values: Any, shape: Shape, what: str = "images", *, lone: bool = False) -> np.ndarray:
+    """Return (N, height, width, channels) values in a type that the engine reads.
+
+    Samples may leave out axes of length 1, or be flat rows. With `lone`, the array may also be
+    a single sample.
+    """
+    array: np.ndarray = np.asarray(values)
+    if array.dtype not in _ENGINE_TYPES or not array.flags.aligned:
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"the {what} must be real numbers, not {array.dtype}")
+        array = array.view(np.uint8) if array.dtype.kind == "b" else array.astype(np.float32)
+    if array.shape[1:] == shape:
+        return array
+    if array.shape[1:] == shape[:2] and shape[2] == 1:
+        return array[..., None]
+    accepted = (_without_ones(shape), (math.prod(shape),))
+    if array.ndim > 0 and _without_ones(array.shape[1:]) in accepted:
+        return array.reshape(len(array), *shape)
+    if lone and _without_ones(array.shape) in accepted:
+        return array.reshape(1, *shape)
+    raise ValueError(
+        f"the {what} have shape {array.shape}, but the network needs "
+        f"(N, {', '.join(map(str, shape))}){_advice(array.shape, shape, what)}"
+    )
+
+
+def _advice(given: Shape, shape: Shape, what: str) -> str:
+    height, width, channels = shape
+    planes = _without_ones((channels, height, width))
+    if channels > 1 and planes in (_without_ones(given[1:]), _without_ones(given)):
+        if what != "images":
+            return ". Their channels come first: move them last with np.moveaxis(array, 1, -1)"
+        return ". Their channels come first: use Dataset(images, channels_first=True)"
+    if what == "images" and given[1:] == (math.prod(shape) + 1,):
+        return (
+            ". Each row has one value too many. If that is the label, load the file with "
+            'label_index="first" or "last", or with the number or name of its column'
+        )
+    if what == "images" and given[1:] == (math.prod(shape) - 1,):
+        return ". Each row has one value too few. If the file has no labels, use label_index=-1"
+    return ""

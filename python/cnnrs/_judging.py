@@ -1,0 +1,51 @@
+"""Labelled samples in the engine's form, and a model's results on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cnnrs._snapshot import Images, Snapshot, image_count, predicted_numbers, probabilities
+from cnnrs.evaluation import Evaluation, RegressionEvaluation
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: Images
+    answers: np.ndarray
+    entry: int = 0
+    """The layer whose outputs the images are."""
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, data: Any, check_scale: bool, labels: Any = None) -> Labelled:
+        """Read a Dataset with its own labels, or any images with `labels`."""
+        images = snapshot.images(data)
+        if check_scale:
+            snapshot.native.check_scale(images)
+        labels = getattr(data, "labels", None) if labels is None else labels
+        return cls(images, snapshot.answers(labels, image_count(images))[0])
+
+    def __len__(self) -> int:
+        return image_count(self.images)
+
+    def subset(self, rows: np.ndarray) -> Labelled:
+        array, own = self.images
+        chosen = rows.astype(np.uintp) if own is None else own[rows]
+        return Labelled((array, chosen), self.answers[rows], self.entry)
+
+    def features(self, snapshot: Snapshot, layer: int) -> Labelled:
+        """Return the same samples as they leave a layer."""
+        outputs = snapshot.native.forward(self.images, layer, False)
+        shaped = outputs.reshape(-1, *snapshot.structure.sides(layer))
+        return Labelled((shaped, None), self.answers, layer)
+
+
+def judge(snapshot: Snapshot, data: Labelled) -> Evaluation | RegressionEvaluation:
+    outputs, losses = snapshot.native.judge(data.images, data.answers, data.entry)
+    loss = float(losses.mean(dtype=float))
+    if snapshot.structure.class_count is None:
+        return RegressionEvaluation.of(loss, data.answers, snapshot.decode(outputs))
+    predicted, confidence = predicted_numbers(outputs), probabilities(outputs).max(axis=1)
+    return Evaluation(loss, snapshot.classes, data.answers.astype(np.intp), predicted, confidence)

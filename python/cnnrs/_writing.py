@@ -1,0 +1,24 @@
+"""Predictions as text that a spreadsheet will not run."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+from cnnrs.data import canonical_label
+
+
+def as_cell(value: Any) -> Any:
+    """Put a quote before text that a spreadsheet would take for a formula."""
+    is_text = isinstance(value, str) and isinstance(canonical_label(value), str)
+    return f"'{value}" if is_text and value.lstrip()[:1] in ("=", "+", "-", "@") else value
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Return the rows as CSV, in which names stay text."""
+    import csv
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
+    return text.getvalue()

@@ -1,0 +1,118 @@
+"""Optimisers and learning-rate schedules, with PyTorch's arguments, defaults and formulas.
+
+A rate is a number or a schedule, and a schedule spans one call of `CNN.train`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from cnnrs import _native
+from cnnrs._checks import to_json
+
+__all__ = ["SGD", "Adam", "AdamW", "Cosine", "OneCycle", "Optimizer", "Schedule", "Step"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A learning rate that changes as training goes on."""
+
+    _kind: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        SGD(self)
+
+
+@dataclass(frozen=True)
+class OneCycle(Schedule):
+    """A straight line up to `peak`, a share `pct_start` of the way through, and another down.
+
+    It starts at `peak / div_factor`, and ends at that over `final_div_factor`.
+    """
+
+    peak: float
+    pct_start: float = 0.15
+    div_factor: float = 25.0
+    final_div_factor: float = 1e4
+    _kind = "one_cycle"
+
+
+@dataclass(frozen=True)
+class Cosine(Schedule):
+    """Half a cosine wave, step by step, from `rate` down to `eta_min`."""
+
+    rate: float
+    eta_min: float = 0.0
+    _kind = "cosine"
+
+
+@dataclass(frozen=True)
+class Step(Schedule):
+    """`rate`, multiplied by `gamma` every `step_size` epochs."""
+
+    rate: float
+    step_size: int
+    gamma: float = 0.1
+    _kind = "step"
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """How gradients move the weights. It holds settings alone: the moments belong to the model."""
+
+    rate: float | Schedule
+    _rule: ClassVar[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        _native.check_optimizer(to_json("optimizer", self.to_dict()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the settings as plain JSON values."""
+        settings = asdict(self) | self._rule
+        if isinstance(self.rate, Schedule):
+            settings["rate"]["kind"] = self.rate._kind
+        return settings
+
+    @staticmethod
+    def from_dict(settings: dict[str, Any]) -> Optimizer:
+        """Rebuild what `to_dict` returned."""
+        _native.check_optimizer(to_json("optimizer", settings))
+        kind = next(kind for kind in (SGD, Adam, AdamW) if kind._rule.items() <= settings.items())
+        arguments = {key: value for key, value in settings.items() if key not in kind._rule}
+        if isinstance(rate := settings["rate"], dict):
+            schedule = next(kind for kind in (OneCycle, Cosine, Step) if kind._kind == rate["kind"])
+            arguments["rate"] = schedule(**{key: rate[key] for key in rate if key != "kind"})
+        if "betas" in arguments:
+            arguments["betas"] = tuple(arguments["betas"])
+        return kind(**arguments)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
+    momentum: float = 0.0
+    dampening: float = 0.0
+    weight_decay: float = 0.0
+    nesterov: bool = False
+    _rule: ClassVar[dict[str, Any]] = {"kind": "sgd"}
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    amsgrad: bool = False
+    _rule: ClassVar[dict[str, Any]] = {"kind": "adam", "decoupled": False}
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly."""
+
+    weight_decay: float = 0.01
+    _rule: ClassVar[dict[str, Any]] = {"kind": "adam", "decoupled": True}

@@ -1,0 +1,57 @@
+"""The record of one training run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from cnnrs._tables import Printable, Table
+
+_COLUMNS = {
+    "loss": ("loss", "{:.4f}"),
+    "accuracy": ("accuracy", "{:.2%}"),
+    "validation_loss": ("val loss", "{:.4f}"),
+    "validation_accuracy": ("val accuracy", "{:.2%}"),
+    "validation_balanced_accuracy": ("val balanced", "{:.2%}"),
+    "rate": ("rate", "{:.2e}"),
+    "seconds": ("seconds", "{:.2f}"),
+}
+
+
+@dataclass(repr=False)
+class History(Printable):
+    """One entry for each epoch in every list that applies, and `len` counts the epochs.
+
+    Attributes:
+        loss, accuracy: Over the epoch's batches, each just before the step that learned from it.
+        validation_loss, validation_accuracy, validation_balanced_accuracy: After the epoch.
+        rate: The learning rate of the epoch's last step.
+        seconds: The epoch's time, with its validation.
+        batch_loss: One entry for each step.
+        best_epoch: With early stopping, the index of the epoch whose weights were kept.
+    """
+
+    loss: list[float] = field(default_factory=list)
+    accuracy: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    validation_accuracy: list[float] = field(default_factory=list)
+    validation_balanced_accuracy: list[float] = field(default_factory=list)
+    rate: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    batch_loss: list[float] = field(default_factory=list)
+    best_epoch: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+    def figures(self, epoch: int) -> dict[str, str]:
+        """Return one epoch's figures as text, by their headings."""
+        return {
+            heading: style.format(values[epoch])
+            for key, (heading, style) in _COLUMNS.items()
+            if (values := getattr(self, key))
+        }
+
+    def _table(self) -> Table:
+        rows = [[str(epoch + 1), *self.figures(epoch).values()] for epoch in range(len(self))]
+        kept = "" if self.best_epoch is None else f"kept the weights of epoch {self.best_epoch + 1}"
+        return Table(["epoch", *(self.figures(0) if rows else ())], rows, kept, text_columns=0)

@@ -1,0 +1,99 @@
+"""The options of `CNN.train` that have settings of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from cnnrs._checks import count
+from cnnrs._labels import output_numbers
+from cnnrs.data.labels import Label
+from cnnrs.training.history import History
+
+ClassWeight = Literal["balanced"] | Mapping[Any, float] | Sequence[float] | np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augment:
+    """Random changes to each training image, drawn anew in every epoch from the model's seed.
+
+    Pixels from outside the image repeat its nearest edge. Image targets move with their inputs.
+
+    Attributes:
+        shift: The most whole pixels to move, up or down and left or right.
+        flip_horizontal, flip_vertical: Mirror half of the images.
+        quarter_turns: Turn by 0, 90, 180 or 270 degrees. Images must be square.
+        rotation: The most degrees to turn either way.
+        zoom: The largest share by which to enlarge or shrink.
+        brightness: The largest share by which to scale all values.
+        contrast: The largest share by which to scale their distance from the image's mean.
+        cutout: The side of a square to fill with the image's mean.
+    """
+
+    shift: int = 0
+    flip_horizontal: bool = False
+    flip_vertical: bool = False
+    quarter_turns: bool = False
+    rotation: float = 0.0
+    zoom: float = 0.0
+    brightness: float = 0.0
+    contrast: float = 0.0
+    cutout: int = 0
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    """Ends training when validation stops improving, and restores the best epoch's weights.
+
+    Attributes:
+        patience: How many epochs in a row may fail to improve.
+        monitor: "loss", "accuracy" or "balanced_accuracy".
+        min_delta: The least change that counts as an improvement.
+    """
+
+    patience: int = 3
+    monitor: Literal["loss", "accuracy", "balanced_accuracy"] = "loss"
+    min_delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        count("patience", self.patience, least=1)
+        if self.monitor not in (choices := ("loss", "accuracy", "balanced_accuracy")):
+            raise ValueError(f"monitor must be one of {', '.join(choices)}, not {self.monitor!r}")
+
+    def improved(self, history: History) -> bool:
+        """Tell whether the latest epoch beats the best so far."""
+        if history.best_epoch is None:
+            return True
+        values = getattr(history, f"validation_{self.monitor}")
+        gain = values[-1] - values[history.best_epoch]
+        return bool((-gain if self.monitor == "loss" else gain) > self.min_delta)
+
+    def exhausted(self, history: History) -> bool:
+        """Tell whether the patience has run out."""
+        return history.best_epoch is not None and len(history) > history.best_epoch + self.patience
+
+
+def class_weights(
+    weight: ClassWeight | None, classes: list[Label], numbers: np.ndarray
+) -> list[float]:
+    """Return one weight for each class, or none."""
+    if weight is None:
+        return []
+    if not classes:
+        raise ValueError("class_weight is for classifiers, but this network regresses")
+    weights = np.ones(len(classes))
+    if isinstance(weight, str):
+        if weight != "balanced":
+            raise ValueError(f'class_weight must be "balanced", a dict or a list, not {weight!r}')
+        counts = np.bincount(numbers, minlength=len(classes))
+        present = counts > 0
+        weights[present] = len(numbers) / present.sum() / counts[present]
+    elif isinstance(weight, Mapping):
+        named, _ = output_numbers(np.array(list(weight), object), classes, len(classes))
+        weights[named] = list(weight.values())
+    else:
+        weights = np.ravel(np.asarray(weight, float))
+    return [float(share) for share in weights]

@@ -1,0 +1,133 @@
+//! The mean and deviation that bring each channel to a network's scale.
+
+use serde::{Deserialize, Serialize};
+
+use super::Samples;
+use crate::Result;
+use crate::error::ensure;
+use crate::kernels::{Level, vectorized};
+use crate::memory::PANEL;
+use crate::network::Normalize;
+
+/// Beyond this many values, fitting reads an even spread of the samples. It then ends within
+/// a fraction of a second, on a figure that more data would not move.
+const FITTED_VALUES: usize = 1 << 28;
+
+/// `(value − mean) / std`, channel by channel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scaling {
+    /// Subtracted.
+    pub mean: Vec<f32>,
+    /// Divided by.
+    pub std: Vec<f32>,
+}
+
+impl Scaling {
+    /// Leaves values alone.
+    pub fn identity(channels: usize) -> Self {
+        Self { mean: vec![0.0; channels], std: vec![1.0; channels] }
+    }
+
+    /// What an input layer's description gives before any fitting.
+    pub(crate) fn declared(normalize: &Normalize, channels: usize) -> Result<Self> {
+        match normalize {
+            Normalize::Standard => Ok(Self::identity(channels)),
+            Normalize::Divide(divisor) => {
+                Self { mean: vec![0.0], std: vec![*divisor] }.for_channels(channels)
+            }
+            Normalize::Explicit(scaling) => scaling.clone().for_channels(channels),
+        }
+    }
+
+    /// Checks the figures, and repeats a single one for every channel.
+    pub(crate) fn for_channels(mut self, channels: usize) -> Result<Self> {
+        for values in [&mut self.mean, &mut self.std] {
+            if let [only] = values[..] {
+                *values = vec![only; channels];
+            }
+            let given = values.len();
+            ensure!(
+                given == channels,
+                "the normalisation has {given} values for {channels} channels"
+            );
+        }
+        ensure!(
+            self.mean.iter().all(|mean| mean.is_finite())
+                && self.std.iter().all(|&std| std > 0.0 && std.is_normal()),
+            "the normalisation needs a finite mean and a positive divisor"
+        );
+        Ok(self)
+    }
+
+    /// Each channel's mean and deviation. A constant channel gets a deviation of 1.
+    pub(crate) fn standard(samples: &Samples) -> Result<Self> {
+        let channels = samples.sides()[2];
+        // A run holds whole pixels and fills whole vectors.
+        let run = (channels * PANEL).min(samples.values());
+        let (mut pivots, mut sums, mut squares) = (Vec::new(), vec![0.0; run], vec![0.0; run]);
+        let mut pixels = 0.0;
+        samples.survey(Self::limit(samples), |image| {
+            if pivots.is_empty() {
+                pivots = (0..run).map(|at| f64::from(image[at % channels])).collect();
+            }
+            pixels += (image.len() / channels) as f64;
+            add_moments(image, &pivots, &mut sums, &mut squares);
+        })?;
+        let mut scaling = Self::identity(channels);
+        for (channel, pivot) in pivots.iter().enumerate().take(channels) {
+            let mean_of =
+                |totals: &[f64]| totals[channel..].iter().step_by(channels).sum::<f64>() / pixels;
+            let (offset, square) = (mean_of(&sums), mean_of(&squares));
+            ensure!(
+                square.is_finite(),
+                "the data holds NaN or infinity; replace or drop those values"
+            );
+            let std = (square - offset * offset).max(0.0).sqrt() as f32;
+            scaling.mean[channel] = (pivot + offset) as f32;
+            scaling.std[channel] = if std.is_normal() { std } else { 1.0 };
+        }
+        Ok(scaling)
+    }
+
+    /// Maps each channel onto `floor` to 1, unless all values already lie there.
+    pub(crate) fn into_range(samples: &Samples, floor: f32) -> Result<Self> {
+        let channels = samples.sides()[2];
+        let mut ranges = vec![(f32::MAX, f32::MIN); channels];
+        samples.survey(Self::limit(samples), |image| {
+            for pixel in image.chunks_exact(channels) {
+                for ((low, high), &value) in ranges.iter_mut().zip(pixel) {
+                    (*low, *high) = (low.min(value), high.max(value));
+                }
+            }
+        })?;
+        if ranges.iter().all(|&(low, high)| floor <= low && high <= 1.0) {
+            return Ok(Self::identity(channels));
+        }
+        let (mean, std) = ranges
+            .iter()
+            .map(|&(low, high)| {
+                let std = if high > low { (high - low) / (1.0 - floor) } else { 1.0 };
+                (low - floor * std, std)
+            })
+            .unzip();
+        Self { mean, std }.for_channels(channels)
+    }
+
+    fn limit(samples: &Samples) -> usize {
+        (FITTED_VALUES / samples.values()).max(1)
+    }
+}
+
+/// Adds up each value's distance from its pivot, and its square, run by run.
+fn add_moments(values: &[f32], pivots: &[f64], sums: &mut [f64], squares: &mut [f64]) {
+    vectorized!(Level::new(), _ => {
+        for run in values.chunks(pivots.len()) {
+            for (((value, pivot), sum), square) in run.iter().zip(pivots).zip(&mut *sums).zip(&mut *squares) {
+                let offset = f64::from(*value) - pivot;
+                *sum += offset;
+                *square += offset * offset;
+            }
+        }
+    });
+}

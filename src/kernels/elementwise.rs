@@ -1,0 +1,209 @@
+//! Passes that visit each value once. An output may be the same slots as an input.
+//!
+//! Maps are channels last, so a "column" here is one slot of channels, down all the pixels.
+
+use fearless_simd::{Level, f32x8, mask32x8, prelude::*, u32x8};
+
+use super::activation::{apply, back, for_each_activation, witness};
+use crate::memory::{LANES, Slot};
+use crate::network::Activation;
+
+/// One column's slots within a band of rows.
+struct Column {
+    next: usize,
+    end: usize,
+    width: usize,
+}
+
+impl Iterator for Column {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let index = self.next;
+        self.next += self.width;
+        (index < self.end).then_some(index)
+    }
+}
+
+/// Walks `length` slots, `width` to a row, a column at a time within bands that fit the cache.
+/// A column's coefficients and sums then stay in registers.
+#[inline(always)]
+fn columns(length: usize, width: usize) -> impl Iterator<Item = (usize, Column)> {
+    let band = width * (128 / width).clamp(8, 32);
+    let (mut start, mut column) = (0, 0);
+    std::iter::from_fn(move || {
+        if column == width {
+            (start, column) = (start + band, 0);
+        }
+        column += 1;
+        let slots = Column { next: start + column - 1, end: length.min(start + band), width };
+        (start < length).then_some((column - 1, slots))
+    })
+}
+
+#[inline(always)]
+fn add_to<S: Simd>(total: &Slot, vector: f32x8<S>) {
+    total.store(total.load(vector.token()) + vector);
+}
+
+/// `y = activation(x)`.
+pub fn activate(level: Level, activation: Activation, x: &[Slot], y: &[Slot]) {
+    vectorized!(level, simd => for_each_activation!(activation => {
+        for (x, y) in x.iter().zip(y) {
+            y.store(apply(activation, x.load(simd)));
+        }
+    }));
+}
+
+/// `y = activation(a + b)`.
+pub fn add(level: Level, activation: Activation, a: &[Slot], b: &[Slot], y: &[Slot]) {
+    vectorized!(level, simd => for_each_activation!(activation => {
+        for ((a, b), y) in a.iter().zip(b).zip(y) {
+            y.store(apply(activation, a.load(simd) + b.load(simd)));
+        }
+    }));
+}
+
+/// `dx = dy × slope`, and adds each column of `dx` to `totals`: the gradient of a bias.
+pub fn activate_back(
+    level: Level,
+    activation: Activation,
+    [witnesses, dy, dx]: [&[Slot]; 3],
+    totals: &[Slot],
+) {
+    let (witnesses, dx) = (&witnesses[..dy.len()], &dx[..dy.len()]);
+    vectorized!(level, simd => for_each_activation!(activation => {
+        for (column, slots) in columns(dy.len(), totals.len()) {
+            let mut total = f32x8::splat(simd, 0.0);
+            for at in slots {
+                let gradient = back(activation, witnesses[at].load(simd), dy[at].load(simd));
+                dx[at].store(gradient);
+                total += gradient;
+            }
+            add_to(&totals[column], total);
+        }
+    }));
+}
+
+/// `(x − centre) × scale + shift`, with one coefficient of each kind a channel.
+#[derive(Clone, Copy)]
+pub struct Affine<'a> {
+    /// Subtracted first, so that a large mean costs no precision.
+    pub centre: &'a [Slot],
+    /// The factor.
+    pub scale: &'a [Slot],
+    /// Added last.
+    pub shift: &'a [Slot],
+}
+
+impl Affine<'_> {
+    #[inline(always)]
+    fn column<S: Simd>(&self, simd: S, column: usize) -> [f32x8<S>; 3] {
+        let Self { centre, scale, shift } = self;
+        [centre[column].load(simd), scale[column].load(simd), shift[column].load(simd)]
+    }
+
+    /// `y = activation(self(x))`.
+    pub fn activate(&self, level: Level, activation: Activation, x: &[Slot], y: &[Slot]) {
+        let y = &y[..x.len()];
+        vectorized!(level, simd => for_each_activation!(activation => {
+            for (column, slots) in columns(x.len(), self.scale.len()) {
+                let [centre, scale, shift] = self.column(simd, column);
+                for at in slots {
+                    y[at].store(apply(activation, (x[at].load(simd) - centre).mul_add(scale, shift)));
+                }
+            }
+        }));
+    }
+
+    /// Passes `dy` back through the activation of [`Self::activate`] into `inner`, and adds each
+    /// column's `inner` and `inner × (x − centre)` to the two `totals`.
+    pub fn activate_back(
+        &self,
+        level: Level,
+        activation: Activation,
+        [x, dy, inner]: [&[Slot]; 3],
+        totals: [&[Slot]; 2],
+    ) {
+        let (dy, inner) = (&dy[..x.len()], &inner[..x.len()]);
+        vectorized!(level, simd => for_each_activation!(activation => {
+            for (column, slots) in columns(x.len(), self.scale.len()) {
+                let [centre, scale, shift] = self.column(simd, column);
+                let [mut plain, mut weighted] = [f32x8::splat(simd, 0.0); 2];
+                for at in slots {
+                    let centred = x[at].load(simd) - centre;
+                    let witness = witness(activation, centred.mul_add(scale, shift));
+                    let gradient = back(activation, witness, dy[at].load(simd));
+                    inner[at].store(gradient);
+                    plain += gradient;
+                    weighted = gradient.mul_add(centred, weighted);
+                }
+                add_to(&totals[0][column], plain);
+                add_to(&totals[1][column], weighted);
+            }
+        }));
+    }
+
+    /// `y = self(x) + weights × other`, with one weight a channel.
+    pub fn add_weighted(&self, level: Level, weights: &[Slot], [x, other, y]: [&[Slot]; 3]) {
+        let (other, y) = (&other[..x.len()], &y[..x.len()]);
+        vectorized!(level, simd => {
+            for (column, slots) in columns(x.len(), self.scale.len()) {
+                let [centre, scale, shift] = self.column(simd, column);
+                let weight = weights[column].load(simd);
+                for at in slots {
+                    let affine = (x[at].load(simd) - centre).mul_add(scale, shift);
+                    y[at].store(other[at].load(simd).mul_add(weight, affine));
+                }
+            }
+        });
+    }
+}
+
+/// Adds each column's sums of `x − pivot` and of its square to the two `totals`.
+pub fn moments(level: Level, x: &[Slot], pivot: &[Slot], totals: [&[Slot]; 2]) {
+    vectorized!(level, simd => {
+        for (column, slots) in columns(x.len(), pivot.len()) {
+            let pivot = pivot[column].load(simd);
+            let [mut sum, mut squares] = [f32x8::splat(simd, 0.0); 2];
+            for at in slots {
+                let offset = x[at].load(simd) - pivot;
+                sum += offset;
+                squares = offset.mul_add(offset, squares);
+            }
+            add_to(&totals[0][column], sum);
+            add_to(&totals[1][column], squares);
+        }
+    });
+}
+
+/// `y = (x − pattern.0) × pattern.1`, with the pattern repeated. False if any `y` is not finite.
+pub fn standardize(level: Level, pattern: &[[[f32; LANES]; 2]], x: &[Slot], y: &[Slot]) -> bool {
+    vectorized!(level, simd => {
+        let mut finite = mask32x8::splat(simd, true);
+        for ((x, y), &[mean, inverse]) in x.iter().zip(y).zip(pattern.iter().cycle()) {
+            let value = (x.load(simd) - f32x8::load_array(simd, mean)) * f32x8::load_array(simd, inverse);
+            finite &= value.abs().simd_le(f32::MAX);
+            y.store(value);
+        }
+        finite.all_true()
+    })
+}
+
+/// Zeroes each value with probability `rate` and scales up the rest. The same `key` drops the
+/// same places, so the backward pass needs no stored mask.
+pub fn dropout(level: Level, rate: f32, key: u64, x: &[Slot], y: &[Slot]) {
+    let threshold = (f64::from(rate) * f64::from(u32::MAX)) as u32;
+    vectorized!(level, simd => {
+        let mut counter = u32x8::from_fn(simd, |lane| lane as u32) + key as u32;
+        for (x, y) in x.iter().zip(y) {
+            let mut hash = counter * 0x9e37_79b1;
+            hash = (hash ^ (hash >> 16) ^ (key >> 32) as u32) * 0x85eb_ca6b;
+            hash = (hash ^ (hash >> 13)) * 0xc2b2_ae35;
+            let kept = x.load(simd) * (1.0 / (1.0 - rate));
+            y.store(hash.simd_ge(threshold).select(kept, f32x8::splat(simd, 0.0)));
+            counter += LANES as u32;
+        }
+    });
+}

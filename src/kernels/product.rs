@@ -1,0 +1,387 @@
+//! The register-tile matrix product behind every convolution, dense layer and gradient.
+//!
+//! ```text
+//! c[row.1 + column] = start + Σ over depth of  a[row.0 + depth.0] × b[depth.1 + column]
+//! ```
+//!
+//! `rows` and `depth` are tables of offsets, so the operands are never gathered into matrices.
+//! In a convolution the rows are pixels and the depth is the kernel's taps. Swapping the two
+//! tables gives the weight gradient.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, f32x8, prelude::*};
+
+use super::{Offsets, largest};
+use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
+
+/// Depth of one pass: a panel of `b` this deep stays in the first-level cache.
+const DEPTH_BLOCK: usize = 320;
+/// Rows of one pass: their part of `a` stays in the second-level cache.
+const ROW_BLOCK: usize = 144;
+
+/// A matrix whose columns come in panels of [`PANEL`] floats.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    /// The storage.
+    pub slots: &'a [Slot],
+    /// Floats from one panel to the next.
+    pub stride: usize,
+}
+
+impl<'a> Panels<'a> {
+    /// Columns that follow one another, as a pixel's channels do.
+    pub fn contiguous(slots: &'a [Slot]) -> Self {
+        Self { slots, stride: PANEL }
+    }
+
+    /// A weight matrix: each panel holds all its `rows` before the next begins.
+    pub fn packed(slots: &'a [Slot], rows: usize) -> Self {
+        Self { slots, stride: rows * PANEL }
+    }
+
+    /// The float at which a slot of columns starts, in the first row.
+    #[inline(always)]
+    pub(super) fn offset(&self, slot: usize) -> usize {
+        slot / PANEL_SLOTS * self.stride + slot % PANEL_SLOTS * LANES
+    }
+}
+
+/// What each sum starts from.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Zero.
+    Zero,
+    /// One value a column.
+    Bias(&'a [Slot]),
+    /// What `c` holds.
+    Sum,
+}
+
+/// One product. Offsets count floats; see the [module](self) for the formula.
+#[derive(Clone)]
+pub struct Product<'a> {
+    /// The operand that is broadcast across the columns.
+    pub a: &'a [Slot],
+    /// The operand whose columns fill the vector lanes.
+    pub b: Panels<'a>,
+    /// The result.
+    pub c: Panels<'a>,
+    /// Offsets into `a` and `c`.
+    pub rows: &'a Offsets,
+    /// Offsets into `a` and `b`.
+    pub depth: &'a Offsets,
+    /// The columns, in slots.
+    pub columns: Range<usize>,
+    /// What each sum starts from.
+    pub start: Start<'a>,
+    /// Results below this are raised to it: 0 is a ReLU.
+    pub floor: f32,
+    /// Read `a` at each column too, instead of broadcasting it: a depthwise convolution.
+    pub lanewise: bool,
+    /// How many times to do it all.
+    pub repeats: usize,
+    /// How far `a`, `b` and `c` move from one repeat to the next.
+    pub repeat_strides: [usize; 3],
+}
+
+impl<'a> Product<'a> {
+    /// A plain product that overwrites `c`.
+    pub fn new(
+        a: &'a [Slot],
+        b: Panels<'a>,
+        c: Panels<'a>,
+        rows: &'a Offsets,
+        depth: &'a Offsets,
+        columns: Range<usize>,
+    ) -> Self {
+        Self {
+            a,
+            b,
+            c,
+            rows,
+            depth,
+            columns,
+            start: Start::Zero,
+            floor: f32::NEG_INFINITY,
+            lanewise: false,
+            repeats: 1,
+            repeat_strides: [0; 3],
+        }
+    }
+
+    /// Computes it.
+    ///
+    /// # Panics
+    /// If a table reaches outside its operand.
+    pub fn run(&self, level: Level) {
+        vectorized!(level, simd => self.run_natively(simd));
+    }
+
+    #[inline(always)]
+    fn run_natively<S: Simd>(&self, simd: S) {
+        // NEON has registers enough to treat each pair as one vector.
+        if const { cfg!(target_arch = "aarch64") } {
+            self.run_with::<S, f32x8<S>>(simd);
+        } else {
+            self.run_with::<S, S::f32s>(simd);
+        }
+    }
+
+    /// `V` is the widest vector to use.
+    #[inline(always)]
+    fn run_with<S: Simd, V: SimdFloat<S, Element = f32>>(&self, simd: S) {
+        if self.rows.is_empty() || self.columns.is_empty() || self.repeats == 0 {
+            return;
+        }
+        self.check_bounds();
+        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(36);
+        let depth_block = balanced(self.depth.len(), DEPTH_BLOCK);
+        for repeat in 0..self.repeats {
+            for rows in self.rows.chunks(row_block) {
+                for first in (0..self.depth.len().max(1)).step_by(depth_block) {
+                    let end = self.depth.len().min(first + depth_block);
+                    let pass = Pass {
+                        product: self,
+                        shifts: self.repeat_strides.map(|stride| stride * repeat),
+                        rows,
+                        depth: &self.depth[first..end],
+                        start: if first == 0 { self.start } else { Start::Sum },
+                        floor: if end == self.depth.len() { self.floor } else { f32::NEG_INFINITY },
+                    };
+                    let mut column = self.columns.start;
+                    while column < self.columns.end {
+                        column += match self.lanewise {
+                            true => pass.strip::<S, V, true>(simd, column),
+                            false => pass.strip::<S, V, false>(simd, column),
+                        };
+                    }
+                }
+            }
+        }
+    }
+
+    /// Everything that the tiles read or write without checks is checked here.
+    #[inline(always)]
+    fn check_bounds(&self) {
+        let [row_a, row_c] = largest(self.rows);
+        let [depth_a, depth_b] = largest(self.depth);
+        let [shift_a, shift_b, shift_c] = self.repeat_strides.map(|by| by * (self.repeats - 1));
+        let last = self.columns.end - 1;
+        let width_a = if self.lanewise { self.columns.end * LANES } else { 1 };
+        assert!(self.b.stride >= PANEL && self.c.stride >= PANEL);
+        assert!(shift_c + row_c + self.c.offset(last) + LANES <= self.c.slots.len() * LANES);
+        if !self.depth.is_empty() {
+            assert!(shift_a + row_a + depth_a + width_a <= self.a.len() * LANES);
+            assert!(shift_b + depth_b + self.b.offset(last) + LANES <= self.b.slots.len() * LANES);
+        }
+        if let Start::Bias(bias) = self.start {
+            assert!(last < bias.len());
+        }
+    }
+}
+
+/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
+#[inline(always)]
+fn balanced(total: usize, limit: usize) -> usize {
+    if total <= limit { total.max(1) } else { total.div_ceil(total.div_ceil(limit)) }
+}
+
+/// A block of rows and depth of a product whose bounds have been checked.
+struct Pass<'a> {
+    product: &'a Product<'a>,
+    shifts: [usize; 3],
+    rows: &'a Offsets,
+    depth: &'a Offsets,
+    start: Start<'a>,
+    floor: f32,
+}
+
+impl Pass<'_> {
+    /// Computes the widest strip of columns that fits the registers, and returns its slots.
+    ///
+    /// This is the table of tile sizes: the vector, the vectors across, and two heights.
+    #[inline(always)]
+    fn strip<S, V, const LANEWISE: bool>(&self, simd: S, column: usize) -> usize
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let left = self.product.columns.end - column;
+        if const { V::LEN == 4 } {
+            self.tiles::<S, V, 2, 6, 4, LANEWISE>(simd, column)
+        } else if const { V::LEN == 8 } {
+            match left {
+                4.. if !LANEWISE && self.rows.len() <= 2 => {
+                    self.tiles::<S, V, 4, 2, 1, false>(simd, column)
+                }
+                3 => self.tiles::<S, V, 3, 4, 3, LANEWISE>(simd, column),
+                2.. => self.tiles::<S, V, 2, 6, 4, LANEWISE>(simd, column),
+                _ => self.tiles::<S, V, 1, 9, 7, LANEWISE>(simd, column),
+            }
+        } else {
+            match if column.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
+                4.. => self.tiles::<S, V, 4, 6, 2, LANEWISE>(simd, column),
+                2.. => self.tiles::<S, V, 2, 9, 4, LANEWISE>(simd, column),
+                1 => self.tiles::<S, V, 1, 9, 7, LANEWISE>(simd, column),
+                0 => self.tiles::<S, f32x8<S>, 1, 9, 7, LANEWISE>(simd, column),
+            }
+        }
+    }
+
+    /// Covers the rows with the fewest tiles, as many of them short as can be.
+    #[inline(always)]
+    fn tiles<S, V, const N: usize, const TALL: usize, const SHORT: usize, const LANEWISE: bool>(
+        &self,
+        simd: S,
+        column: usize,
+    ) -> usize
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let count = self.rows.len().div_ceil(TALL);
+        let tall = self.rows.len().saturating_sub(count * SHORT).div_ceil(TALL - SHORT);
+        let (tall, short) = self.rows.split_at(self.rows.len().min(tall * TALL));
+        if !tall.is_empty() {
+            self.equal_tiles::<S, V, TALL, N, LANEWISE>(simd, tall, column);
+        }
+        if !short.is_empty() {
+            self.equal_tiles::<S, V, SHORT, N, LANEWISE>(simd, short, column);
+        }
+        N * V::LEN / LANES
+    }
+
+    /// A function of its own for each tile size, so that each gets all the registers.
+    #[inline(never)]
+    fn equal_tiles<S, V, const M: usize, const N: usize, const LANEWISE: bool>(
+        &self,
+        simd: S,
+        rows: &Offsets,
+        column: usize,
+    ) where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let mut spare = [[0; 2]; M];
+                let (whole, rest) = rows.as_chunks::<M>();
+                // A partial tile repeats its last row, and so stores the same sums twice.
+                if let Some(last) = rest.last() {
+                    for (m, row) in spare.iter_mut().enumerate() {
+                        *row = *rest.get(m).unwrap_or(last);
+                    }
+                }
+                let strip = self.locate::<N>(column, V::LEN);
+                for index in 0..rows.len().div_ceil(M) {
+                    strip.tile::<S, V, M, LANEWISE>(simd, whole.get(index).unwrap_or(&spare));
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn locate<const N: usize>(&self, column: usize, lanes: usize) -> Strip<'_, N> {
+        let Product { a, b, c, lanewise, .. } = self.product;
+        let at = |slots: &[Slot], at| slots.as_ptr().cast::<f32>().cast_mut().wrapping_add(at);
+        let vector = |of: &Panels, shift: usize, n: usize| {
+            at(of.slots, shift + of.offset(column + n * lanes / LANES) + n * lanes % LANES)
+        };
+        Strip {
+            a: at(a, self.shifts[0] + if *lanewise { column * LANES } else { 0 }),
+            b: std::array::from_fn(|n| vector(b, self.shifts[1], n)),
+            c: std::array::from_fn(|n| vector(c, self.shifts[2], n)),
+            depth: self.depth,
+            start: match self.start {
+                Start::Bias(bias) => Start::Bias(&bias[column..]),
+                other => other,
+            },
+            floor: self.floor,
+        }
+    }
+}
+
+/// Where a pass's operands start, for N vectors of columns.
+struct Strip<'a, const N: usize> {
+    a: *mut f32,
+    b: [*mut f32; N],
+    c: [*mut f32; N],
+    depth: &'a Offsets,
+    start: Start<'a>,
+    floor: f32,
+}
+
+impl<const N: usize> Strip<'_, N> {
+    /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
+    #[inline(always)]
+    fn tile<S, V, const M: usize, const LANEWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let Self { b, c, .. } = self;
+        let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
+        // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
+        // and `strip` keeps the N vectors inside the columns. Slots are cells, so may be written.
+        unsafe {
+            let mut sums = [[V::splat(simd, 0.0); N]; M];
+            match self.start {
+                Start::Zero => {}
+                Start::Bias(bias) => {
+                    for n in 0..N {
+                        let bias = load(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                        sums.iter_mut().for_each(|row| row[n] = bias);
+                    }
+                }
+                Start::Sum => {
+                    for m in 0..M {
+                        for n in 0..N {
+                            sums[m][n] = load(simd, c[n].add(rows[m][1] as usize));
+                        }
+                    }
+                }
+            }
+            for &[into_a, into_b] in self.depth {
+                let mut vectors = [V::splat(simd, 0.0); N];
+                for n in 0..N {
+                    vectors[n] = load(simd, b[n].add(into_b as usize));
+                }
+                for m in 0..M {
+                    let a = a[m].add(into_a as usize);
+                    for n in 0..N {
+                        let factor = match LANEWISE {
+                            true => load(simd, a.add(n * V::LEN)),
+                            false => V::splat(simd, *a),
+                        };
+                        sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
+                    }
+                }
+            }
+            let floor = V::splat(simd, self.floor);
+            for m in 0..M {
+                let row = rows[m][1] as usize;
+                for n in 0..N {
+                    // In this order a NaN survives, for the loss to reveal.
+                    let result = floor.max(sums[m][n]).to_array();
+                    c[n].add(row).cast::<V::Array>().write_unaligned(result);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// A whole vector must be readable at `pointer`.
+#[inline(always)]
+pub(super) unsafe fn load<S: Simd, V: SimdFloat<S, Element = f32>>(
+    simd: S,
+    pointer: *const f32,
+) -> V {
+    // SAFETY: the caller's promise.
+    V::load_array(simd, unsafe { pointer.cast::<V::Array>().read_unaligned() })
+}
+
+#[cfg(test)]
+mod tests;

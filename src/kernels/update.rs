@@ -1,0 +1,134 @@
+//! The optimisers' arithmetic, with PyTorch's formulas.
+
+use fearless_simd::{Level, f32x8, mask32x8, prelude::*};
+
+use crate::memory::Slot;
+
+/// Smaller gradients, moments and weights become zero, before they decay into slow denormals.
+const NEGLIGIBLE: f32 = 1e-17;
+
+/// One step's coefficients.
+#[derive(Clone, Copy, Debug)]
+pub struct Update {
+    /// Multiplies the gradient: clipping.
+    pub gradient_scale: f32,
+    /// The share of the weight that is added to the gradient: coupled weight decay.
+    pub penalty: f32,
+    /// The share of the weight that is kept: decoupled weight decay.
+    pub retention: f32,
+    /// Multiplies the direction.
+    pub rate: f32,
+    /// How the direction is found.
+    pub direction: Direction,
+}
+
+/// How a gradient becomes the direction of a step. `keep` and `take` mix a moment's old value
+/// with the new one.
+#[derive(Clone, Copy, Debug)]
+pub enum Direction {
+    /// The gradient itself.
+    Gradient,
+    /// A running sum of gradients.
+    Momentum {
+        /// The share of the velocity kept.
+        keep: f32,
+        /// The share of the gradient taken.
+        take: f32,
+        /// Whether to look one step ahead.
+        nesterov: bool,
+    },
+    /// The running mean over the root of the running mean square.
+    Adam {
+        /// The shares of the mean and the mean square kept.
+        keep: [f32; 2],
+        /// The shares of the gradient and its square taken.
+        take: [f32; 2],
+        /// Multiplies the root, to undo its bias towards zero.
+        correction: f32,
+        /// Added to the root.
+        epsilon: f32,
+        /// Whether to use the largest mean square so far.
+        amsgrad: bool,
+    },
+}
+
+#[inline(always)]
+fn flush<S: Simd>(x: f32x8<S>, below: f32) -> f32x8<S> {
+    x.abs().simd_lt(below).select(f32x8::splat(x.token(), 0.0), x)
+}
+
+impl Update {
+    /// Steps `weights` against the sum of two `gradients`, of which the second may be empty.
+    ///
+    /// A weight that would stop being finite keeps its value, and the result is then false.
+    pub fn apply(
+        &self,
+        level: Level,
+        weights: &[Slot],
+        gradients: [&[Slot]; 2],
+        moments: [&[Slot]; 3],
+    ) -> bool {
+        let Self { gradient_scale, penalty, retention, rate, direction } = *self;
+        vectorized!(level, simd => {
+            let mut all_finite = mask32x8::splat(simd, true);
+            for (at, slot) in weights.iter().enumerate() {
+                let weight = slot.load(simd);
+                let mut gradient = gradients[0][at].load(simd);
+                if let Some(other) = gradients[1].get(at) {
+                    gradient += other.load(simd);
+                }
+                let gradient = flush(gradient.mul_add(gradient_scale, weight * penalty), NEGLIGIBLE);
+                let step = direction.follow(gradient, moments, at);
+                let stepped = step.mul_add(-rate, weight * retention);
+                let finite = stepped.abs().simd_le(f32::MAX);
+                slot.store(finite.select(flush(stepped, NEGLIGIBLE), weight));
+                all_finite &= finite;
+            }
+            all_finite.all_true()
+        })
+    }
+}
+
+impl Direction {
+    /// Moves the moments of slot `at`, and returns the direction.
+    #[inline(always)]
+    fn follow<S: Simd>(self, gradient: f32x8<S>, moments: [&[Slot]; 3], at: usize) -> f32x8<S> {
+        match self {
+            Self::Gradient => gradient,
+            Self::Momentum { keep, take, nesterov } => {
+                let velocity = blend(&moments[0][at], keep, gradient * take, NEGLIGIBLE);
+                if nesterov { velocity.mul_add(keep, gradient) } else { velocity }
+            }
+            Self::Adam { keep, take, correction, epsilon, amsgrad } => {
+                let mean = blend(&moments[0][at], keep[0], gradient * take[0], NEGLIGIBLE);
+                let square = gradient * gradient * take[1];
+                let mut square = blend(&moments[1][at], keep[1], square, 1e-37);
+                if amsgrad {
+                    square = square.max(moments[2][at].load(square.token()));
+                    moments[2][at].store(square);
+                }
+                mean / square.sqrt().mul_add(correction, epsilon)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn blend<S: Simd>(moment: &Slot, keep: f32, addition: f32x8<S>, negligible: f32) -> f32x8<S> {
+    let blended = flush(moment.load(addition.token()).mul_add(keep, addition), negligible);
+    moment.store(blended);
+    blended
+}
+
+/// The sum of the squares.
+pub fn sum_of_squares(level: Level, x: &[Slot]) -> f64 {
+    vectorized!(level, simd => {
+        // In doubles, since the gradients most in need of clipping overflow when squared.
+        let mut totals = [fearless_simd::f64x4::splat(simd, 0.0); 2];
+        for slot in x {
+            let (low, high) = slot.load(simd).widen();
+            totals = [low.mul_add(low, totals[0]), high.mul_add(high, totals[1])];
+        }
+        (totals[0] + totals[1]).reduce_sum()
+    })
+}

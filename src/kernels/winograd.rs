@@ -1,0 +1,363 @@
+//! Winograd's transforms, built at compile time by the Cook-Toom method.
+//!
+//! With P points, a row of P inputs `d` and a kernel `g` of R taps give P − R + 1 outputs from P
+//! multiplications:
+//!
+//! ```text
+//! y = Aᵀ ((G g) ⊙ (Bᵀ d))
+//! ```
+//!
+//! `G` and `A` evaluate a polynomial at the points, and `B` interpolates one. [`Transform::spread`]
+//! applies `G`, `A` or `Bᵀ`, taking cells to points; [`Transform::collect`] applies their
+//! transposes. A forward pass and both gradients need nothing else. A square tile takes the
+//! transform along its rows and then down its columns.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, f32x8, prelude::*};
+
+use crate::memory::Slot;
+
+const MOST: usize = 8;
+type Matrix = [[f32; MOST]; MOST];
+type Line<S> = [f32x8<S>; MOST];
+
+/// The finite points: zero, then pairs of opposite sign. The last point of all is infinity.
+/// Pairs that straddle 1 keep the powers, and so the rounding errors, small.
+const fn point(points: usize, index: usize) -> f64 {
+    let finite: &[f64] = match points {
+        4 => &[0.0, 1.0, -1.0],
+        6 => &[0.0, 0.625, -0.625, 1.5, -1.5],
+        _ => &[0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0],
+    };
+    finite[index]
+}
+
+/// Row i holds the powers of point i.
+const fn evaluation(points: usize, width: usize) -> Matrix {
+    let mut matrix = [[0.0; MOST]; MOST];
+    let mut row = 0;
+    while row < points - 1 {
+        let (mut column, mut power) = (0, 1.0);
+        while column < width {
+            matrix[row][column] = power as f32;
+            power *= point(points, row);
+            column += 1;
+        }
+        row += 1;
+    }
+    matrix[points - 1][width - 1] = 1.0;
+    matrix
+}
+
+/// Row i holds the coefficients of the polynomial that is 1 at point i and 0 at the others.
+const fn interpolation(points: usize) -> Matrix {
+    let mut matrix = [[0.0; MOST]; MOST];
+    let mut row = 0;
+    while row < points {
+        let (mut polynomial, mut divisor) = ([0.0; MOST], 1.0);
+        polynomial[0] = 1.0;
+        let mut other = 0;
+        while other < points - 1 {
+            if other != row {
+                let root = point(points, other);
+                let mut degree = MOST - 1;
+                while degree > 0 {
+                    polynomial[degree] = polynomial[degree - 1] - root * polynomial[degree];
+                    degree -= 1;
+                }
+                polynomial[0] *= -root;
+                divisor *= if row < points - 1 { point(points, row) - root } else { 1.0 };
+            }
+            other += 1;
+        }
+        let mut degree = 0;
+        while degree < points {
+            matrix[row][degree] = (polynomial[degree] / divisor) as f32;
+            degree += 1;
+        }
+        row += 1;
+    }
+    matrix
+}
+
+/// The transform between W cells and P points along one axis.
+///
+/// Rows for opposite points differ only in the sign of their odd columns, which halves the work.
+struct Axis<const P: usize, const W: usize>;
+
+impl<const P: usize, const W: usize> Axis<P, W> {
+    const MATRIX: Matrix = if W == P { interpolation(P) } else { evaluation(P, W) };
+
+    #[inline(always)]
+    fn spread<S: Simd>(simd: S, cells: &Line<S>) -> Line<S> {
+        let mut points = [f32x8::splat(simd, 0.0); MOST];
+        let mut ends = [Sum(None), Sum(None)];
+        for cell in 0..W {
+            ends[0].add(Self::MATRIX[0][cell], cells[cell]);
+            ends[1].add(Self::MATRIX[P - 1][cell], cells[cell]);
+        }
+        points[0] = ends[0].total(simd);
+        points[P - 1] = ends[1].total(simd);
+        for pair in 0..P / 2 - 1 {
+            let row = 2 * pair + 1;
+            let mut parities = [Sum(None), Sum(None)];
+            for cell in 0..W {
+                parities[cell % 2].add(Self::MATRIX[row][cell], cells[cell]);
+            }
+            let (even, odd) = (parities[0].total(simd), parities[1].total(simd));
+            points[row] = even + odd;
+            points[row + 1] = even - odd;
+        }
+        points
+    }
+
+    #[inline(always)]
+    fn collect<S: Simd>(simd: S, points: &Line<S>) -> Line<S> {
+        let mut cells = [f32x8::splat(simd, 0.0); MOST];
+        for cell in 0..W {
+            let mut sum = Sum(None);
+            sum.add(Self::MATRIX[0][cell], points[0]);
+            sum.add(Self::MATRIX[P - 1][cell], points[P - 1]);
+            for pair in 0..P / 2 - 1 {
+                let row = 2 * pair + 1;
+                let (plus, minus) = (points[row], points[row + 1]);
+                let both = if cell % 2 == 0 { plus + minus } else { plus - minus };
+                sum.add(Self::MATRIX[row][cell], both);
+            }
+            cells[cell] = sum.total(simd);
+        }
+        cells
+    }
+}
+
+/// A sum with constant weights, from which the compiler drops the zeros and ones.
+struct Sum<S: Simd>(Option<f32x8<S>>);
+
+impl<S: Simd> Sum<S> {
+    #[inline(always)]
+    fn add(&mut self, weight: f32, value: f32x8<S>) {
+        if weight != 0.0 {
+            self.0 = Some(match self.0 {
+                None => value * weight,
+                Some(sum) => value.mul_add(weight, sum),
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn total(&self, simd: S) -> f32x8<S> {
+        self.0.unwrap_or(f32x8::splat(simd, 0.0))
+    }
+}
+
+/// Where a tile lies. Its cells outside `rows` and `columns` read as zero and are not written.
+#[derive(Clone, Debug)]
+pub struct Tile {
+    /// The slot of its top left cell, which padding can put before the buffer.
+    pub origin: isize,
+    /// The rows that exist.
+    pub rows: Range<u8>,
+    /// The columns that exist.
+    pub columns: Range<u8>,
+}
+
+/// What [`Transform::collect`] does with its results.
+#[derive(Clone, Copy)]
+pub enum Finish<'a> {
+    /// Adds them to the cells.
+    Add,
+    /// Adds the bias, unless it is empty, applies the floor, and overwrites the cells.
+    Store {
+        /// One value a channel.
+        bias: &'a [Slot],
+        /// Results below this are raised to it.
+        floor: f32,
+    },
+}
+
+/// A transform of many tiles. Strides count slots.
+pub struct Transform<'a> {
+    /// Points a side: 4, 6 or 8.
+    pub points: usize,
+    /// Cells a side: the points for an input tile, fewer for a kernel or an output tile.
+    pub width: usize,
+    /// Whether tiles are square, or a single row.
+    pub square: bool,
+    /// The tiles.
+    pub tiles: &'a [Tile],
+    /// The slots of each cell to transform.
+    pub channels: Range<usize>,
+    /// The cells.
+    pub cells: &'a [Slot],
+    /// From one row of cells to the next, and from one cell to the next.
+    pub cell_strides: [usize; 2],
+    /// The values at the points.
+    pub spectrum: &'a [Slot],
+    /// From one point to the next, and from one tile to the next.
+    pub spectrum_strides: [usize; 2],
+}
+
+/// Calls `$method` with the points and the width as constants.
+macro_rules! with_sizes {
+    ($self:ident . $method:ident $arguments:tt) => {
+        with_sizes!($self.$method $arguments,
+            4 2, 4 3, 4 4, 6 2, 6 3, 6 4, 6 5, 6 6, 8 2, 8 3, 8 4, 8 5, 8 6, 8 7, 8 8)
+    };
+    ($self:ident . $method:ident $arguments:tt, $($points:literal $width:literal),*) => {
+        match ($self.points, $self.width) {
+            $(($points, $width) => $self.$method::<$points, $width> $arguments,)*
+            sizes => unreachable!("no Winograd transform for {sizes:?}"),
+        }
+    };
+}
+
+impl Transform<'_> {
+    /// Takes the cells to the points.
+    pub fn spread(&self, level: Level) {
+        with_sizes!(self.spread_sized(level));
+    }
+
+    /// Takes the points to the cells.
+    pub fn collect(&self, level: Level, finish: Finish) {
+        with_sizes!(self.collect_sized(level, finish));
+    }
+
+    fn spread_sized<const P: usize, const W: usize>(&self, level: Level) {
+        vectorized!(level, simd => {
+            let zeros = [f32x8::splat(simd, 0.0); MOST];
+            let mut rows = [zeros; W];
+            let Range { start, end } = self.channels;
+            for index in 0..self.tiles.len() {
+                let tile = self.checked::<P>(index);
+                for channel in start..end {
+                    for (y, row) in rows.iter_mut().enumerate().take(tile.height::<W>()) {
+                        let mut cells = zeros;
+                        let present = tile.row(y);
+                        for (x, value) in cells.iter_mut().enumerate().take(W) {
+                            if let Some(cell) = tile.cell(present, y, x, channel) {
+                                *value = cell.load(simd);
+                            }
+                        }
+                        row[..P].copy_from_slice(&Axis::<P, W>::spread(simd, &cells)[..P]);
+                    }
+                    for x in 0..P {
+                        if !tile.square {
+                            tile.point::<P>(0, x, channel).store(rows[0][x]);
+                            continue;
+                        }
+                        let mut column = zeros;
+                        (0..W).for_each(|y| column[y] = rows[y][x]);
+                        let points = Axis::<P, W>::spread(simd, &column);
+                        for (y, &value) in points.iter().enumerate().take(P) {
+                            tile.point::<P>(y, x, channel).store(value);
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    fn collect_sized<const P: usize, const W: usize>(&self, level: Level, finish: Finish) {
+        let (add, bias, floor) = match finish {
+            Finish::Add => (true, &[][..], f32::NEG_INFINITY),
+            Finish::Store { bias, floor } => (false, bias, floor),
+        };
+        vectorized!(level, simd => {
+            let zeros = [f32x8::splat(simd, 0.0); MOST];
+            let floor = f32x8::splat(simd, floor);
+            let mut rows = [zeros; W];
+            let Range { start, end } = self.channels;
+            for index in 0..self.tiles.len() {
+                let tile = self.checked::<P>(index);
+                for channel in start..end {
+                    for x in 0..P {
+                        if !tile.square {
+                            rows[0][x] = tile.point::<P>(0, x, channel).load(simd);
+                            continue;
+                        }
+                        let mut points = zeros;
+                        for (y, value) in points.iter_mut().enumerate().take(P) {
+                            *value = tile.point::<P>(y, x, channel).load(simd);
+                        }
+                        let column = Axis::<P, W>::collect(simd, &points);
+                        (0..W).for_each(|y| rows[y][x] = column[y]);
+                    }
+                    let bias = if bias.is_empty() { zeros[0] } else { bias[channel].load(simd) };
+                    for (y, row) in rows.iter().enumerate().take(tile.height::<W>()) {
+                        let cells = Axis::<P, W>::collect(simd, row);
+                        let present = tile.row(y);
+                        for (x, &value) in cells.iter().enumerate().take(W) {
+                            match tile.cell(present, y, x, channel) {
+                                Some(cell) if add => cell.store(cell.load(simd) + value),
+                                Some(cell) => cell.store(floor.max(value + bias)),
+                                None => {}
+                            }
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Checks the first and last slot that a tile touches, so that the others need no check.
+    #[inline(always)]
+    fn checked<const P: usize>(&self, index: usize) -> CheckedTile<'_> {
+        let Tile { origin, rows, columns } = &self.tiles[index];
+        let [down, across] = self.cell_strides;
+        let corner = |y: u8, x: u8| origin + (y as usize * down + x as usize * across) as isize;
+        let mask = |range: &Range<u8>| (1u32 << range.end) - (1 << range.start);
+        assert!(rows.start <= rows.end && columns.start <= columns.end);
+        assert!(rows.end as usize <= MOST && columns.end as usize <= MOST);
+        if !rows.is_empty() && !columns.is_empty() {
+            assert!(corner(rows.start, columns.start) >= 0);
+            let last = corner(rows.end - 1, columns.end - 1) as usize;
+            assert!(last + self.channels.end <= self.cells.len());
+        }
+        let [point_stride, tile_stride] = self.spectrum_strides;
+        let last_point = if self.square { P * P - 1 } else { P - 1 };
+        let spectrum = &self.spectrum[index * tile_stride..];
+        CheckedTile {
+            cells: self.cells.as_ptr().wrapping_offset(*origin),
+            spectrum: &spectrum[..last_point * point_stride + self.channels.end],
+            strides: [down, across, point_stride],
+            masks: [mask(rows), mask(columns)],
+            square: self.square,
+        }
+    }
+}
+
+/// A tile whose bounds hold for every channel of its transform.
+struct CheckedTile<'a> {
+    cells: *const Slot,
+    spectrum: &'a [Slot],
+    strides: [usize; 3],
+    masks: [u32; 2],
+    square: bool,
+}
+
+impl CheckedTile<'_> {
+    #[inline(always)]
+    fn height<const W: usize>(&self) -> usize {
+        if self.square { W } else { 1 }
+    }
+
+    /// A bit for each cell that exists in row `y`.
+    #[inline(always)]
+    fn row(&self, y: usize) -> u32 {
+        if self.masks[0] >> y & 1 == 1 { self.masks[1] } else { 0 }
+    }
+
+    #[inline(always)]
+    fn cell(&self, row: u32, y: usize, x: usize, channel: usize) -> Option<&Slot> {
+        let offset = y * self.strides[0] + x * self.strides[1] + channel;
+        // SAFETY: a cell that exists lies between the two corners that `checked` tested.
+        (row >> x & 1 == 1).then(|| unsafe { &*self.cells.wrapping_add(offset) })
+    }
+
+    #[inline(always)]
+    fn point<const P: usize>(&self, y: usize, x: usize, channel: usize) -> &Slot {
+        // SAFETY: `checked` cut the spectrum to reach the last point's last channel.
+        unsafe { self.spectrum.get_unchecked((y * P + x) * self.strides[2] + channel) }
+    }
+}

@@ -1,0 +1,146 @@
+//! A network with its weights, and all else that prediction needs.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Activation, Network, Normalize};
+use crate::Result;
+use crate::data::{Samples, Scaling, Targets, ValueRange};
+use crate::error::ensure;
+use crate::memory::{Buffer, LANES};
+
+/// A scaling that the first training may learn from its data.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fit {
+    /// Not learned yet: values pass unchanged until it is.
+    Pending,
+    /// Learned, or loaded with the weights. It is part of the state dictionary.
+    Fitted(Scaling),
+    /// Never to be learned: the description says all.
+    Declared,
+}
+
+/// A network and its weights. Cloning is cheap: the weights are copied when one side changes them.
+#[derive(Clone)]
+pub struct Model {
+    network: Arc<Network>,
+    parameters: Arc<Buffer>,
+    pub(super) input_fit: Fit,
+    pub(super) target_fit: Fit,
+    /// Training steps behind the running statistics, which weigh early batches more.
+    pub(crate) tracked_steps: u64,
+    /// The scale of the images that it was first trained on.
+    pub value_range: Option<ValueRange>,
+    /// The label of each class; empty until they are known.
+    pub classes: Vec<Value>,
+    /// How image files are prepared for it. The crate only stores this.
+    pub preparation: Value,
+    /// Samples in a training step.
+    pub batch_size: usize,
+}
+
+impl Model {
+    /// A model with fresh weights, drawn from `seed`.
+    pub fn new(network: Network, batch_size: usize, seed: u64) -> Result<Self> {
+        let mut parameters = Buffer::zeroed(network.slots(), "the weights")?;
+        let mut random = fastrand::Rng::with_seed(seed);
+        for tensor in network.tensors() {
+            tensor.initialize(&mut random, parameters.values_mut());
+        }
+        let fit = |pending| if pending { Fit::Pending } else { Fit::Declared };
+        Ok(Self {
+            input_fit: fit(network.normalize() == Some(&Normalize::Standard)),
+            target_fit: fit(network.classes().is_none()),
+            network: Arc::new(network),
+            parameters: Arc::new(parameters),
+            tracked_steps: 0,
+            value_range: None,
+            classes: Vec::new(),
+            preparation: Value::Null,
+            batch_size,
+        })
+    }
+
+    /// Its network.
+    pub fn network(&self) -> &Arc<Network> {
+        &self.network
+    }
+
+    pub(crate) fn parameters(&self) -> &Buffer {
+        &self.parameters
+    }
+
+    pub(crate) fn parameters_mut(&mut self) -> Result<&mut Buffer> {
+        if Arc::get_mut(&mut self.parameters).is_none() {
+            self.parameters = Arc::new(self.parameters.try_clone("the weights")?);
+        }
+        Ok(Arc::get_mut(&mut self.parameters).expect("it was just made unique"))
+    }
+
+    /// What the input layer does to the images now.
+    pub fn input_scaling(&self) -> Scaling {
+        let channels = self.network.input().channels;
+        match (&self.input_fit, self.network.normalize()) {
+            (Fit::Fitted(scaling), _) => scaling.clone(),
+            (_, Some(rule)) => Scaling::declared(rule, channels).expect("the network checked it"),
+            (_, None) => Scaling::identity(channels),
+        }
+    }
+
+    /// What brings regression targets to the network's own units.
+    pub fn target_scaling(&self) -> Scaling {
+        match &self.target_fit {
+            Fit::Fitted(scaling) => scaling.clone(),
+            _ => Scaling::identity(self.network.output().channels),
+        }
+    }
+
+    /// Takes over the first `layers` of a model that starts with the same ones, and all that it
+    /// knows of its images.
+    pub fn take_body(&mut self, other: &Self, layers: usize) -> Result<()> {
+        let [own, theirs] = [&*self, other].map(|model| model.network.layers().get(..layers));
+        ensure!(own.is_some() && own == theirs, "the models differ in their first {layers} layers");
+        let body = other.network.tensors().iter().take_while(|tensor| tensor.layer < layers);
+        let end = body.last().map_or(0, |tensor| tensor.slots().end * LANES);
+        self.parameters_mut()?.values_mut()[..end]
+            .copy_from_slice(&other.parameters.values()[..end]);
+        self.input_fit = other.input_fit.clone();
+        self.tracked_steps = other.tracked_steps;
+        self.value_range = other.value_range;
+        self.preparation = other.preparation.clone();
+        Ok(())
+    }
+
+    /// Whether the first training will learn the input's scaling.
+    pub fn awaits_fit(&self) -> bool {
+        self.input_fit == Fit::Pending
+    }
+
+    /// Refuses images on a plainly different scale from those that it was trained on.
+    pub fn check_scale(&self, images: &Samples) -> Result<()> {
+        images.check_shape("images", self.network.input())?;
+        self.value_range.map_or(Ok(()), |range| range.check(images))
+    }
+
+    /// Learns whatever is still pending from a training set: the scalings and the value range.
+    pub fn fit(&mut self, images: &Samples, targets: &Targets) -> Result<()> {
+        ensure!(!images.is_empty(), "there are no images to train on");
+        images.check_shape("images", self.network.input())?;
+        if self.awaits_fit() {
+            self.input_fit = Fit::Fitted(Scaling::standard(images)?);
+        }
+        if let (Fit::Pending, Targets::Values(targets)) = (&self.target_fit, targets) {
+            targets.check_shape("targets", self.network.output())?;
+            self.target_fit = Fit::Fitted(match self.network.final_activation() {
+                Activation::Linear | Activation::Softmax => Scaling::standard(targets)?,
+                Activation::Tanh => Scaling::into_range(targets, -1.0)?,
+                _ => Scaling::into_range(targets, 0.0)?,
+            });
+        }
+        if self.value_range.is_none() {
+            self.value_range = Some(ValueRange::survey(images)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! The loss of one sample, and its gradient.
+
+use super::Layout;
+use crate::kernels::Level;
+use crate::kernels::loss::{cross_entropy, softmax, squared_error};
+use crate::memory::{Slot, floats};
+
+/// What is known of a sample's target, besides its values.
+#[derive(Clone, Copy)]
+pub struct Target {
+    /// Multiplies its loss.
+    pub weight: f32,
+    /// Its class, unless the network regresses.
+    pub class: Option<usize>,
+}
+
+/// Cross-entropy on logits, or half the squared error on outputs.
+#[derive(Clone, Copy)]
+pub struct Loss {
+    /// The network's output.
+    pub layout: Layout,
+    /// Whether the outputs are logits.
+    pub softmax: bool,
+}
+
+impl Loss {
+    /// Returns the sample's loss and whether its class was predicted, as 1 or 0. Writes `scale ×`
+    /// the loss's gradient.
+    pub fn judge(
+        &self,
+        level: Level,
+        scale: f32,
+        target: Target,
+        buffers: [&[Slot]; 3],
+    ) -> [f32; 2] {
+        let channels = self.layout.shape.channels;
+        let kernel = if self.softmax { cross_entropy } else { squared_error };
+        let loss = target.weight * kernel(level, channels, scale * target.weight, buffers);
+        let outputs = &floats(buffers[0])[..channels];
+        let hit = target.class.is_some_and(|class| match outputs {
+            [only] => usize::from(only.get() > 0.5) == class,
+            _ => {
+                let own = outputs[class].get();
+                outputs[..class].iter().all(|other| other.get() < own)
+                    && outputs[class..].iter().all(|other| other.get() <= own)
+            }
+        });
+        [loss, f32::from(hit)]
+    }
+
+    /// Writes the softmax of each sample's logits.
+    pub fn probabilities(&self, level: Level, [logits, probabilities]: [&[Slot]; 2]) {
+        let slots = self.layout.slots();
+        for (logits, probabilities) in logits.chunks(slots).zip(probabilities.chunks(slots)) {
+            softmax(level, self.layout.shape.channels, logits, probabilities);
+        }
+    }
+
+    /// Writes `scale ×` cross-entropy's gradient at the probabilities. Training skips this step,
+    /// going straight to the logits; a trace shows it.
+    pub fn probability_gradient(&self, scale: f32, buffers: [&[Slot]; 3]) {
+        let [probabilities, target, gradient] = buffers.map(floats);
+        for class in 0..self.layout.shape.channels {
+            gradient[class].set(-scale * target[class].get() / probabilities[class].get());
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Random changes to training images, made in the worker threads as each image is read.
+
+use std::cell::Cell;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::error::ensure;
+use crate::memory::{Slot, floats};
+use crate::network::Network;
+use crate::plan::Distort;
+
+/// Which changes to make, and the most of each. Pixels from outside repeat the nearest edge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Augment {
+    /// Whole pixels, up or down and left or right.
+    pub shift: usize,
+    /// Mirror left to right, half of the time.
+    pub flip_horizontal: bool,
+    /// Mirror top to bottom, half of the time.
+    pub flip_vertical: bool,
+    /// Turn by 0, 90, 180 or 270 degrees. Images must be square.
+    pub quarter_turns: bool,
+    /// Degrees either way.
+    pub rotation: f32,
+    /// The share by which to enlarge or shrink.
+    pub zoom: f32,
+    /// The share by which to scale all values.
+    pub brightness: f32,
+    /// The share by which to scale their distance from the image's mean.
+    pub contrast: f32,
+    /// The side of a square to fill with the image's mean.
+    pub cutout: usize,
+}
+
+/// Where each pixel of the result comes from: `matrix × (pixel − centre) + centre + shift`.
+struct Motion {
+    matrix: [[f32; 2]; 2],
+    shift: [f32; 2],
+}
+
+fn within(random: &mut Rng, most: f32) -> f32 {
+    (2.0 * random.f32() - 1.0) * most
+}
+
+impl Augment {
+    /// Refuses settings that make no sense, for this network.
+    pub fn check(&self, network: &Network) -> Result<()> {
+        let (input, output) = (network.input(), network.output());
+        for (name, share) in
+            [("zoom", self.zoom), ("brightness", self.brightness), ("contrast", self.contrast)]
+        {
+            ensure!(
+                (0.0..1.0).contains(&share),
+                "{name} must be at least 0 and below 1, not {share}"
+            );
+        }
+        ensure!((0.0..=180.0).contains(&self.rotation), "rotation must be from 0 to 180 degrees");
+        ensure!(self.rotation == 0.0 || input.height > 1, "a 1-D signal cannot be rotated");
+        let side = input.height.max(input.width);
+        ensure!(
+            self.shift < side && self.cutout <= side,
+            "shift and cutout must be smaller than the {input} images"
+        );
+        ensure!(
+            !self.quarter_turns || input.height == input.width,
+            "quarter turns need square images, not {input}"
+        );
+        let moves = Self { brightness: 0.0, contrast: 0.0, cutout: 0, ..*self } != Self::default();
+        ensure!(
+            !moves || output.flat || (output.height, output.width) == (input.height, input.width),
+            "{output} targets cannot be moved along with {input} images; pad the layers with \"same\""
+        );
+        Ok(())
+    }
+
+    fn draw_motion(&self, random: &mut Rng, sides: [usize; 2]) -> Motion {
+        let (sine, cosine) = within(random, self.rotation).to_radians().sin_cos();
+        let scale = 1.0 / (1.0 + within(random, self.zoom));
+        let mut matrix = [[cosine * scale, -sine * scale], [sine * scale, cosine * scale]];
+        let turns = if self.quarter_turns { random.u8(..4) } else { 0 };
+        for _ in 0..turns {
+            matrix = matrix.map(|[y, x]| [x, -y]);
+        }
+        for (axis, wanted) in [self.flip_vertical, self.flip_horizontal].into_iter().enumerate() {
+            if wanted && random.bool() {
+                matrix[axis] = matrix[axis].map(|factor| -factor);
+            }
+        }
+        let shift = sides.map(|side| {
+            let most = self.shift.min(side - 1) as isize;
+            random.isize(-most..=most) as f32
+        });
+        Motion { matrix, shift }
+    }
+
+    /// Changes the values, but not their places.
+    fn retouch(
+        &self,
+        random: &mut Rng,
+        [height, width, channels]: [usize; 3],
+        image: &[Cell<f32>],
+    ) {
+        let brightness = 1.0 + within(random, self.brightness);
+        let contrast = 1.0 + within(random, self.contrast);
+        let [rows, columns] = [height, width].map(|side| {
+            let centre = random.usize(..side);
+            centre.saturating_sub(self.cutout / 2)..side.min(centre + self.cutout.div_ceil(2))
+        });
+        for channel in 0..channels {
+            let plane = || image[channel..].iter().step_by(channels);
+            let mean = plane().map(Cell::get).sum::<f32>() / (height * width) as f32;
+            plane().for_each(|cell| {
+                cell.update(|value| ((value - mean) * contrast + mean) * brightness)
+            });
+            for y in rows.clone() {
+                for x in columns.clone() {
+                    image[(y * width + x) * channels + channel].set(mean * brightness);
+                }
+            }
+        }
+    }
+}
+
+impl Distort for Augment {
+    fn apply(&self, key: u64, sides: [usize; 3], is_target: bool, from: &[Slot], to: &[Slot]) {
+        let mut random = Rng::with_seed(key);
+        let values = sides.iter().product();
+        let (from, to) = (&floats(from)[..values], &floats(to)[..values]);
+        let motion = self.draw_motion(&mut random, [sides[0], sides[1]]);
+        if self.rotation == 0.0 && self.zoom == 0.0 {
+            motion.copy(sides, from, to);
+        } else {
+            motion.interpolate(sides, from, to);
+        }
+        if !is_target && (self.brightness > 0.0 || self.contrast > 0.0 || self.cutout > 0) {
+            self.retouch(&mut random, sides, to);
+        }
+    }
+}
+
+impl Motion {
+    /// The source of the first pixel of row `y`.
+    fn row_start(&self, [height, width, _]: [usize; 3], y: usize) -> [f32; 2] {
+        let centre = [height, width].map(|side| (side - 1) as f32 / 2.0);
+        let along = |axis: usize| {
+            let [down, across] = self.matrix[axis];
+            down * (y as f32 - centre[0]) - across * centre[1] + centre[axis] + self.shift[axis]
+        };
+        [along(0), along(1)]
+    }
+
+    /// For a motion that takes whole pixels to whole pixels: each row comes from a row or a column.
+    fn copy(&self, sides: [usize; 3], from: &[Cell<f32>], to: &[Cell<f32>]) {
+        let [height, width, channels] = sides;
+        let (last, strides) =
+            ([height as isize - 1, width as isize - 1], [width * channels, channels]);
+        let moving = usize::from(self.matrix[1][1] != 0.0);
+        let (fixed, step) = (1 - moving, self.matrix[moving][1] as isize);
+        for (y, row) in to.chunks_exact(strides[0]).enumerate() {
+            let start = self.row_start(sides, y).map(|place| place as isize);
+            let line = &from[start[fixed].clamp(0, last[fixed]) as usize * strides[fixed]..];
+            let source = |x: usize| {
+                (start[moving] + step * x as isize).clamp(0, last[moving]) as usize
+                    * strides[moving]
+            };
+            for channel in 0..channels {
+                for (x, cell) in row[channel..].iter().step_by(channels).enumerate() {
+                    cell.set(line[source(x) + channel].get());
+                }
+            }
+        }
+    }
+
+    /// For any motion: each pixel blends its four nearest sources.
+    fn interpolate(&self, sides: [usize; 3], from: &[Cell<f32>], to: &[Cell<f32>]) {
+        let [height, width, channels] = sides;
+        for (y, row) in to.chunks_exact(width * channels).enumerate() {
+            let start = self.row_start(sides, y);
+            for (x, pixel) in row.chunks_exact(channels).enumerate() {
+                let neighbours = |axis: usize, side: usize, stride: usize| {
+                    let place = (start[axis] + self.matrix[axis][1] * x as f32)
+                        .clamp(0.0, (side - 1) as f32);
+                    let before = place as i32;
+                    let after = (before as usize + 1).min(side - 1);
+                    (before as usize * stride, after * stride, place - before as f32)
+                };
+                let (top, bottom, down) = neighbours(0, height, width * channels);
+                let (left, right, across) = neighbours(1, width, channels);
+                for (channel, cell) in pixel.iter().enumerate() {
+                    let blend = |row: usize| {
+                        let (a, b) =
+                            (from[row + left + channel].get(), from[row + right + channel].get());
+                        a + (b - a) * across
+                    };
+                    let (upper, lower) = (blend(top), blend(bottom));
+                    cell.set(upper + (lower - upper) * down);
+                }
+            }
+        }
+    }
+}
