@@ -1,0 +1,136 @@
+"""Compares cnnrs with its peers, and prints Markdown tables. Needs Linux and an idle machine."""
+
+import argparse
+import json
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from arena import CONTENDERS, OURS, TASKS, Arena, Process, add_race_arguments
+from cases import NETWORKS, RECIPES
+from report import TITLES, draw_chart, machine_peak, measure, preamble, rate_table, table, times
+
+Rows = list[dict[str, Any]]
+
+VGG_IMAGES = 512
+EPOCHS = {"classic": 60, "lenet5": 60, "convnet": 30}
+
+
+def time_to_accuracy(arena: Arena, options: argparse.Namespace) -> Rows:
+    """Each recipe, against the faster of eager and compiled PyTorch: medians over seeds."""
+    rows = []
+    for key in options.recipes:
+        recipe, names = RECIPES[key], [OURS]
+        if modes := [name for name in arena.names if CONTENDERS[name].module == "pytorch"]:
+            rates = arena.race(recipe.case, "train", among=modes)
+            names.append(max(rates, key=rates.__getitem__))
+        seeds = options.seeds or (3 if recipe.epochs == 1 else 1)
+        runs = [
+            [arena.ask(name, "call", "fit", recipe, getattr(options, key), seed) for name in names]
+            for seed in range(seeds)
+        ]
+        task = f"{recipe.case.name}, {recipe.goal:.1%}"
+        for name, results in zip(names, zip(*runs, strict=True), strict=True):
+            seconds, accuracy = map(median, zip(*results, strict=True))
+            if name == OURS:
+                our_seconds = seconds
+            rows.append(
+                {"Task": task, "Contender": name, "Seeds": seeds, "Seconds": round(seconds, 3)}
+                | {"Accuracy": f"{accuracy:.2%}"}
+                | {"Ratio": times(None if name == OURS else seconds / our_seconds)}
+            )
+    return rows
+
+
+def peak_memory(arena: Arena, options: argparse.Namespace) -> Rows:
+    """A new process each, with the allocator's own settings, which hold the least."""
+    rows = []
+    for network, count in (("classic", None), ("vgg", VGG_IMAGES)):
+        row = {"Training": f"{network}, {f'{count} images' if count else 'one MNIST epoch'}"}
+        for name in {OURS, "pytorch"}.intersection(arena.names):
+            with closing(Process(CONTENDERS[name].module, {})) as process:
+                process.ask("call", "one_epoch", NETWORKS[network](), options.mnist, count)
+                row[f"{name}, MB"] = round(process.ask("peak_megabytes"))
+        rows.append(dict(sorted(row.items())))
+    return rows
+
+
+def import_time(arena: Arena, options: argparse.Namespace) -> Rows:
+    """The import alone, in new interpreters."""
+
+    def seconds(module: str) -> float:
+        code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    pairs = [(seconds("cnnrs"), seconds("numpy")) for _ in range(9)]
+    ours, numpy = map(median, zip(*pairs, strict=True))
+    milliseconds = {"cnnrs, ms": round(1000 * ours), "numpy, ms": round(1000 * numpy)}
+    return [milliseconds | {"Ratio": times(ours / numpy)}]
+
+
+def late_epochs(arena: Arena, options: argparse.Namespace) -> Rows:
+    """The last five epochs against the first five: denormal numbers would slow them."""
+    rows = []
+    for network, epochs in EPOCHS.items():
+        seconds = arena.ask(OURS, "call", "epoch_seconds", NETWORKS[network](), epochs)
+        first, last = median(seconds[:5]), median(seconds[-5:])
+        rows.append(
+            {"Network": network, "Epochs": epochs, "First, ms": round(1000 * first, 1)}
+            | {"Last, ms": round(1000 * last, 1), "Ratio": times(last / first)}
+        )
+    return rows
+
+
+SECTIONS = {
+    "accuracy": ("Time to accuracy", time_to_accuracy),
+    "memory": ("Peak memory of the whole process", peak_memory),
+    "import": ("Import time", import_time),
+    "late": ("Late epochs", late_epochs),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_race_arguments(parser, [*TASKS, *SECTIONS], opt_in=(), repeats=5, seconds=0.25)
+    add = parser.add_argument
+    usual = [name for name in NETWORKS if name != "resnet18"]
+    add("--networks", nargs="+", choices=NETWORKS, default=usual, help="default: not resnet18")
+    add("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
+    add("--seeds", type=int, help="runs of each recipe; default: 3 of MNIST, 1 of Fashion-MNIST")
+    add("--mnist", type=Path, help="a folder of MNIST's IDX files; default: download them")
+    add("--fashion", type=Path, help="the same for Fashion-MNIST")
+    add("--json", type=Path, help="also write the results here")
+    add("--chart", type=Path, help="draw the ratios as SVG")
+    return parser.parse_args()
+
+
+def main() -> None:
+    """Prints each table as soon as it is measured."""
+    options, peak, results = parse_arguments(), machine_peak(), []
+    with Arena([OURS, *options.peers], options.repeats, options.seconds) as arena:
+        record: dict[str, Any] = {"method": preamble(arena, peak)}
+        print(record["method"])
+        for task in options.tasks:
+            if task in SECTIONS:
+                title, section = SECTIONS[task]
+                rows = record[task] = section(arena, options)
+                text = table(list(rows[0]), [list(row.values()) for row in rows])
+            else:
+                new = [measure(arena, NETWORKS[name](), task, peak) for name in options.networks]
+                record[task] = [asdict(result) | {"ratio": result.ratio} for result in new]
+                title, text = TITLES[task], rate_table(new)
+                results += new
+            print(f"### {title}\n\n{text}", flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(record, indent=1), encoding="utf-8")
+    if options.chart:
+        draw_chart(results, options.chart)
+
+
+if __name__ == "__main__":
+    main()
