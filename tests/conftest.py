@@ -1,0 +1,23 @@
+"""Settings for the whole suite.
+
+Hypothesis draws the same examples at every run. `CNNRS_EXAMPLES=2000 pytest` draws that many fresh
+ones for each test instead.
+"""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+# ONNX Runtime reports usage over the network unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+examples = os.environ.get("CNNRS_EXAMPLES")
+settings.register_profile(
+    "cnnrs",
+    max_examples=int(examples or 100),
+    derandomize=not examples,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("cnnrs")

@@ -1,0 +1,1 @@
+"""What cnnrs should compute, in plain float64 NumPy that shares no code with it."""

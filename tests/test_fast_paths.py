@@ -1,0 +1,165 @@
+"""Each fast path against the reference, with proof from the plan that it was taken."""
+
+import numpy as np
+import pytest
+from cnnrs import _native, models
+from engine import MACHINES, check_forward, check_gradients, check_training, load
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from problems import Problem
+from reference.optimizers import SGD
+from strategies import SEEDS, WIDTHS, conv, dense, input_layer, networks_around, output, samp
+
+fewer = settings(max_examples=settings().max_examples // 8)
+
+
+def plan(problem, training, batch=None, **machine):
+    stages = load(problem, **machine).stages(batch or len(problem.images), training=training)
+    return "\n".join(stages)
+
+
+def check_everything(problem, **machine):
+    check_forward(problem, **machine)
+    check_gradients(problem, **machine)
+    # Two steps, so that weights packed for the first must be packed again.
+    largest = max(np.abs(gradient).max() for gradient in problem.backward().gradients.values())
+    batch = (len(problem.images) + 1) // 2
+    check_training(problem, batch, SGD(0.02 / max(largest, 1)), **machine)
+
+
+def draw_problem(data, middle):
+    layers = data.draw(networks_around(middle), "layers")
+    return Problem(layers, data.draw(st.integers(1, 7), "images"), data.draw(SEEDS, "seed"))
+
+
+def ungrouped(drawing):
+    return drawing.draw(WIDTHS), 1
+
+
+@pytest.mark.parametrize("points", [4, 6, 8])
+@fewer
+@given(MACHINES, st.data())
+def test_winograd(points, machine, data):
+    def middle(drawing):
+        side = drawing.draw(st.integers(2, points - 1))
+        flat = drawing.size[0] == 1 or drawing.draw(st.integers(0, 4)) == 4
+        return [drawing.conv([1 if flat else side, side], [1, 1], grouping=ungrouped(drawing))]
+
+    problem, path = draw_problem(data, middle), f"winograd{points}"
+    for training in (False, True):
+        assert path in plan(problem, training, force=[path], **machine)
+        assert "winograd" not in plan(problem, training, force=["direct"], **machine)
+    check_everything(problem, force=[path], **machine)
+
+
+@fewer
+@given(MACHINES, st.sampled_from(["direct", "winograd6"]), st.data())
+def test_winners_only_backward(machine, forward_path, data):
+    def middle(drawing):
+        layer = drawing.conv(stride=[1, 1], padding="same", grouping=ungrouped(drawing))
+        activation = drawing.draw(st.sampled_from(["relu", "leaky_relu", "sigmoid", "linear"]))
+        size = [min(drawing.size[0], drawing.draw(st.integers(1, 3))), 2]
+        pool = drawing.window(samp(size, "max"), size, drawing.channels)
+        return [layer | {"batch_norm": False, "activation": activation}, pool]
+
+    problem, force = draw_problem(data, middle), ["winners", forward_path]
+    assert "winners" in plan(problem, True, force=force, **machine)
+    check_everything(problem, force=force, **machine)
+
+
+@pytest.mark.parametrize("multiplier", [1, 2])
+@fewer
+@given(MACHINES, st.data())
+def test_depthwise(multiplier, machine, data):
+    def middle(drawing):
+        widen = drawing.conv([1, 1], [1, 1], grouping=(drawing.draw(WIDTHS) + 1, 1))
+        return [widen, drawing.conv(grouping=(multiplier * drawing.channels, drawing.channels))]
+
+    problem = draw_problem(data, middle)
+    stages = plan(problem, True, **machine)
+    assert "depthwise" in stages or (multiplier > 1 and "grouped" in stages)
+    check_everything(problem, **machine)
+
+
+@fewer
+@given(MACHINES, st.integers(2, 4), st.data())
+def test_grouped(machine, groups, data):
+    def middle(drawing):
+        inputs, maps = (groups * drawing.draw(st.integers(2, 17)) for _ in range(2))
+        widen = drawing.conv([1, 1], [1, 1], grouping=(inputs, 1))
+        return [widen, drawing.conv(grouping=(maps, groups))]
+
+    problem = draw_problem(data, middle)
+    assert "grouped" in plan(problem, True, **machine)
+    check_everything(problem, **machine)
+
+
+@fewer
+@given(MACHINES, st.data())
+def test_batch_norm_is_folded_for_prediction(machine, data):
+    def middle(drawing):
+        return [drawing.conv() | {"batch_norm": True}, drawing.samp("max", tiled=True)]
+
+    problem = draw_problem(data, middle)
+    assert "folded" in plan(problem, False, **machine)
+    check_forward(problem, **machine)
+
+
+@pytest.mark.parametrize(("path", "training"), [("shared", True), ("split", False)])
+@fewer
+@given(MACHINES, st.integers(2, 4), st.data())
+def test_work_divided_within_a_layer(path, training, machine, threads, data):
+    def middle(drawing):
+        return [drawing.conv(stride=[1, 1], padding="same", grouping=(33, 1)), drawing.dense(65)]
+
+    problem, machine = draw_problem(data, middle), machine | {"threads": threads}
+    assert path in plan(problem, training, 8 if training else 1, force=[path], **machine)
+    check_everything(problem, force=[path], **machine)
+
+
+@pytest.mark.parametrize("simd", _native.simd_levels())
+@pytest.mark.parametrize("force", [["direct"], ["direct", "winners"]], ids=" ".join)
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        samp((2, 2), "max"),
+        samp((3, 2), "max"),
+        samp((3, 3), "max", (2, 2), (1, 1)),
+        {"kind": "global_samp", "mode": "max"},
+    ],
+)
+def test_the_first_cell_wins_a_tie(pool, batch_norm, force, simd):
+    """Small whole numbers tie often and exactly, from patches that differ."""
+    layer = conv(9, (2, 2), "relu", batch_norm=batch_norm)
+    problem = Problem([input_layer((8, 9), 2), layer, pool, output(3, "softmax")], 5)
+    problem.images = np.sign(problem.images)
+    problem.state["1.weight"] = np.sign(problem.state["1.weight"])
+    check_gradients(problem, force=force, simd=simd)
+
+
+def described(builder):
+    return [layer.to_dict() for layer in builder.layers]
+
+
+WIDE_DENSE = [input_layer((16, 16), 4), dense(1024, "relu"), output(10, "softmax")]
+
+
+@pytest.mark.parametrize(
+    ("layers", "in_training", "in_prediction"),
+    [
+        pytest.param(described(models.classic()), [], [], id="classic"),
+        pytest.param(described(models.lenet5()), ["winners"], [], id="lenet5"),
+        pytest.param(described(models.convnet()), ["winners"], ["winograd"], id="convnet"),
+        pytest.param(described(models.vgg()), ["winograd"], ["winograd", "folded"], id="vgg"),
+        pytest.param(described(models.small_resnet()), ["winograd"], ["folded"], id="resnet"),
+        pytest.param(WIDE_DENSE, ["shared"], [], id="wide dense"),
+    ],
+)
+def test_real_networks_take_fast_paths_unasked(layers, in_training, in_prediction):
+    problem = Problem(layers, 4)
+    for training, paths in ((True, in_training), (False, in_prediction)):
+        stages = plan(problem, training, threads=2)
+        assert [path for path in paths if path not in stages] == []
+    check_forward(problem, threads=2)
+    check_gradients(problem, threads=2)
