@@ -375,6 +375,10 @@ class CNN(Printable):
         """
         if match not in ("name", "order"):
             raise ValueError(f'match must be "name" or "order", not {match!r}')
+        if match == "order":
+            from cnnrs.interop.pytorch import state_by_order
+
+            state = state_by_order(self.state_dict(), state)
         with self._exclusive() as learner:
             arrays = [
                 (str(key), np.require(value, np.float32, "A")) for key, value in state.items()
@@ -393,6 +397,26 @@ class CNN(Printable):
         cnn = cls.__new__(cls)
         cnn._take_up(Saved.read(os.fspath(path)), check_scale=True)
         return cnn
+
+    def to_onnx(self, path: FilePath) -> None:
+        """Write an ONNX graph from unnormalised (N, C, H, W) float32 to what `forward` returns.
+
+        Maps come out channels first. The metadata holds the classes and the image preparation.
+        """
+        from cnnrs.interop.onnx_export import export
+
+        _native.write_atomically(path, export(self._learner.snapshot))
+
+    @classmethod
+    def from_onnx(cls, path: FilePath, *, output: str | None = None, **options: Any) -> CNN:
+        """Read a plain or residual CNN from ONNX, refusing what it cannot represent exactly.
+
+        If the graph ends in a bare dense layer, `output` says what that gives: "softmax" or
+        "sigmoid" for a classifier's logits, or "linear" for numbers. `options` go to `CNN`.
+        """
+        from cnnrs.interop.onnx_import import read
+
+        return read(cls, path, output, options)
 
     def _take_up(self, saved: Saved, check_scale: bool) -> None:
         # A fixed seed, so that training on from the same file gives the same result.
