@@ -6,6 +6,7 @@ ones for each test instead.
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # ONNX Runtime reports usage over the network unless this is set before it is imported.
@@ -21,3 +22,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("cnnrs")
+
+
+@pytest.fixture(scope="session")
+def sample_files(tmp_path_factory):
+    """A folder of the files that test_docs.py lists. Tests must leave it as it is."""
+    import samples
+
+    samples.write_all(folder := tmp_path_factory.mktemp("samples"))
+    return folder
