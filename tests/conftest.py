@@ -15,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 examples = os.environ.get("CNNRS_EXAMPLES")
 settings.register_profile(
     "cnnrs",
-    max_examples=int(examples or 100),
+    max_examples=int(examples or 250),
     derandomize=not examples,
     deadline=None,
     print_blob=True,

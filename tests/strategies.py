@@ -57,8 +57,8 @@ def output(outputs, activation):
 class Drawing:
     """Draws one valid layer after another, keeping track of the shape that they leave."""
 
-    def __init__(self, draw, size, channels):
-        self.draw, self.size, self.channels = draw, list(size), channels
+    def __init__(self, draw, size, channels, widths=WIDTHS):
+        self.draw, self.size, self.channels, self.widths = draw, list(size), channels, widths
 
     def pair(self, low, highs):
         """A number for each axis; often the same one."""
@@ -68,7 +68,7 @@ class Drawing:
     def grouping(self):
         """Maps and groups: ungrouped, grouped, or depthwise with or without a multiplier."""
         if not self.draw(SOMETIMES):
-            return self.draw(WIDTHS), 1
+            return self.draw(self.widths), 1
         divisors = [n for n in range(self.channels, 0, -1) if self.channels % n == 0]
         groups = self.draw(st.sampled_from(divisors))
         most = max(2, min(9, 66 // groups)) if groups < 66 else 1
@@ -106,18 +106,18 @@ class Drawing:
         return {"kind": "global_samp", "mode": self.draw(MODES)}
 
     def dense(self, units=None):
-        self.size, self.channels = [1, 1], units or self.draw(WIDTHS)
+        self.size, self.channels = [1, 1], units or self.draw(self.widths)
         return dense(self.channels, **self.weighted())
 
     def dropout(self):
         return {"kind": "dropout", "rate": self.draw(st.sampled_from([0.5, 0.1, 0.25]))}
 
-    def residual(self):
+    def residual(self, most_stride=2):
         """A block with an identity shortcut or a projection, which may hold another block."""
         shortcut, size = [], self.size
         stride, channels = [1, 1], self.channels
         if self.draw(st.booleans()):
-            stride, channels = self.pair(1, [2, 2]), self.draw(WIDTHS)
+            stride, channels = self.pair(1, [most_stride] * 2), self.draw(self.widths)
             side = Drawing(self.draw, size, self.channels)
             if self.draw(SOMETIMES):
                 shortcut.append(samp([1, 1], self.draw(MODES)))
@@ -126,7 +126,7 @@ class Drawing:
         if stride != [1, 1] or self.draw(st.booleans()):
             body.append(self.conv(stride=stride, padding="same"))
             if self.draw(SOMETIMES):
-                body.append(self.residual())
+                body.append(self.residual(most_stride=1))
         if size == [1, 1] and self.draw(st.booleans()):
             body.append(self.dense(channels))
         else:
@@ -148,13 +148,13 @@ class Drawing:
         return output(self.draw(st.integers(2 if activation == "softmax" else 1, 11)), activation)
 
 
-def start(draw, sides, channels):
+def start(draw, sides, channels, widths=WIDTHS):
     """An input layer, 2-D or 1-D, and a drawing that carries on from it."""
     size = draw(st.tuples(sides, sides) | st.tuples(st.just(1), sides.map(lambda n: 3 * n - 2)))
     count = draw(channels)
     explicit = {"mean": [0.25 * n for n in range(count)], "std": [0.5 + n for n in range(count)]}
     normalize = draw(st.sampled_from([None, "standard", 2.0, explicit]))
-    return input_layer(size, count, normalize), Drawing(draw, size, count)
+    return input_layer(size, count, normalize), Drawing(draw, size, count, widths)
 
 
 @st.composite
@@ -170,6 +170,23 @@ def networks_around(draw, middle):
     first, drawing = start(draw, st.integers(7, 20), WIDTHS)
     before = [drawing.conv(stride=[1, 1], padding="same")] if draw(st.booleans()) else []
     return [first, *before, *middle(drawing), *drawing.layers(1), drawing.ending()]
+
+
+@st.composite
+def large_networks(draw):
+    """A network and a batch that outgrow a block of work: in pixels, in maps or in images."""
+    sides, widths, counts = draw(
+        st.sampled_from(
+            [
+                (st.integers(50, 130), st.integers(3, 20), st.integers(1, 3)),
+                (st.integers(4, 9), st.integers(100, 270), st.integers(1, 5)),
+                (st.integers(4, 12), st.integers(3, 20), st.integers(60, 300)),
+            ]
+        )
+    )
+    first, drawing = start(draw, sides, st.integers(1, 4), widths)
+    stem = drawing.conv([min(3, drawing.size[0]), 3], [1, 1], grouping=(draw(widths), 1))
+    return [first, stem, *drawing.layers(3), drawing.ending()], draw(counts)
 
 
 def schedules(rate):

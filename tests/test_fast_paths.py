@@ -28,8 +28,8 @@ def check_everything(problem, **machine):
 
 
 def draw_problem(data, middle):
-    layers = data.draw(networks_around(middle), "layers")
-    return Problem(layers, data.draw(st.integers(1, 7), "images"), data.draw(SEEDS, "seed"))
+    layers = data.draw(networks_around(middle), label="layers")
+    return Problem(layers, data.draw(st.integers(1, 7), label="images"), data.draw(SEEDS, label="seed"))
 
 
 def ungrouped(drawing):
@@ -135,6 +135,8 @@ def test_the_first_cell_wins_a_tie(pool, batch_norm, force, simd):
     problem = Problem([input_layer((8, 9), 2), layer, pool, output(3, "softmax")], 5)
     problem.images = np.sign(problem.images)
     problem.state["1.weight"] = np.sign(problem.state["1.weight"])
+    if not batch_norm:
+        problem.state["1.bias"][:] = 0.5
     check_gradients(problem, force=force, simd=simd)
 
 

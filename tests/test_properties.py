@@ -16,12 +16,14 @@ from engine import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import Problem
-from strategies import SEEDS, networks
+from strategies import SEEDS, large_networks, networks
 
 COUNTS = st.integers(1, 9) | st.sampled_from([17, 33])
-FORCED = st.lists(
-    st.sampled_from(["shards", "shared", "split", "winners", "winograd6"]), unique=True
-).map(lambda paths: paths or None)
+FORCED = st.builds(
+    lambda paths, convolution: [*paths, *convolution] or None,
+    st.lists(st.sampled_from(["shards", "shared", "split", "winners"]), unique=True),
+    st.sampled_from([[], ["direct"], ["winograd4"], ["winograd6"], ["winograd8"]]),
+)
 fewer = settings(max_examples=settings().max_examples // 3)
 
 
@@ -74,12 +76,20 @@ def test_trace(layers, count, seed, machine, training):
 
 @given(networks(depth=4), st.integers(1, 9), SEEDS, MACHINES, FORCED, st.data())
 def test_training(layers, batch, seed, machine, force, data):
-    problem = Problem(layers, data.draw(st.integers(1, 3 * batch), "images"), seed)
+    problem = Problem(layers, data.draw(st.integers(1, 3 * batch), label="images"), seed)
     problem.draw_frozen(data.draw)
     optimizer, options = problem.draw_training(data.draw)
     # Only the first epoch's dropout masks can be seen from outside.
-    calls = [1] if problem.masks else data.draw(st.sampled_from([[1], [2], [1, 1]]), "epochs")
+    calls = [1] if problem.masks else data.draw(st.sampled_from([[1], [2], [1, 1]]), label="epochs")
     check_training(problem, batch, optimizer, calls, options, force=force, **machine)
+
+
+@settings(max_examples=settings().max_examples // 12)
+@given(large_networks(), SEEDS, MACHINES, FORCED)
+def test_large_networks(network, seed, machine, force):
+    problem = Problem(*network, seed)
+    check_forward(problem, force=force, **machine)
+    check_gradients(problem, force=force, **machine)
 
 
 def assert_same_bits(first, second):

@@ -92,6 +92,7 @@ class PyTorch:
         return {key: state[key].numpy() for key in self.problem.state} | {"losses": losses}
 
 
+@settings(max_examples=settings().max_examples // 3)
 @given(networks(), st.integers(2, 5), SEEDS, st.booleans())
 def test_the_references_gradients(layers, count, seed, pool_first):
     kept = [layer for layer in layers[1:] if layer["kind"] != "dropout"]
@@ -109,7 +110,7 @@ def test_gradients():
     assert_close(gradients | {"loss": loss}, PyTorch(problem).gradients())
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 10)
 @given(SEEDS, st.data())
 def test_ten_steps(seed, data):
     problem = Problem(EVERY_LAYER, 5 * BATCH, seed)

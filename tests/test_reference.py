@@ -16,7 +16,7 @@ class Repeating(Noisy):
         return values
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 4)
 @given(networks(depth=3), st.integers(1, 3), SEEDS, st.booleans(), st.data())
 def test_gradients_equal_finite_differences(layers, count, seed, training, data):
     problem = Problem([layers[0] | {"normalize": None}, *layers[1:]], count, seed)
