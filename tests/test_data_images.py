@@ -169,6 +169,16 @@ def test_a_large_jpeg_shrunk_while_decoding_stays_close(tmp_path):
     np.testing.assert_allclose(prepared(path), prepared(Image.open(path)), atol=2)
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0, "optimize": 1}])
+def test_small_jpegs_come_out_as_from_pillow(tmp_path, mode, options):
+    Image.fromarray(RGB).convert(mode).save(path := tmp_path / "a.jpg", **options)
+    np.testing.assert_array_equal(prepared(path), Image.open(path).convert("RGB"))
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(ValueError, match="truncated"):
+        prepared(path)
+
+
 def test_what_is_an_image_source(tmp_path):
     image = Image.fromarray(RGB)
     assert all(map(is_image_source, ["a.png", tmp_path, image, [image, "a"], (tmp_path,)]))

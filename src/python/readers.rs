@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use numpy::{IntoPyArray, PyReadwriteArray4, PyUntypedArrayMethods};
+use ndarray::ArrayViewMut3;
+use numpy::{IntoPyArray, PyReadwriteArray4};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
@@ -138,16 +139,24 @@ fn read_cifar(py: Python, paths: Vec<PathBuf>) -> PyResult<(Object, Object)> {
 }
 
 #[pyfunction]
+fn read_plain_png(py: Python, path: PathBuf) -> Option<Object> {
+    let image = py.detach(|| data::read_plain_png(&path, None))?;
+    Some(image.into_pyarray(py).into_any())
+}
+
+/// Fills in the images whose files already have the right shape, and says which those are.
+#[pyfunction]
 fn read_plain_pngs(
     py: Python,
     paths: Vec<PathBuf>,
     mut images: PyReadwriteArray4<u8>,
-) -> PyResult<Vec<bool>> {
-    let shape = [1, 2, 3].map(|axis| images.shape()[axis]);
-    let length = shape.iter().product::<usize>().max(1);
-    let images = images.as_slice_mut()?.chunks_exact_mut(length);
-    let read = |(path, image): (&PathBuf, _)| data::read_plain_png(path, shape, image).is_some();
-    Ok(py.detach(|| paths.iter().zip(images).map(read).collect()))
+) -> Vec<bool> {
+    let mut images = images.as_array_mut();
+    let fill = |(path, mut image): (&PathBuf, ArrayViewMut3<u8>)| {
+        let decoded = data::read_plain_png(path, Some(image.dim().into()));
+        decoded.map(|decoded| image.assign(&decoded)).is_some()
+    };
+    py.detach(|| paths.iter().zip(images.outer_iter_mut()).map(fill).collect())
 }
 
 /// Unlike Python's count, this honours a container's CPU quota.
@@ -159,6 +168,7 @@ fn available_threads() -> usize {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MAX_FILE_BYTES", data::MAX_FILE_BYTES)?;
     module.add_function(wrap_pyfunction!(read_text, module)?)?;
+    module.add_function(wrap_pyfunction!(read_plain_png, module)?)?;
     module.add_function(wrap_pyfunction!(read_plain_pngs, module)?)?;
     module.add_function(wrap_pyfunction!(available_threads, module)?)?;
     module.add_function(wrap_pyfunction!(read_idx, module)?)?;

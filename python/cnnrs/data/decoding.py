@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cnnrs._extras import require
 from cnnrs.data.preparation import MAX_CHANNELS, MAX_PIXELS
+from cnnrs.data.shortcuts import decode_plain
 
 _Tag = ExifTags.Base
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -46,8 +47,10 @@ def decode(source: str | Image.Image, enough: int | None = None, alpha: bool = F
         image = source.copy()
         image.getexif()[_Tag.Orientation] = source.getexif().get(_Tag.Orientation, 1)
         return _from_pillow(image, source.size, alpha, source.format)
-    with Path(source).open("rb") as file:
+    with open(source, "rb") as file:  # noqa: PTH123 - making a Path costs a tenth of a small image
         start = file.read(26)
+        if plain := decode_plain(source, file, start, enough and 2 * enough):
+            return Picture([plain], 255, (plain.height, plain.width))
         try:
             image = Image.open(file)
         except UnidentifiedImageError:

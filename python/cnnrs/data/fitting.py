@@ -43,7 +43,7 @@ def fit(picture: Picture, preparation: Preparation) -> np.ndarray:
     if picture.white is None and preparation.white != 1:
         check_fractions(picture)
     arrays = [np.asarray(_resized(plane, preparation)) for plane in planes]
-    pixels = np.atleast_3d(arrays[0]) if len(arrays) == 1 else np.dstack(arrays)
+    pixels = np.dstack(arrays) if arrays[1:] else arrays[0].reshape(*arrays[0].shape[:2], -1)
     if pixels.shape[2] > wanted:
         pixels = _grey(pixels)
     return _rescaled(pixels, picture.white or 1, preparation)
@@ -65,9 +65,11 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
 
 def _resized(plane: Image.Image, preparation: Preparation) -> Image.Image:
     height, width = preparation.height, preparation.width
+    if preparation.crop is None and plane.size == (width, height):
+        return plane
     method = Image.Resampling[preparation.interpolation.upper()]
     if preparation.crop is None:
-        return plane if plane.size == (width, height) else plane.resize((width, height), method)
+        return plane.resize((width, height), method)
     # Sizes are rounded as in torchvision, on which timm's published accuracies rest.
     rows, columns = (math.floor(side / preparation.crop) for side in (height, width))
     if plane.width * rows >= plane.height * columns:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ from cnnrs import _native
 from cnnrs.data.checks import memory_for
 from cnnrs.data.folders import image_paths
 from cnnrs.data.preparation import Preparation
+from cnnrs.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 _FILES_SURVEYED = 24
 _LARGEST_DEFAULT_AREA = 128 * 128
+_TINY_FILE_BYTES = 4096
 _VALUES_IN_A_TASK = 1 << 18
 
 
@@ -158,6 +162,12 @@ def _preparation_for(
     return Preparation(*size, channels, white, style=style)
 
 
+def _is_tiny(source: str | Image) -> bool:
+    with contextlib.suppress(OSError):
+        return isinstance(source, str) and Path(source).stat().st_size < _TINY_FILE_BYTES
+    return False
+
+
 class _Job:
     """One pass over the sources."""
 
@@ -174,6 +184,8 @@ class _Job:
         self.channels_are_free = self.chosen_here and channels is None
         self.outgrown: _Kind | None = None
         self.stopped = threading.Event()
+        self.failure: Exception | None = None
+        self.turn = threading.Lock()
         self.whites: set[int | None] = set()
         self.unbounded: dict[int, str] = {}
         shape = (len(sources), *preparation.shape)
@@ -185,39 +197,43 @@ class _Job:
         count = len(self.sources)
         threads = min(count, _native.available_threads())
         step = max(1, min(count // (16 * threads), _VALUES_IN_A_TASK // self.result.images[0].size))
-        parts = [range(start, min(start + step, count)) for start in range(0, count, step)]
-        if threads == 1:
-            for part in parts:
-                self._read_part(part)
-        else:
-            self._read_on_threads(parts, threads)
+        parts = iter([range(start, min(start + step, count)) for start in range(0, count, step)])
+        helpers = []
+        try:
+            # Where no thread can be started, this one does all the work.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(threads - 1):
+                    helper = threading.Thread(target=self._work, args=(parts,), name="cnnrs-images")
+                    helper.start()
+                    helpers.append(helper)
+            self._work(parts)
+            for helper in helpers:
+                helper.join()
+        finally:
+            # After Ctrl-C, nobody waits for a large file that is half decoded.
+            self.stopped.set()
+        if self.failure:
+            raise self.failure
         if self.chosen_here and self.whites != {None}:
             self.result.broken |= self.unbounded
         return self.result
 
-    def _read_on_threads(self, parts: list[range], threads: int) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        pool = ThreadPoolExecutor(threads, "cnnrs-images")
+    def _work(self, parts: Iterator[range]) -> None:
         try:
-            for _ in pool.map(self._read_part, parts):
-                pass
-        except RuntimeError as error:
-            raise OSError(f"cannot start threads to read images: {error}") from error
-        finally:
-            # After Ctrl-C, nobody waits for a large file that is half decoded.
+            while not self.stopped.is_set() and (part := next(parts, None)):
+                self._read_part(part)
+        except Exception as error:
+            self.failure = error
             self.stopped.set()
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def _read_part(self, part: range) -> None:
-        if self.stopped.is_set():
+        done = self._read_plain_pngs(part)
+        left = [at for at in part if not done[at - part.start]]
+        if not left:
             return
-        for at, done in zip(part, self._read_plain_pngs(part), strict=True):
-            if done:
-                continue
-            if self.stopped.is_set():
-                return
-            with memory_for(self.sources[at]):
+        # Tiny files are nearly all Python, and threads that pass the GIL about only slow that down.
+        with self.turn if _is_tiny(self.sources[left[0]]) else contextlib.nullcontext():
+            for at in itertools.takewhile(lambda _: not self.stopped.is_set(), left):
                 self._read_one(at)
 
     def _read_plain_pngs(self, part: range) -> list[bool]:
@@ -230,17 +246,17 @@ class _Job:
         return _native.read_plain_pngs(paths, self.result.images[rows])
 
     def _read_one(self, at: int) -> None:
-        from cnnrs.data.fitting import check_fractions, decode_for, fit
+        from cnnrs.data import fitting
 
         try:
-            picture = decode_for(self.sources[at], self.preparation)
+            picture = fitting.decode_for(self.sources[at], self.preparation)
             if self._is_outgrown_by(picture):
                 self.outgrown = _Kind(picture.channels, picture.white)
                 self.stopped.set()
                 return
-            self.result.images[at] = fit(picture, self.preparation)
+            self.result.images[at] = fitting.fit(picture, self.preparation)
         except MemoryError:
-            raise
+            raise OutOfMemoryError(f"{self.sources[at]} does not fit in memory") from None
         except ImportError as error:
             # No fault of the file, so it must not be skipped as broken.
             raise ValueError(
@@ -253,7 +269,7 @@ class _Job:
         self.whites.add(picture.white)
         if picture.white is None and self.chosen_here:
             try:
-                check_fractions(picture)
+                fitting.check_fractions(picture)
             except ValueError as error:
                 self.unbounded[at] = str(error)
 

@@ -86,12 +86,42 @@ impl Columns {
         runs.map(|run| run.1).sum()
     }
 
+    /// For values named like `pixel0`, `pixel1`... but saved in another order, as alphabetical
+    /// sorting leaves them: the place where each belongs.
+    pub fn places(&self, header: Option<Cells>) -> Result<Option<Vec<usize>>> {
+        let (mut places, mut first_stem) = (Vec::new(), None);
+        for name in self.names(header, Role::Value) {
+            let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+            let (stem, digits) = name.split_at(name.len() - digits);
+            let number = str::from_utf8(digits).ok().and_then(|text| text.parse::<usize>().ok());
+            match number {
+                Some(number) if *first_stem.get_or_insert(stem) == stem => {
+                    append(&mut places, &[number])?;
+                }
+                _ => return Ok(None),
+            }
+        }
+        let mut sorted = Vec::new();
+        append(&mut sorted, &places)?;
+        sorted.sort_unstable();
+        if places == sorted || sorted.windows(2).any(|pair| pair[1] - pair[0] != 1) {
+            return Ok(None);
+        }
+        places.iter_mut().for_each(|place| *place -= sorted[0]);
+        Ok(Some(places))
+    }
+
+    fn names<'a>(&self, header: Option<Cells<'a>>, role: Role) -> impl Iterator<Item = &'a [u8]> {
+        let roles = (self.runs.iter()).flat_map(|&(role, n)| std::iter::repeat_n(role, n));
+        let names = header.into_iter().flat_map(Cells::iter).zip(roles);
+        names.filter(move |column| column.1 == role).map(|column| column.0)
+    }
+
     /// The names of the ignored columns, one a line.
     pub fn ignored(&self, header: Option<Cells>) -> Result<Vec<u8>> {
-        let roles = (self.runs.iter()).flat_map(|&(role, n)| std::iter::repeat_n(role, n));
         let mut names = Vec::new();
-        for (name, role) in header.into_iter().flat_map(Cells::iter).zip(roles) {
-            if role == Role::Ignored && !name.is_empty() && str::from_utf8(name).is_ok() {
+        for name in self.names(header, Role::Ignored) {
+            if !name.is_empty() && str::from_utf8(name).is_ok() {
                 reserve(&mut names, name.len() + 1)?;
                 names.extend(name.iter().chain(b"\n"));
             }

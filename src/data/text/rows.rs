@@ -73,17 +73,15 @@ impl Rows {
     }
 
     pub fn into_table(self, layout: &Layout) -> Result<Table> {
-        fn array<T>(shape: &[usize], values: Vec<T>) -> ArrayD<T> {
-            ArrayD::from_shape_vec(shape, values).expect("each line gave a whole row")
-        }
         self.marks.check(layout.separator, layout.decimal)?;
         let shape = [self.count, layout.columns.count(Role::Value)];
+        let places = layout.columns.places(layout.header())?;
         let text = |bytes| String::from_utf8(bytes).expect("each cell was checked");
         Ok(Table {
             values: if self.floats.is_empty() {
-                Numbers::U8(array(&shape, self.bytes))
+                Numbers::U8(arranged(shape, self.bytes, places.as_deref())?)
             } else {
-                Numbers::F32(array(&shape, self.floats))
+                Numbers::F32(arranged(shape, self.floats, places.as_deref())?)
             },
             labels: text(self.labels),
             files: text(self.files),
@@ -174,6 +172,23 @@ impl Rows {
     }
 }
 
+/// Makes the array, with each column moved to its place.
+fn arranged<T: Copy>(
+    shape: [usize; 2],
+    mut values: Vec<T>,
+    places: Option<&[usize]>,
+) -> Result<ArrayD<T>> {
+    if let Some(places) = places {
+        let mut as_saved = Vec::new();
+        for row in values.chunks_exact_mut(places.len()) {
+            as_saved.clear();
+            append(&mut as_saved, row)?;
+            places.iter().zip(&as_saved).for_each(|(&place, &value)| row[place] = value);
+        }
+    }
+    Ok(ArrayD::from_shape_vec(&shape[..], values).expect("each line gave a whole row"))
+}
+
 /// What R, databases and spreadsheets write for a missing value. `na` and `nan` may be classes.
 fn is_placeholder(cell: &[u8]) -> bool {
     matches!(
@@ -230,7 +245,8 @@ impl Fault {
                 let column = found.min(width) + 1;
                 let others = layout.header().map_or("other lines have", |_| "the header has");
                 return invalid!(
-                    "line {number}, column {column}: the line has {found} cells, but {others} {width}"
+                    "line {number}, column {column}: the line has {found} cell{}, but {others} {width}",
+                    if found == 1 { "" } else { "s" }
                 );
             }
         };
@@ -251,6 +267,10 @@ impl Fault {
                 "{} is not a number. If this column holds the labels, pass label_index=\"{}\"",
                 shown(cell),
                 if column == 0 { "first" } else { "last" }
+            ),
+            None if cell[0].is_ascii_digit() && cell[cell.len() - 1].is_ascii_digit() => format!(
+                "{} is not a number. Check the separator, and use no thousands separators",
+                shown(cell)
             ),
             None => format!("{} is not a number", shown(cell)),
         };
