@@ -1,50 +1,24 @@
 //! Bindings for the readers of data files.
 
-use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use ndarray::ArrayViewMut3;
 use numpy::{IntoPyArray, PyReadwriteArray4};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
+use super::hooks::interruptibly;
 use crate::data::{self, LabelColumn, Numbers, Source, TextOptions};
-
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+use crate::plan::Watch;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// Opens files whose reading ends when a Python signal handler raises, as Ctrl-C's does.
-struct Opener {
-    last_look: Cell<Instant>,
-    raised: RefCell<Option<PyErr>>,
-}
-
-impl Opener {
-    fn open(&self, path: &Path) -> crate::Result<Source<'_>> {
-        Ok(Source::open(path)?.stop_unless(|| {
-            if self.last_look.get().elapsed() >= SIGNAL_INTERVAL {
-                if let Err(error) = Python::attach(|py| py.check_signals()) {
-                    self.raised.replace(Some(error));
-                }
-                self.last_look.set(Instant::now());
-            }
-            self.raised.borrow().is_none()
-        }))
-    }
-}
-
-/// Runs a reader without the GIL.
-fn read<T: Send>(
-    py: Python,
-    reader: impl FnOnce(&Opener) -> crate::Result<T> + Send,
-) -> PyResult<T> {
-    py.detach(|| {
-        let opener = Opener { last_look: Cell::new(Instant::now()), raised: RefCell::new(None) };
-        let outcome = reader(&opener);
-        opener.raised.take().map_or_else(|| Ok(outcome?), Err)
-    })
+/// Opens a file whose reading Ctrl-C can stop.
+fn open<'a>(path: &Path, watch: &'a Watch) -> crate::Result<Source<'a>> {
+    Ok(Source::open(path)?.stop_unless(|| {
+        watch.tick();
+        watch.result().is_ok()
+    }))
 }
 
 fn to_array(py: Python, numbers: Numbers) -> Object {
@@ -115,7 +89,7 @@ fn read_text(
     options: Options,
 ) -> PyResult<(Object, [Bound<PyString>; 3])> {
     let options = options.into();
-    let table = read(py, |files| data::read_text(files.open(&path)?, &options))?;
+    let table = interruptibly(py, |watch| data::read_text(open(&path, watch)?, &options))?;
     let texts = [
         to_string(py, &table.labels)?,
         to_string(py, &table.files)?,
@@ -126,14 +100,14 @@ fn read_text(
 
 #[pyfunction]
 fn read_idx(py: Python, path: PathBuf) -> PyResult<Object> {
-    let numbers = read(py, |files| data::read_idx(files.open(&path)?))?;
+    let numbers = interruptibly(py, |watch| data::read_idx(open(&path, watch)?))?;
     Ok(to_array(py, numbers))
 }
 
 #[pyfunction]
 fn read_cifar(py: Python, paths: Vec<PathBuf>) -> PyResult<(Object, Object)> {
     let (images, labels) =
-        read(py, |files| data::read_cifar(paths.iter().map(|path| files.open(path))))?;
+        interruptibly(py, |watch| data::read_cifar(paths.iter().map(|path| open(path, watch))))?;
     let (images, labels) = (images.into_pyarray(py), labels.into_pyarray(py));
     Ok((images.into_any(), labels.into_any()))
 }
