@@ -65,6 +65,7 @@ FORMS = {
     "trailing separator below the header": HEADER + BODY.replace("\n", ",\n"),
     "title": "Digits, scanned in 2024\n\n" + CLEAN,
     "title padded by a spreadsheet": "Digits,,,,\nRows,3,,,\n" + CLEAN,
+    "export details": "Size,2,2\n" + CLEAN,
     "title in latin-1": "Données\n".encode("latin-1") + CLEAN.encode(),
     "title above spaces": "My 3 digits\n" + CLEAN.replace(",", " "),
     "excel's sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -118,6 +119,7 @@ def test_javacnn_files(load):
 
 def test_files_without_labels(load):
     assert_holds(load("p0,p1,p2,p3\n" + NO_LABELS), labels=None)
+    assert_holds(load("Size,2,2\np0,p1,p2,p3\n" + NO_LABELS), labels=None)
     assert_holds(load(NO_LABELS), labels=None)
     assert load(BODY).images.shape == (3, 5)
 
@@ -194,6 +196,7 @@ def test_values(load, content, options, values):
         (CLEAN + BODY * 3 + "x,1,1,1,1\n", {}, "'x' of sample 13 is not a number"),
         (BODY.replace("12", "oops"), {}, 'line 1, column 3: "oops" is not a number'),
         (CLEAN.replace("130", "inf"), {}, "line 3, column 4.*not a finite number"),
+        ("0.5,1,2,3\n1,nan,2,3\n", {}, "line 2, column 2.*not a finite number"),
         (CLEAN.replace("130", "1e39"), {}, "line 3, column 4.*not a finite number"),
         (CLEAN.replace("130", '"130'), {}, "line 3 opens a quote"),
         (CLEAN + CLEAN, {}, 'line 5, column 2.*"p0" is not a number'),

@@ -55,6 +55,11 @@ impl Marks {
         }
     }
 
+    /// Whether further numbers with a point can tell nothing new.
+    pub fn point_is_settled(&self) -> bool {
+        self.point.surely_decimal
+    }
+
     /// Adds what was seen further down the file.
     pub fn extend(&mut self, later: Self) {
         for (usage, later) in [(&mut self.point, later.point), (&mut self.comma, later.comma)] {

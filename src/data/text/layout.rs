@@ -202,7 +202,9 @@ fn find_header(
         let file_column = options.file_column.as_deref();
         columns::is_named(cell, label) || file_column.is_some_and(|n| columns::is_named(cell, n))
     };
-    let end = first_sample.unwrap_or(lines.len());
+    // Above a header, lines of numbers of another width are details of the export.
+    let is_whole_sample = |line: &Line| line.width == width && line.is_sample(width);
+    let end = lines.iter().position(is_whole_sample).or(first_sample).unwrap_or(lines.len());
     let named = lines.iter().take(end + 1).position(|line| {
         let may_be_header = !line.is_sample(width) || label.parse::<f32>().is_err();
         may_be_header && line.width * 2 > width && line.cells().iter().any(is_wanted)
@@ -219,10 +221,9 @@ fn find_header(
         let fits = line.width == width || (line.width + 1 == width && width > 2);
         fits && pairs.all(|(left, right)| left != right && !right.is_empty())
     };
-    let above = &lines[..first_sample];
-    let exact = above.iter().position(|line| line.width == width && is_header(line));
+    let exact = lines[..end].iter().position(|line| line.width == width && is_header(line));
     // A header that is a name short is an error to report, unless the spaces split a title.
-    let adjacent = (above.last())
+    let adjacent = (lines[..first_sample].last())
         .filter(|line| line.width == width || (line.separator != b' ' && is_header(line)));
     if let Some(at) = exact.or(adjacent.map(|_| first_sample - 1)) {
         return Ok(Some(at));

@@ -102,11 +102,17 @@ impl Rows {
                     break;
                 }
                 let mut rest = rest.ok_or(Fault::Width)?;
-                if role == Role::Value && self.floats.is_empty() {
-                    let before = self.bytes.len();
-                    let used = plain_bytes(rest, separator, end - column - 1, &mut self.bytes)?;
+                if role == Role::Value {
+                    let (before, most) = (self.bytes.len() + self.floats.len(), end - column - 1);
+                    let used = if self.floats.is_empty() {
+                        plain_bytes(rest, separator, most, &mut self.bytes)?
+                    } else if self.marks.point_is_settled() {
+                        plain_floats(rest, separator, most, &mut self.floats)?
+                    } else {
+                        0
+                    };
                     (rest, at) = (&rest[used..], at + used);
-                    column += self.bytes.len() - before;
+                    column += self.bytes.len() + self.floats.len() - before;
                 }
                 let length = rest.iter().position(|&byte| byte == separator);
                 let length = length.unwrap_or(rest.len());
@@ -228,6 +234,22 @@ fn plain_bytes(text: &[u8], separator: u8, most: usize, values: &mut Vec<u8>) ->
         };
         values.push(value);
         rest = &rest[length..];
+    }
+    Ok(text.len() - rest.len())
+}
+
+/// Likewise for finite numbers with a decimal point.
+fn plain_floats(text: &[u8], separator: u8, most: usize, values: &mut Vec<f32>) -> Result<usize> {
+    reserve(values, most.min(text.len() / 2))?;
+    let mut rest = text;
+    for _ in 0..most {
+        match fast_float2::parse_partial::<f32, _>(rest) {
+            Ok((value, length)) if value.is_finite() && rest.get(length) == Some(&separator) => {
+                values.push(value);
+                rest = &rest[length + 1..];
+            }
+            _ => break,
+        }
     }
     Ok(text.len() - rest.len())
 }
