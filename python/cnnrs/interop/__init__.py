@@ -1,0 +1,1 @@
+"""Exchange with other frameworks: PyTorch's weights, pretrained networks, and ONNX both ways."""
