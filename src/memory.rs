@@ -71,6 +71,13 @@ pub fn clear(slots: &[Slot]) {
     slots.iter().for_each(|slot| slot.set([0.0; LANES]));
 }
 
+/// Copies floats to the start of `to`.
+pub fn copy(from: &[Cell<f32>], to: &[Cell<f32>]) {
+    let to = &to[..from.len()];
+    // SAFETY: both hold that many floats, cells may be written, and this copy allows overlap.
+    unsafe { std::ptr::copy(from.as_ptr().cast::<f32>(), to.as_ptr().cast_mut().cast(), to.len()) }
+}
+
 /// Owned, zeroed slots that start on a cache line. Pages are touched only when used.
 pub struct Buffer {
     storage: Box<[UnsafeCell<f32>]>,

@@ -17,6 +17,13 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+macro_rules! tune_cached {
+    ($n:literal, $d:expr) => {{
+        static V: std::sync::LazyLock<usize> =
+            std::sync::LazyLock::new(|| crate::stages::tune($n, $d));
+        *V
+    }};
+}
 
 pub mod activation;
 pub mod elementwise;
@@ -28,9 +35,11 @@ pub mod product;
 mod testing;
 pub mod transpose;
 pub mod update;
+pub mod winners;
 pub mod winograd;
 
 pub use fearless_simd::Level;
+use fearless_simd::{prelude::*, u32x8};
 pub use peak::peak_gflops;
 
 /// Pairs of offsets: a table that walks two buffers together.
@@ -55,17 +64,25 @@ pub(crate) fn call<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Reads a pair in one load. A second scalar load in an inner loop costs the narrowest tile a
+/// quarter of its speed.
+#[inline(always)]
+fn unpack(pair: &[u32; 2]) -> [usize; 2] {
+    let both = bytemuck::pod_read_unaligned::<u64>(bytemuck::bytes_of(pair));
+    [both as u32 as usize, (both >> 32) as usize]
+}
+
 /// The largest offset on each side of a table.
 #[inline(always)]
-fn largest(table: &Offsets) -> [usize; 2] {
-    let fold = |most: [u32; 2], pair: &[u32; 2]| [most[0].max(pair[0]), most[1].max(pair[1])];
-    // Four pairs at a time fill a vector.
-    let (groups, rest) = table.as_chunks::<4>();
-    let mut lanes = [[0; 2]; 4];
-    for group in groups {
-        for lane in 0..4 {
-            lanes[lane] = fold(lanes[lane], &group[lane]);
-        }
+fn largest<S: Simd>(simd: S, table: &Offsets) -> [usize; 2] {
+    let (vectors, rest) = table.as_flattened().as_chunks::<8>();
+    let mut most = u32x8::splat(simd, 0);
+    for lanes in vectors {
+        most = most.max(u32x8::load_array(simd, *lanes));
     }
-    lanes.iter().chain(rest).fold([0; 2], fold).map(|offset| offset as usize)
+    let mut sides = [0; 2];
+    for pair in most.as_chunks::<2>().0.iter().chain(rest.as_chunks::<2>().0) {
+        sides = [sides[0].max(pair[0]), sides[1].max(pair[1])];
+    }
+    sides.map(|offset| offset as usize)
 }

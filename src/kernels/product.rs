@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::{Offsets, largest};
+use super::{Offsets, largest, unpack};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
 /// Depth of one pass: a panel of `b` this deep stays in the first-level cache.
@@ -134,38 +134,21 @@ impl<'a> Product<'a> {
         if self.rows.is_empty() || self.columns.is_empty() || self.repeats == 0 {
             return;
         }
-        self.check_bounds();
-        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(36);
-        let depth_block = balanced(self.depth.len(), DEPTH_BLOCK);
-        for repeat in 0..self.repeats {
-            for rows in self.rows.chunks(row_block) {
-                for first in (0..self.depth.len().max(1)).step_by(depth_block) {
-                    let end = self.depth.len().min(first + depth_block);
-                    let pass = Pass {
-                        product: self,
-                        shifts: self.repeat_strides.map(|stride| stride * repeat),
-                        rows,
-                        depth: &self.depth[first..end],
-                        start: if first == 0 { self.start } else { Start::Sum },
-                        floor: if end == self.depth.len() { self.floor } else { f32::NEG_INFINITY },
-                    };
-                    let mut column = self.columns.start;
-                    while column < self.columns.end {
-                        column += match self.lanewise {
-                            true => pass.strip::<S, V, true>(simd, column),
-                            false => pass.strip::<S, V, false>(simd, column),
-                        };
-                    }
-                }
-            }
+        self.check_bounds(simd);
+        let mut first = self.columns.start;
+        while first < self.columns.end {
+            first += match self.lanewise {
+                true => self.widest_strips::<S, V, true>(simd, first),
+                false => self.widest_strips::<S, V, false>(simd, first),
+            };
         }
     }
 
     /// Everything that the tiles read or write without checks is checked here.
     #[inline(always)]
-    fn check_bounds(&self) {
-        let [row_a, row_c] = largest(self.rows);
-        let [depth_a, depth_b] = largest(self.depth);
+    fn check_bounds<S: Simd>(&self, simd: S) {
+        let [row_a, row_c] = largest(simd, self.rows);
+        let [depth_a, depth_b] = largest(simd, self.depth);
         let [shift_a, shift_b, shift_c] = self.repeat_strides.map(|by| by * (self.repeats - 1));
         let last = self.columns.end - 1;
         let width_a = if self.lanewise { self.columns.end * LANES } else { 1 };
@@ -179,127 +162,138 @@ impl<'a> Product<'a> {
             assert!(last < bias.len());
         }
     }
-}
 
-/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
-#[inline(always)]
-fn balanced(total: usize, limit: usize) -> usize {
-    if total <= limit { total.max(1) } else { total.div_ceil(total.div_ceil(limit)) }
-}
-
-/// A block of rows and depth of a product whose bounds have been checked.
-struct Pass<'a> {
-    product: &'a Product<'a>,
-    shifts: [usize; 3],
-    rows: &'a Offsets,
-    depth: &'a Offsets,
-    start: Start<'a>,
-    floor: f32,
-}
-
-impl Pass<'_> {
-    /// Computes the widest strip of columns that fits the registers, and returns its slots.
+    /// Does as many columns from `first` as suit the widest tile that fits, and returns how many.
     ///
     /// This is the table of tile sizes: the vector, the vectors across, and two heights.
     #[inline(always)]
-    fn strip<S, V, const LANEWISE: bool>(&self, simd: S, column: usize) -> usize
+    fn widest_strips<S, V, const LANEWISE: bool>(&self, simd: S, first: usize) -> usize
     where
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
-        let left = self.product.columns.end - column;
+        let left = self.columns.end - first;
         if const { V::LEN == 4 } {
-            self.tiles::<S, V, 2, 6, 4, LANEWISE>(simd, column)
+            self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, left)
         } else if const { V::LEN == 8 } {
             match left {
                 4.. if !LANEWISE && self.rows.len() <= 2 => {
-                    self.tiles::<S, V, 4, 2, 1, false>(simd, column)
+                    self.strips::<S, V, 4, 2, 1, false>(simd, first, left / 4)
                 }
-                3 => self.tiles::<S, V, 3, 4, 3, LANEWISE>(simd, column),
-                2.. => self.tiles::<S, V, 2, 6, 4, LANEWISE>(simd, column),
-                _ => self.tiles::<S, V, 1, 9, 7, LANEWISE>(simd, column),
+                1 => self.strips::<S, V, 1, 9, 7, LANEWISE>(simd, first, 1),
+                3 => self.strips::<S, V, 3, 4, 3, LANEWISE>(simd, first, 1),
+                // An odd slot joins the last two, since a narrow tile is slower.
+                _ => self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, left / 2 - left % 2),
             }
         } else {
-            match if column.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
-                4.. => self.tiles::<S, V, 4, 6, 2, LANEWISE>(simd, column),
-                2.. => self.tiles::<S, V, 2, 9, 4, LANEWISE>(simd, column),
-                1 => self.tiles::<S, V, 1, 9, 7, LANEWISE>(simd, column),
-                0 => self.tiles::<S, f32x8<S>, 1, 9, 7, LANEWISE>(simd, column),
+            match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
+                panels @ 4.. => self.strips::<S, V, 4, 6, 2, LANEWISE>(simd, first, panels / 4),
+                2.. => self.strips::<S, V, 2, 9, 4, LANEWISE>(simd, first, 1),
+                1 => self.strips::<S, V, 1, 9, 7, LANEWISE>(simd, first, 1),
+                0 => self.strips::<S, f32x8<S>, 1, 9, 7, LANEWISE>(simd, first, 1),
             }
         }
     }
 
-    /// Covers the rows with the fewest tiles, as many of them short as can be.
-    #[inline(always)]
-    fn tiles<S, V, const N: usize, const TALL: usize, const SHORT: usize, const LANEWISE: bool>(
+    /// Does `count` strips of N vectors, in blocks that fit the caches, and returns their slots.
+    #[inline(never)]
+    fn strips<S, V, const N: usize, const TALL: usize, const SHORT: usize, const LANEWISE: bool>(
         &self,
         simd: S,
-        column: usize,
+        first: usize,
+        count: usize,
     ) -> usize
     where
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
-        let count = self.rows.len().div_ceil(TALL);
-        let tall = self.rows.len().saturating_sub(count * SHORT).div_ceil(TALL - SHORT);
-        let (tall, short) = self.rows.split_at(self.rows.len().min(tall * TALL));
-        if !tall.is_empty() {
-            self.equal_tiles::<S, V, TALL, N, LANEWISE>(simd, tall, column);
-        }
-        if !short.is_empty() {
-            self.equal_tiles::<S, V, SHORT, N, LANEWISE>(simd, short, column);
-        }
-        N * V::LEN / LANES
-    }
-
-    /// A function of its own for each tile size, so that each gets all the registers.
-    #[inline(never)]
-    fn equal_tiles<S, V, const M: usize, const N: usize, const LANEWISE: bool>(
-        &self,
-        simd: S,
-        rows: &Offsets,
-        column: usize,
-    ) where
-        S: Simd,
-        V: SimdFloat<S, Element = f32>,
-    {
+        let width = N * V::LEN / LANES;
+        let row_block =
+            balanced(self.rows.len(), tune_cached!("RB", ROW_BLOCK)).next_multiple_of(TALL);
+        let depth_block = balanced(self.depth.len(), tune_cached!("DB", DEPTH_BLOCK));
         simd.vectorize(
             #[inline(always)]
             || {
-                let mut spare = [[0; 2]; M];
-                let (whole, rest) = rows.as_chunks::<M>();
-                // A partial tile repeats its last row, and so stores the same sums twice.
-                if let Some(last) = rest.last() {
-                    for (m, row) in spare.iter_mut().enumerate() {
-                        *row = *rest.get(m).unwrap_or(last);
+                for rows in self.rows.chunks(row_block) {
+                    // The fewest tiles that cover the rows, as many of them short as can be.
+                    let spare = rows.len().next_multiple_of(TALL) - rows.len();
+                    let tall = rows.len().div_ceil(TALL).saturating_sub(spare / (TALL - SHORT));
+                    let (tall, short) = rows.split_at(rows.len().min(tall * TALL));
+                    let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
+                    for repeat in 0..self.repeats {
+                        let mut done = 0;
+                        loop {
+                            let depth = done..self.depth.len().min(done + depth_block);
+                            for strip in 0..count {
+                                let strip =
+                                    self.locate::<N>(repeat, &depth, first + strip * width, V::LEN);
+                                strip.tiles::<S, V, TALL, LANEWISE>(simd, &tall);
+                                strip.tiles::<S, V, SHORT, LANEWISE>(simd, &short);
+                            }
+                            done = depth.end;
+                            if done == self.depth.len() {
+                                break;
+                            }
+                        }
                     }
-                }
-                let strip = self.locate::<N>(column, V::LEN);
-                for index in 0..rows.len().div_ceil(M) {
-                    strip.tile::<S, V, M, LANEWISE>(simd, whole.get(index).unwrap_or(&spare));
                 }
             },
         );
+        count * width
     }
 
     #[inline(always)]
-    fn locate<const N: usize>(&self, column: usize, lanes: usize) -> Strip<'_, N> {
-        let Product { a, b, c, lanewise, .. } = self.product;
-        let at = |slots: &[Slot], at| slots.as_ptr().cast::<f32>().cast_mut().wrapping_add(at);
-        let vector = |of: &Panels, shift: usize, n: usize| {
-            at(of.slots, shift + of.offset(column + n * lanes / LANES) + n * lanes % LANES)
+    fn locate<const N: usize>(
+        &self,
+        repeat: usize,
+        depth: &Range<usize>,
+        column: usize,
+        lanes: usize,
+    ) -> Strip<'_, N> {
+        let at = |slots: &[Slot], operand: usize, offset: usize| {
+            let first = slots.as_ptr().cast::<f32>().cast_mut();
+            first.wrapping_add(repeat * self.repeat_strides[operand] + offset)
+        };
+        let vector = |of: &Panels, operand: usize, n: usize| {
+            at(of.slots, operand, of.offset(column + n * lanes / LANES) + n * lanes % LANES)
         };
         Strip {
-            a: at(a, self.shifts[0] + if *lanewise { column * LANES } else { 0 }),
-            b: std::array::from_fn(|n| vector(b, self.shifts[1], n)),
-            c: std::array::from_fn(|n| vector(c, self.shifts[2], n)),
-            depth: self.depth,
+            a: at(self.a, 0, if self.lanewise { column * LANES } else { 0 }),
+            b: std::array::from_fn(|n| vector(&self.b, 1, n)),
+            c: std::array::from_fn(|n| vector(&self.c, 2, n)),
+            depth: &self.depth[depth.clone()],
             start: match self.start {
+                _ if depth.start > 0 => Start::Sum,
                 Start::Bias(bias) => Start::Bias(&bias[column..]),
                 other => other,
             },
-            floor: self.floor,
+            floor: if depth.end == self.depth.len() { self.floor } else { f32::NEG_INFINITY },
         }
+    }
+}
+
+/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
+fn balanced(total: usize, limit: usize) -> usize {
+    if total <= limit { total } else { total.div_ceil(total.div_ceil(limit)) }
+}
+
+/// Rows, M at a time. A partial tile repeats its last row, and so stores the same sums twice.
+struct Tiles<'a, const M: usize> {
+    whole: &'a [[[u32; 2]; M]],
+    partial: [[u32; 2]; M],
+    count: usize,
+}
+
+impl<'a, const M: usize> Tiles<'a, M> {
+    #[inline(always)]
+    fn new(rows: &'a Offsets) -> Self {
+        let (whole, rest) = rows.as_chunks::<M>();
+        let mut partial = [[0; 2]; M];
+        if let Some(&last) = rest.last() {
+            partial = [last; M];
+            partial[..rest.len()].copy_from_slice(rest);
+        }
+        Self { whole, partial, count: rows.len().div_ceil(M) }
     }
 }
 
@@ -314,6 +308,17 @@ struct Strip<'a, const N: usize> {
 }
 
 impl<const N: usize> Strip<'_, N> {
+    #[inline(always)]
+    fn tiles<S, V, const M: usize, const LANEWISE: bool>(&self, simd: S, tiles: &Tiles<M>)
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        for index in 0..tiles.count {
+            self.tile::<S, V, M, LANEWISE>(simd, tiles.whole.get(index).unwrap_or(&tiles.partial));
+        }
+    }
+
     /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
     #[inline(always)]
     fn tile<S, V, const M: usize, const LANEWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
@@ -324,7 +329,7 @@ impl<const N: usize> Strip<'_, N> {
         let Self { b, c, .. } = self;
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
-        // and `strip` keeps the N vectors inside the columns. Slots are cells, so may be written.
+        // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
         unsafe {
             let mut sums = [[V::splat(simd, 0.0); N]; M];
             match self.start {
@@ -343,13 +348,14 @@ impl<const N: usize> Strip<'_, N> {
                     }
                 }
             }
-            for &[into_a, into_b] in self.depth {
+            for pair in self.depth {
+                let [into_a, into_b] = unpack(pair);
                 let mut vectors = [V::splat(simd, 0.0); N];
                 for n in 0..N {
-                    vectors[n] = load(simd, b[n].add(into_b as usize));
+                    vectors[n] = load(simd, b[n].add(into_b));
                 }
                 for m in 0..M {
-                    let a = a[m].add(into_a as usize);
+                    let a = a[m].add(into_a);
                     for n in 0..N {
                         let factor = match LANEWISE {
                             true => load(simd, a.add(n * V::LEN)),

@@ -12,6 +12,7 @@
 //! transposes. A forward pass and both gradients need nothing else. A square tile takes the
 //! transform along its rows and then down its columns.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
@@ -165,7 +166,7 @@ pub struct Tile {
 /// What [`Transform::collect`] does with its results.
 #[derive(Clone, Copy)]
 pub enum Finish<'a> {
-    /// Adds them to the cells.
+    /// Adds them to the cells. Input tiles overlap, and always finish this way.
     Add,
     /// Adds the bias, unless it is empty, applies the floor, and overwrites the cells.
     Store {
@@ -227,137 +228,133 @@ impl Transform<'_> {
         vectorized!(level, simd => {
             let zeros = [f32x8::splat(simd, 0.0); MOST];
             let mut rows = [zeros; W];
-            let Range { start, end } = self.channels;
-            for index in 0..self.tiles.len() {
-                let tile = self.checked::<P>(index);
-                for channel in start..end {
-                    for (y, row) in rows.iter_mut().enumerate().take(tile.height::<W>()) {
-                        let mut cells = zeros;
-                        let present = tile.row(y);
-                        for (x, value) in cells.iter_mut().enumerate().take(W) {
-                            if let Some(cell) = tile.cell(present, y, x, channel) {
-                                *value = cell.load(simd);
-                            }
-                        }
-                        row[..P].copy_from_slice(&Axis::<P, W>::spread(simd, &cells)[..P]);
-                    }
-                    for x in 0..P {
-                        if !tile.square {
-                            tile.point::<P>(0, x, channel).store(rows[0][x]);
-                            continue;
-                        }
-                        let mut column = zeros;
-                        (0..W).for_each(|y| column[y] = rows[y][x]);
-                        let points = Axis::<P, W>::spread(simd, &column);
-                        for (y, &value) in points.iter().enumerate().take(P) {
-                            tile.point::<P>(y, x, channel).store(value);
-                        }
+            self.for_each_cursor::<P>(#[inline(always)] |mut cursor, _| {
+                for row in &mut rows[..cursor.height::<W>()] {
+                    let mut cells = zeros;
+                    cursor.next_row::<W>(#[inline(always)] |x, cell| cells[x] = cell.load(simd));
+                    row[..P].copy_from_slice(&Axis::<P, W>::spread(simd, &cells)[..P]);
+                }
+                if !cursor.square {
+                    return rows[0][..P].iter().for_each(|&value| cursor.next_point().store(value));
+                }
+                for x in 0..P {
+                    let mut column = zeros;
+                    (0..W).for_each(|y| column[y] = rows[y][x]);
+                    for &value in &Axis::<P, W>::spread(simd, &column)[..P] {
+                        cursor.next_point().store(value);
                     }
                 }
-            }
+            });
         });
     }
 
     fn collect_sized<const P: usize, const W: usize>(&self, level: Level, finish: Finish) {
-        let (add, bias, floor) = match finish {
-            Finish::Add => (true, &[][..], f32::NEG_INFINITY),
-            Finish::Store { bias, floor } => (false, bias, floor),
-        };
         vectorized!(level, simd => {
             let zeros = [f32x8::splat(simd, 0.0); MOST];
-            let floor = f32x8::splat(simd, floor);
             let mut rows = [zeros; W];
-            let Range { start, end } = self.channels;
-            for index in 0..self.tiles.len() {
-                let tile = self.checked::<P>(index);
-                for channel in start..end {
+            self.for_each_cursor::<P>(#[inline(always)] |mut cursor, channel| {
+                if cursor.square {
                     for x in 0..P {
-                        if !tile.square {
-                            rows[0][x] = tile.point::<P>(0, x, channel).load(simd);
-                            continue;
-                        }
                         let mut points = zeros;
-                        for (y, value) in points.iter_mut().enumerate().take(P) {
-                            *value = tile.point::<P>(y, x, channel).load(simd);
-                        }
+                        points[..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
                         let column = Axis::<P, W>::collect(simd, &points);
                         (0..W).for_each(|y| rows[y][x] = column[y]);
                     }
-                    let bias = if bias.is_empty() { zeros[0] } else { bias[channel].load(simd) };
-                    for (y, row) in rows.iter().enumerate().take(tile.height::<W>()) {
-                        let cells = Axis::<P, W>::collect(simd, row);
-                        let present = tile.row(y);
-                        for (x, &value) in cells.iter().enumerate().take(W) {
-                            match tile.cell(present, y, x, channel) {
-                                Some(cell) if add => cell.store(cell.load(simd) + value),
-                                Some(cell) => cell.store(floor.max(value + bias)),
-                                None => {}
-                            }
+                } else {
+                    rows[0][..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
+                }
+                for row in &rows[..cursor.height::<W>()] {
+                    let cells = Axis::<P, W>::collect(simd, row);
+                    match finish {
+                        Finish::Store { bias, floor } if W < P => {
+                            let bias = if bias.is_empty() { zeros[0] } else { bias[channel].load(simd) };
+                            let floor = f32x8::splat(simd, floor);
+                            cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(floor.max(cells[x] + bias)));
                         }
+                        _ => cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(cell.load(simd) + cells[x])),
                     }
                 }
-            }
+            });
         });
     }
 
-    /// Checks the first and last slot that a tile touches, so that the others need no check.
+    /// Visits each channel of each tile. The first and last slot that a tile touches are checked
+    /// here, so that a cursor needs no checks.
     #[inline(always)]
-    fn checked<const P: usize>(&self, index: usize) -> CheckedTile<'_> {
-        let Tile { origin, rows, columns } = &self.tiles[index];
-        let [down, across] = self.cell_strides;
-        let corner = |y: u8, x: u8| origin + (y as usize * down + x as usize * across) as isize;
-        let mask = |range: &Range<u8>| (1u32 << range.end) - (1 << range.start);
-        assert!(rows.start <= rows.end && columns.start <= columns.end);
-        assert!(rows.end as usize <= MOST && columns.end as usize <= MOST);
-        if !rows.is_empty() && !columns.is_empty() {
-            assert!(corner(rows.start, columns.start) >= 0);
-            let last = corner(rows.end - 1, columns.end - 1) as usize;
-            assert!(last + self.channels.end <= self.cells.len());
-        }
-        let [point_stride, tile_stride] = self.spectrum_strides;
-        let last_point = if self.square { P * P - 1 } else { P - 1 };
-        let spectrum = &self.spectrum[index * tile_stride..];
-        CheckedTile {
-            cells: self.cells.as_ptr().wrapping_offset(*origin),
-            spectrum: &spectrum[..last_point * point_stride + self.channels.end],
-            strides: [down, across, point_stride],
-            masks: [mask(rows), mask(columns)],
-            square: self.square,
+    fn for_each_cursor<const P: usize>(&self, mut visit: impl FnMut(Cursor, usize)) {
+        let Self { square, cell_strides: [down, across], spectrum_strides, .. } = *self;
+        let [point_stride, tile_stride] = spectrum_strides;
+        let Range { start, end } = self.channels;
+        let last_point = (if square { P * P - 1 } else { P - 1 }) * point_stride;
+        for (index, Tile { origin, rows, columns }) in self.tiles.iter().enumerate() {
+            let corner = |y: u8, x: u8| origin + (y as usize * down + x as usize * across) as isize;
+            let mut masks = [0; 2];
+            if !rows.is_empty() && !columns.is_empty() {
+                assert!(
+                    rows.end.max(columns.end) as usize <= MOST
+                        && corner(rows.start, columns.start) >= 0
+                );
+                assert!(corner(rows.end - 1, columns.end - 1) as usize + end <= self.cells.len());
+                masks = [rows, columns].map(|range| (1u32 << range.end) - (1 << range.start));
+            }
+            let points = self.spectrum[index * tile_stride..][..last_point + end].as_ptr();
+            let cells = self.cells.as_ptr().wrapping_offset(*origin);
+            for channel in start..end {
+                // Hidden from the optimiser, which would otherwise keep a pointer for every
+                // cell and point in memory, instead of stepping two in registers.
+                let [row, point] =
+                    [cells, points].map(|first| black_box(first.wrapping_add(channel)));
+                visit(
+                    Cursor { row, point, strides: [down, across, point_stride], masks, square },
+                    channel,
+                );
+            }
         }
     }
 }
 
-/// A tile whose bounds hold for every channel of its transform.
-struct CheckedTile<'a> {
-    cells: *const Slot,
-    spectrum: &'a [Slot],
+/// Steps through one channel of one tile: its cells a row at a time, and its points.
+struct Cursor {
+    row: *const Slot,
+    point: *const Slot,
     strides: [usize; 3],
+    /// A bit for each row still to come that exists, and for each column that does.
     masks: [u32; 2],
     square: bool,
 }
 
-impl CheckedTile<'_> {
+impl Cursor {
     #[inline(always)]
     fn height<const W: usize>(&self) -> usize {
         if self.square { W } else { 1 }
     }
 
-    /// A bit for each cell that exists in row `y`.
+    /// Visits the cells that exist in the next row.
     #[inline(always)]
-    fn row(&self, y: usize) -> u32 {
-        if self.masks[0] >> y & 1 == 1 { self.masks[1] } else { 0 }
+    fn next_row<const W: usize>(&mut self, mut visit: impl FnMut(usize, &Slot)) {
+        let present = if self.masks[0] & 1 == 1 { self.masks[1] } else { 0 };
+        // SAFETY: a cell that exists lies between the two corners that were checked.
+        let cell = |x: usize| unsafe { &*self.row.wrapping_add(x * self.strides[1]) };
+        if present == (1 << W) - 1 {
+            for x in 0..W {
+                visit(x, cell(x));
+            }
+        } else {
+            for x in 0..W {
+                if present >> x & 1 == 1 {
+                    visit(x, cell(x));
+                }
+            }
+        }
+        self.row = self.row.wrapping_add(self.strides[0]);
+        self.masks[0] >>= 1;
     }
 
     #[inline(always)]
-    fn cell(&self, row: u32, y: usize, x: usize, channel: usize) -> Option<&Slot> {
-        let offset = y * self.strides[0] + x * self.strides[1] + channel;
-        // SAFETY: a cell that exists lies between the two corners that `checked` tested.
-        (row >> x & 1 == 1).then(|| unsafe { &*self.cells.wrapping_add(offset) })
-    }
-
-    #[inline(always)]
-    fn point<const P: usize>(&self, y: usize, x: usize, channel: usize) -> &Slot {
-        // SAFETY: `checked` cut the spectrum to reach the last point's last channel.
-        unsafe { self.spectrum.get_unchecked((y * P + x) * self.strides[2] + channel) }
+    fn next_point(&mut self) -> &Slot {
+        let point = self.point;
+        self.point = point.wrapping_add(self.strides[2]);
+        // SAFETY: the transforms take each of the tile's points once, and the last was checked.
+        unsafe { &*point }
     }
 }

@@ -1,17 +1,14 @@
-//! Lowers a convolution or dense layer: chooses its algorithm, and fuses what follows it.
+//! Lowers a convolution or dense layer, and fuses what follows it.
 
 use std::sync::Arc;
 
-use super::Path;
 use super::lower::{Lowering, Value};
+use super::pooling::Pooling;
 use super::program::{BufferId, NONE, Spread, Storage};
 use crate::Result;
-use crate::network::{
-    Activation, Linear, Node, Norm, Offset, Operation, PoolMode, Shape, TensorId,
-};
+use crate::network::{Activation, Linear, Node, Offset, PoolMode, Shape, TensorId};
 use crate::stages::{
-    BatchNorm, CACHE_SLOTS, Convolution, Cost, Direct, Epilogue, Layout, Scheme, Winograd,
-    fold_norm, tune,
+    Convolution, Cost, Direct, Epilogue, Layout, Pooled, Rearrangement, Scheme, Winograd,
 };
 
 /// One convolution to lower.
@@ -23,7 +20,7 @@ struct Job<'a> {
     weights: BufferId,
     bias: BufferId,
     floor: f32,
-    /// The kernel, if it learns.
+    /// The kernel, if its gradient is wanted.
     learned: Option<TensorId>,
 }
 
@@ -42,369 +39,244 @@ impl Job<'_> {
 }
 
 impl<'a> Lowering<'a> {
-    /// Whether a first layer is best given its few channels without padding.
-    pub(super) fn reads_compact(&self, node: &Node) -> bool {
-        let Operation::Linear(linear) = &node.operation else { return false };
-        let (input, output) = (Layout::padded(node.input), Layout::padded(node.output));
-        let shapes = Convolution { window: linear.window, input, output, groups: linear.groups };
-        !shapes.is_depthwise() && self.choose(shapes, self.learns(linear.weight), false).is_none()
-    }
-
     /// A layer with weights, and the pooling that follows it if any.
     pub(super) fn linear(
         &mut self,
         node: &'a Node,
         linear: &Linear,
-        pool: Option<&'a Node>,
+        mut pooling: Option<Pooling<'a>>,
         x: Value,
     ) -> Result<Value> {
         let Linear { mut window, groups, weight, offset, activation } = *linear;
-        let learned = self.learns(weight).then_some(weight);
-        let live_norm = match offset {
-            Offset::Norm(norm) if learned.is_some() => Some(norm),
-            _ => None,
+        let (name, learned) = (node.name.as_str(), self.learns(weight).then_some(weight));
+        let (mut live_norm, mut learned_bias) = (None, None);
+        let (weights, bias) = match offset {
+            Offset::Bias(bias) => {
+                learned_bias = learned.and(Some(bias));
+                (self.parameter(weight), self.parameter(bias))
+            }
+            Offset::Norm(norm) if learned.is_some() => {
+                live_norm = Some(norm);
+                (self.parameter(weight), NONE)
+            }
+            Offset::Norm(norm) => self.fold(name, weight, norm),
         };
-        let mut pool = pool.and_then(|node| match node.operation {
-            Operation::Pool(window, mode) => Some((node, window, mode)),
-            _ => None,
-        });
         // Outputs that pooling drops need not be computed, unless they count in statistics.
-        if let (Some((_, pool, _)), None) = (&mut pool, live_norm) {
+        if let (Some(Pooling { window: pool, .. }), None) = (&mut pooling, live_norm) {
             *pool = pool.without_remainder();
             (window.y.output, window.x.output) = (pool.y.input, pool.x.input);
         }
-        let output = Layout::padded(Shape {
-            height: window.y.output,
-            width: window.x.output,
-            ..node.output
-        });
-        let (weights, bias) = match offset {
-            Offset::Bias(bias) => (self.parameter(weight), self.parameter(bias)),
-            Offset::Norm(_) if live_norm.is_some() => (self.parameter(weight), NONE),
-            Offset::Norm(norm) => self.fold(&node.name, weight, norm),
-        };
+        // The largest input gives the largest output, so only the winners need activating.
+        let early =
+            pooling.take_if(|pooling| pooling.mode == PoolMode::Max && activation.is_monotonic());
+
+        let output = Shape { height: window.y.output, width: window.x.output, ..node.output };
+        let shapes =
+            Convolution { window, input: x.layout, output: Layout::padded(output), groups };
         let rectified = activation == Activation::Relu && live_norm.is_none();
-        let job = Job {
-            name: &node.name,
-            shapes: Convolution { window, input: x.layout, output, groups },
-            x,
-            weights,
-            bias,
-            floor: if rectified { 0.0 } else { f32::NEG_INFINITY },
-            learned,
+        let floor = if rectified { 0.0 } else { f32::NEG_INFINITY };
+        let job = Job { name, shapes, x, weights, bias, floor, learned };
+        let y = match live_norm {
+            Some(norm) => {
+                let z = self.convolve(job, None)?;
+                self.normalize(name, (norm, activation), early, z)?
+            }
+            None => {
+                let z = self.convolve(job, early)?;
+                self.activate(name, activation, rectified, learned_bias, z)
+            }
         };
-        let mut y = match self.choose(job.shapes, learned.is_some(), x.tracked.is_some()) {
+        pooling.map_or(Ok(y), |pooling| self.pool(pooling, y))
+    }
+
+    /// The convolution, and any max-pooling straight after it.
+    fn convolve(&mut self, job: Job<'a>, pooling: Option<Pooling<'a>>) -> Result<Value> {
+        let scheme = self.choose_scheme(job.shapes, job.learned.is_some(), job.x.tracked.is_some());
+        if let (Some(pooling), Some(kernel), None, None) =
+            (pooling, job.learned, job.x.tracked, scheme)
+        {
+            let sizes = Pooled { shapes: job.shapes, pool: pooling.window };
+            if self.prefers_winners(&sizes) {
+                let z = self.direct(Job { learned: None, ..job })?;
+                return self.pool_winners((job.name, kernel), (pooling, sizes), [job.x, z]);
+            }
+        }
+        let z = match scheme {
             Some(scheme) => self.winograd(job, scheme),
             None => self.direct(job)?,
         };
-
-        if let Some(norm) = live_norm {
-            y = self.normalize(job.name, norm, activation, y);
-        } else {
-            // The largest input gives the largest output, so only the winners need activating.
-            if let Some((node, window, mode)) =
-                pool.take_if(|(_, _, mode)| *mode == PoolMode::Max && activation.is_monotonic())
-            {
-                y = self.pool(node, window, mode, y)?;
-            }
-            let bias = match offset {
-                Offset::Bias(bias) => learned.and(Some(bias)),
-                Offset::Norm(_) => None,
-            };
-            y = self.activate(job.name, activation, rectified, bias, y);
-        }
-        pool.map_or(Ok(y), |(node, window, mode)| self.pool(node, window, mode, y))
+        pooling.map_or(Ok(z), |pooling| self.pool(pooling, z))
     }
 
-    /// The Winograd scheme that costs least, if it beats the direct convolution.
-    fn choose(&self, shapes: Convolution, learns: bool, input_gradient: bool) -> Option<Scheme> {
-        let paths = [(Path::Winograd4, 4), (Path::Winograd6, 6), (Path::Winograd8, 8)];
-        let mut schemes = paths
-            .into_iter()
-            .filter_map(|(path, points)| Some((path, Scheme::new(shapes, points)?)));
-        if let Some((_, scheme)) = schemes.clone().find(|(path, _)| self.engine.forces(*path)) {
-            return Some(scheme);
-        }
-        if self.engine.forces(Path::Direct) || self.engine.forces(Path::Shared) {
-            return None;
-        }
-        let images = self.goal.batch.div_ceil(self.shards);
-        let passes = 1 + usize::from(learns) + usize::from(input_gradient);
-        let cycles = |scheme: &Scheme| {
-            let kernel_passes = if learns { 2 + usize::from(input_gradient) } else { 0 };
-            passes * scheme.cost().of(images) + kernel_passes * scheme.kernel_cycles()
-        };
-        // Eight points lose a digit of precision, which small kernels do not repay.
-        let precise = |scheme: &Scheme| scheme.points < 8 || shapes.window.x.kernel > 3;
-        let best = schemes.by_ref().map(|(_, scheme)| scheme).filter(precise).min_by_key(cycles)?;
-        (cycles(&best) < passes * Direct::cost(&shapes).of(images)).then_some(best)
-    }
-
-    /// Whether a layer has so many weights for its pixels that threads should divide those, and
-    /// not the images.
-    fn is_heavy(&self, shapes: &Convolution) -> bool {
-        let heavy =
-            shapes.weight_slots() > CACHE_SLOTS / tune("HV", 2) && shapes.window.outputs() <= 64;
-        shapes.groups == 1 && (heavy || self.engine.forces(Path::Shared))
-    }
-
-    fn direct(&mut self, job: Job<'a>) -> Result<Value> {
-        let Job { name, shapes, x, mut weights, bias, floor, learned } = job;
+    fn direct(&mut self, mut job: Job<'a>) -> Result<Value> {
+        let Job { name, shapes, x, bias, floor, .. } = job;
         let stage = Arc::new(Direct::new(shapes, self.goal.batch, x.tracked.is_some())?);
         let regrouping = stage.regrouping()?.map(Arc::new);
         if let Some(regrouping) = regrouping.clone() {
             let (spread, storage) = job.rearranged();
             let banded = self.program.buffer(storage, regrouping.slots);
-            let cost = Cost { image: 0, call: 16 * shapes.weight_slots() };
-            self.program
-                .op(
-                    format!("{name} grouped kernel"),
-                    cost,
-                    [weights, banded],
-                    move |task, [from, to]| {
-                        regrouping.expand(task.work.part, from, to);
-                    },
-                )
-                .spread(spread);
-            weights = banded;
+            let (label, cost) =
+                (format!("{name} grouped kernel"), Cost::per_call(16 * shapes.weight_slots()));
+            let op =
+                self.program.op(label, cost, [job.weights, banded], move |task, [from, to]| {
+                    regrouping.expand(task.work.part, from, to);
+                });
+            op.spread(spread);
+            job.weights = banded;
         }
-        let (cost, heavy) = (Direct::cost(&shapes), self.is_heavy(&shapes));
-        let spread = if heavy { Spread::Parts } else { Spread::Images };
-        let forward_spread = self.forward_spread(cost);
-        let kind = match () {
-            () if shapes.is_depthwise() => "depthwise",
-            () if forward_spread == Spread::Parts => "direct split",
-            () if heavy => "direct shared",
-            () => "direct",
+        let cost = Direct::cost(&shapes);
+        let (kind, spread) = match self.forward_spread(cost) {
+            spread if shapes.is_depthwise() => ("depthwise", spread),
+            Spread::Parts => ("direct split", Spread::Parts),
+            _ if self.is_heavy(&shapes) => ("direct shared", Spread::Parts),
+            spread => ("direct", spread),
         };
-        let (y, forward) = (self.maps(shapes.output), stage.clone());
-        self.program
-            .op(
-                format!("{name} {kind}"),
-                cost,
-                [x.buffer, weights, y, bias],
-                move |task, [x, weights, y, bias]| {
-                    forward.forward(&task.work, [x, weights, y], Epilogue { bias, floor });
-                },
-            )
-            .spread(if heavy { spread } else { forward_spread });
-
+        let (label, y, forward) =
+            (format!("{name} {kind}"), self.maps(shapes.output), stage.clone());
+        let op = self.program.op(
+            label.clone(),
+            cost,
+            [bias, x.buffer, job.weights, y],
+            move |task, buffers| {
+                let [bias, buffers @ ..] = buffers;
+                forward.forward(&task.work, buffers, Epilogue { bias, floor });
+            },
+        );
+        op.spread(spread);
         Ok(self.record((y, shapes.output), job.needs_backward(), move |this, dy| {
-            let cost = Cost { call: 2 * cost.call + shapes.weight_slots(), ..cost };
-            if x.tracked.is_some() {
-                let (dx, stage, scratch) = (this.maps(x.layout), stage.clone(), stage.scratch());
-                this.program
-                    .op(
-                        format!("{name} {kind} input gradient"),
-                        cost,
-                        [dy, weights, dx],
-                        move |task, buffers| {
-                            stage.input_gradient(&task.work, buffers);
-                        },
-                    )
-                    .scratch(scratch)
-                    .spread(spread);
-                this.pass_back(name, x, dx);
-            }
-            let Some(tensor) = learned else { return Ok(()) };
-            let dw = this.parameter_gradient(tensor, heavy);
-            let sums = regrouping
-                .as_ref()
-                .map_or(dw, |bands| this.program.buffer(Storage::Sums, bands.slots));
-            this.program
-                .op(
-                    format!("{name} {kind} weight gradient"),
-                    cost,
-                    [x.buffer, dy, sums],
-                    move |task, buffers| {
-                        stage.weight_gradient(&task.work, buffers, heavy);
-                    },
-                )
-                .spread(spread);
-            if let Some(regrouping) = regrouping {
-                this.program
-                    .op(
-                        format!("{name} grouped kernel gradient"),
-                        cost,
-                        [sums, dw],
-                        move |_, [from, to]| regrouping.contract(from, to),
-                    )
-                    .spread(Spread::AfterImages);
-            }
+            this.direct_backward(job, &label, (stage, regrouping), dy);
             Ok(())
         }))
     }
 
+    fn direct_backward(
+        &mut self,
+        job: Job,
+        label: &str,
+        (stage, regrouping): (Arc<Direct>, Option<Arc<Rearrangement>>),
+        dy: BufferId,
+    ) {
+        let Job { name, shapes, x, weights, learned, .. } = job;
+        let (cost, heavy) = (Direct::cost(&shapes), self.is_heavy(&shapes));
+        let cost = Cost { call: 2 * cost.call + shapes.weight_slots(), ..cost };
+        let spread = if heavy { Spread::Parts } else { Spread::Images };
+        let dx = x.tracked.map(|_| {
+            let (dx, stage, scratch) = (self.maps(x.layout), stage.clone(), stage.scratch());
+            let op = self.program.op(
+                format!("{label} input gradient"),
+                cost,
+                [dy, weights, dx],
+                move |task, buffers| {
+                    stage.input_gradient(&task.work, buffers);
+                },
+            );
+            op.scratch(scratch).spread(spread);
+            dx
+        });
+        if let Some(kernel) = learned {
+            let sums = match &regrouping {
+                Some(regrouping) => self.program.buffer(Storage::Sums, regrouping.slots),
+                None => self.parameter_gradient(kernel, heavy),
+            };
+            let buffers = [if heavy { x.buffer } else { self.recall(name, x) }, dy, sums];
+            let op = self.program.op(
+                format!("{label} weight gradient"),
+                cost,
+                buffers,
+                move |task, buffers| {
+                    stage.weight_gradient(&task.work, buffers, heavy);
+                },
+            );
+            op.spread(spread);
+            if let Some(regrouping) = regrouping {
+                self.contract(name, regrouping, sums, kernel);
+            }
+        }
+        dx.into_iter().for_each(|dx| self.pass_back(name, x, dx));
+    }
+
+    /// Has each shard pick a kernel's gradient out of its rearranged `sums`.
+    pub(super) fn contract(
+        &mut self,
+        name: &str,
+        rearrangement: Arc<Rearrangement>,
+        sums: BufferId,
+        kernel: TensorId,
+    ) {
+        let (label, dw) =
+            (format!("{name} kernel gradient"), self.parameter_gradient(kernel, false));
+        let op = self.program.op(label, Cost::default(), [sums, dw], move |_, [sums, dw]| {
+            rearrangement.contract(sums, dw);
+        });
+        op.spread(Spread::AfterImages);
+    }
+
     fn winograd(&mut self, job: Job<'a>, scheme: Scheme) -> Value {
-        let Job { name, shapes, x, weights, bias, floor, learned } = job;
+        let Job { name, shapes, x, weights, bias, floor, .. } = job;
         let stage = Arc::new(Winograd::new(scheme, self.goal.batch));
-        let (label, cost, scratch) =
-            (format!("{name} winograd{}", scheme.points), scheme.cost(), stage.scratch());
+        let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
         let (spread, storage) = job.rearranged();
         let kernel = self.program.buffer(storage, scheme.kernel_slots());
         let transposed =
             x.tracked.map_or(NONE, |_| self.program.buffer(storage, scheme.transposed_slots()));
-        let (kernel_cost, prepare) =
-            (Cost { image: 0, call: scheme.kernel_cycles() }, stage.clone());
-        self.program
-            .op(
-                format!("{label} kernel"),
-                kernel_cost,
-                [weights, kernel, transposed],
-                move |task, buffers| {
-                    prepare.prepare(&task.work, buffers);
-                },
-            )
-            .spread(spread);
+        let (prepare, buffers) = (stage.clone(), [weights, kernel, transposed]);
+        let kernel_cost = Cost::per_call(scheme.kernel_cycles());
+        let op = self.program.op(
+            format!("{label} kernel"),
+            kernel_cost,
+            buffers,
+            move |task, buffers| {
+                prepare.prepare(&task.work, buffers);
+            },
+        );
+        op.spread(spread);
 
         let (y, forward, spread) =
             (self.maps(shapes.output), stage.clone(), self.forward_spread(cost));
         let split = if spread == Spread::Parts { " split" } else { "" };
-        self.program
-            .op(
-                format!("{label}{split}"),
-                cost,
-                [x.buffer, kernel, y, bias],
-                move |task, [x, kernel, y, bias]| {
-                    forward.forward(&task.work, [x, kernel, y], Epilogue { bias, floor });
-                },
-            )
-            .scratch(scratch)
-            .spread(spread);
-
-        self.record((y, shapes.output), job.needs_backward(), move |this, dy| {
-            let dx = x.tracked.map_or(NONE, |_| this.maps(x.layout));
-            let du =
-                learned.map_or(NONE, |_| this.program.buffer(Storage::Sums, scheme.kernel_slots()));
-            let buffers = [learned.map_or(NONE, |_| x.buffer), dy, transposed, du, dx];
-            let (both, backward) =
-                (Cost { image: 2 * cost.image, call: 3 * cost.call }, stage.clone());
-            this.program
-                .op(format!("{label} backward"), both, buffers, move |task, buffers| {
-                    backward.backward(&task.work, buffers)
-                })
-                .scratch(scratch);
-            if let Some(tensor) = learned {
-                let dw = this.parameter_gradient(tensor, false);
-                this.program
-                    .op(
-                        format!("{label} kernel gradient"),
-                        kernel_cost,
-                        [du, dw],
-                        move |task, buffers| stage.finish(&task.work, buffers),
-                    )
-                    .spread(Spread::AfterImages);
-            }
-            this.pass_back(name, x, dx);
-            Ok(())
-        })
-    }
-
-    fn norm_parameters(&mut self, norm: Norm) -> [BufferId; 4] {
-        [norm.weight, norm.bias, norm.mean, norm.variance].map(|tensor| self.parameter(tensor))
-    }
-
-    /// The kernel and bias of a layer whose batch norm has fixed statistics.
-    fn fold(&mut self, name: &str, weight: TensorId, norm: Norm) -> (BufferId, BufferId) {
-        let slots = [weight, norm.bias].map(|tensor| self.network.tensors()[tensor].slots().len());
-        let [folded, bias] = slots.map(|slots| self.program.buffer(Storage::Derived, slots));
-        let [gain, shift, mean, variance] = self.norm_parameters(norm);
-        let buffers = [self.parameter(weight), gain, shift, mean, variance, folded, bias];
-        self.program
-            .op(format!("{name} folded batch norm"), Cost::default(), buffers, |task, buffers| {
-                let [weights, gain, shift, mean, variance, folded, bias] = buffers;
-                if task.work.part.index == 0 {
-                    fold_norm(
-                        task.work.level,
-                        weights,
-                        [gain, shift, mean, variance],
-                        [folded, bias],
-                    );
-                }
-            })
-            .spread(Spread::Setup);
-        (folded, bias)
-    }
-
-    /// Batch norm on the batch's statistics, and the activation.
-    fn normalize(&mut self, name: &'a str, norm: Norm, activation: Activation, z: Value) -> Value {
-        let (layout, stage) = (z.layout, BatchNorm { layout: z.layout, activation });
-        let cost = Cost { image: 2 * layout.slots(), call: 8 * layout.pitch };
-        let label = move |step: &str| format!("{name} batch norm {step}");
-        let sums = self.program.buffer(Storage::Sums, stage.sum_slots());
-        let coefficients = self.program.buffer(Storage::Shared, stage.coefficient_slots());
-        self.norms.push((stage, norm, coefficients));
-        self.program
-            .op(label("sums"), cost, [z.buffer, sums], move |task, buffers| {
-                stage.measure(&task.work, buffers)
-            })
-            .scratch(stage.scratch());
-        let [gain, shift, mean, variance] = self.norm_parameters(norm);
-        self.program
-            .op(
-                label("statistics"),
-                cost,
-                [sums, coefficients, gain, shift, mean, variance],
-                move |task, buffers| {
-                    let [totals, coefficients, gain, shift, mean, variance] = buffers;
-                    task.sum_shards(sums);
-                    task.sum_ranks(totals);
-                    stage.settle(
-                        task.call().total_images,
-                        [totals, coefficients],
-                        [gain, shift, mean, variance],
-                    );
-                },
-            )
-            .spread(Spread::Once);
-        let y = self.maps(layout);
-        self.program.op(
-            label("forward"),
+        let op = self.program.op(
+            format!("{label}{split}"),
             cost,
-            [z.buffer, coefficients, y],
-            move |task, buffers| stage.forward(&task.work, buffers),
+            [bias, x.buffer, kernel, y],
+            move |task, buffers| {
+                let [bias, buffers @ ..] = buffers;
+                forward.forward(&task.work, buffers, Epilogue { bias, floor });
+            },
         );
-
-        self.record((y, layout), true, move |this, dy| {
-            let (inner, sums) =
-                (this.maps(layout), this.program.buffer(Storage::Sums, stage.sum_slots()));
-            this.program
-                .op(
-                    label("backward sums"),
-                    cost,
-                    [z.buffer, dy, coefficients, inner, sums],
-                    move |task, buffers| {
-                        stage.measure_back(&task.work, buffers);
-                    },
-                )
-                .scratch(stage.scratch());
-            let [gain, shift] =
-                [norm.weight, norm.bias].map(|tensor| this.parameter_gradient(tensor, true));
-            this.program
-                .op(
-                    label("gradients"),
-                    cost,
-                    [sums, coefficients, gain, shift],
-                    move |task, buffers| {
-                        task.sum_shards(sums);
-                        // From this rank's sums alone: the ranks' gradients are added later.
-                        stage.parameter_gradients(buffers);
-                        task.sum_ranks(buffers[0]);
-                        stage.settle_back(task.call().total_images, [buffers[0], buffers[1]]);
-                    },
-                )
-                .spread(Spread::Once);
-            let dz = this.maps(layout);
-            this.program.op(
-                label("backward"),
-                cost,
-                [z.buffer, inner, coefficients, dz],
-                move |task, buffers| {
-                    stage.backward(&task.work, buffers);
-                },
-            );
-            this.pass_back(name, z, dz);
+        op.scratch(stage.scratch()).spread(spread);
+        self.record((y, shapes.output), job.needs_backward(), move |this, dy| {
+            this.winograd_backward(job, &label, stage, [transposed, dy]);
             Ok(())
         })
+    }
+
+    fn winograd_backward(
+        &mut self,
+        job: Job,
+        label: &str,
+        stage: Arc<Winograd>,
+        [transposed, dy]: [BufferId; 2],
+    ) {
+        let (Job { name, x, learned, .. }, scheme) = (job, stage.scheme);
+        let dx = x.tracked.map_or(NONE, |_| self.maps(x.layout));
+        let du =
+            learned.map_or(NONE, |_| self.program.buffer(Storage::Sums, scheme.kernel_slots()));
+        let buffers = [learned.map_or(NONE, |_| self.recall(name, x)), dy, transposed, du, dx];
+        let cost = Cost { image: 2 * scheme.cost().image, call: 3 * scheme.cost().call };
+        let backward = stage.clone();
+        let op =
+            self.program.op(format!("{label} backward"), cost, buffers, move |task, buffers| {
+                backward.backward(&task.work, buffers);
+            });
+        op.scratch(stage.scratch());
+        if let Some(kernel) = learned {
+            let (label, dw) =
+                (format!("{label} kernel gradient"), self.parameter_gradient(kernel, false));
+            let op = self.program.op(label, Cost::default(), [du, dw], move |task, buffers| {
+                stage.finish(&task.work, buffers);
+            });
+            op.spread(Spread::AfterImages);
+        }
+        self.pass_back(name, x, dx);
     }
 }

@@ -7,16 +7,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::gradients::Gradient;
+use super::normalize::Recipe;
+use super::pooling::Pooling;
 use super::program::{BufferId, NONE, Program, Spread, Storage};
 use super::schedule::Schedule;
-use super::{Engine, Feed, Path, mix};
+use super::{Engine, Feed, mix};
 use crate::Result;
 use crate::kernels::elementwise::{activate, activate_back, add, dropout};
-use crate::memory::{LANES, Slot};
-use crate::network::{
-    Activation, Network, Node, Norm, Operation, PoolMode, Shape, TensorId, Window,
-};
-use crate::stages::{BatchNorm, Cost, Layout, Loss, Pool, Work};
+use crate::memory::Slot;
+use crate::network::{Activation, Network, Node, Norm, Operation, Shape, TensorId};
+use crate::stages::{BatchNorm, Cost, Layout, Loss, Work};
 
 /// What a plan is for.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +39,8 @@ pub struct Value {
     pub buffer: BufferId,
     pub layout: Layout,
     pub(super) tracked: Option<usize>,
+    /// How to compute it again, if that is cheap.
+    pub(super) recipe: Option<Recipe>,
 }
 
 /// All that is decided about a network before its first image.
@@ -84,7 +86,7 @@ impl Plan {
             largest.unwrap_or(0) * size_of::<Slot>(),
             "one image's maps",
         )?;
-        let shards = shards(network, &goal, engine);
+        let shards = super::choices::shards(network, &goal, engine);
         let mut lowering = Lowering {
             network,
             goal: &goal,
@@ -175,27 +177,6 @@ impl Plan {
     }
 }
 
-/// Each shard of a training step clears and sums a gradient of its own, so beyond some number
-/// more of them only add work.
-fn shards(network: &Network, goal: &Goal, engine: &Engine) -> usize {
-    if goal.learning.is_empty() || engine.forces(Path::Shards) {
-        return engine.threads;
-    }
-    let weights: usize = network.nodes().iter().map(|node| light_weights(node)).sum();
-    let cycles =
-        network.nodes().iter().map(Node::operations).sum::<u64>() as usize / LANES * goal.batch / 2;
-    engine.threads.min((cycles / (20_000 + 8 * weights)).max(2))
-}
-
-/// The weights of a node's convolutions, which shards do not share.
-fn light_weights(node: &Node) -> usize {
-    match &node.operation {
-        Operation::Residual(paths, _) => paths.iter().flatten().map(light_weights).sum(),
-        _ if node.output.pixels() == 1 => 0,
-        _ => node.operations() as usize / 2 / node.output.pixels(),
-    }
-}
-
 fn nodes_with_dropout(nodes: &[Node]) -> u64 {
     let count = |node: &Node| match &node.operation {
         Operation::Residual(paths, _) => paths.iter().map(|path| nodes_with_dropout(path)).sum(),
@@ -238,15 +219,6 @@ impl<'a> Lowering<'a> {
         self.program.keep(buffer)
     }
 
-    /// How to spread a forward operation that can work in parts. With fewer images than threads,
-    /// one that is large enough is divided between them.
-    pub fn forward_spread(&self, cost: Cost) -> Spread {
-        let few = self.goal.learning.is_empty() && self.goal.batch < self.shards;
-        let large = self.engine.forces(Path::Split)
-            || cost.of(self.goal.batch) > crate::stages::tune("SP", 24_000);
-        if few && large { Spread::Parts } else { Spread::Images }
-    }
-
     /// A value whose gradient, if `needed`, `undo` passes on.
     pub fn record(
         &mut self,
@@ -257,7 +229,7 @@ impl<'a> Lowering<'a> {
         if needed {
             self.tape.push((None, Some(Box::new(undo))));
         }
-        Value { buffer, layout, tracked: needed.then(|| self.tape.len() - 1) }
+        Value { buffer, layout, tracked: needed.then(|| self.tape.len() - 1), recipe: None }
     }
 
     fn gradient_at(&self, value: Value) -> Option<BufferId> {
@@ -309,10 +281,11 @@ impl<'a> Lowering<'a> {
             x = match &node.operation {
                 Operation::Input => x,
                 Operation::Linear(linear) => {
-                    let pool = nodes.next_if(|next| matches!(next.operation, Operation::Pool(..)));
-                    self.linear(node, linear, pool, x)?
+                    let pooling = nodes.peek().and_then(|next| Pooling::of(next));
+                    nodes.next_if(|_| pooling.is_some());
+                    self.linear(node, linear, pooling, x)?
                 }
-                Operation::Pool(window, mode) => self.pool(node, *window, *mode, x)?,
+                Operation::Pool(..) => self.pool(Pooling::of(node).expect("it pools"), x)?,
                 Operation::Dropout(rate) => self.dropout(node, *rate, x),
                 Operation::Residual([body, shortcut], activation) => {
                     let paths = [self.path(body, x)?, self.path(shortcut, x)?];
@@ -321,39 +294,6 @@ impl<'a> Lowering<'a> {
             };
         }
         Ok(x)
-    }
-
-    pub fn pool(
-        &mut self,
-        node: &'a Node,
-        window: Window,
-        mode: PoolMode,
-        x: Value,
-    ) -> Result<Value> {
-        let layout = Layout::padded(node.output);
-        let stage = Arc::new(Pool::new(window, mode, x.layout, layout)?);
-        let (y, cost, name) = (self.maps(layout), stage.cost(), &node.name);
-        let winners =
-            if mode == PoolMode::Max && x.tracked.is_some() { self.maps(layout) } else { NONE };
-        let (forward, spread) = (stage.clone(), self.forward_spread(cost));
-        self.program
-            .op(format!("{name} pool"), cost, [x.buffer, y, winners], move |task, buffers| {
-                forward.forward(&task.work, buffers)
-            })
-            .spread(spread);
-        Ok(self.record((y, layout), x.tracked.is_some(), move |this, dy| {
-            let dx = this.maps(x.layout);
-            this.program.op(
-                format!("{name} pool backward"),
-                cost,
-                [dx, dy, winners],
-                move |task, buffers| {
-                    stage.backward(&task.work, buffers);
-                },
-            );
-            this.pass_back(name, x, dx);
-            Ok(())
-        }))
     }
 
     fn dropout(&mut self, node: &'a Node, rate: f32, x: Value) -> Value {

@@ -4,11 +4,14 @@
 //! phases and gives each buffer a place. `execute` runs the phases on a `team`, with samples from
 //! a `feed`.
 
+mod choices;
 mod convolve;
 mod execute;
 mod feed;
 mod gradients;
 mod lower;
+mod normalize;
+mod pooling;
 mod predictor;
 mod program;
 mod schedule;

@@ -10,7 +10,8 @@
 
 use std::ops::Range;
 
-use super::groups::{Band, Regrouping, bands};
+use super::groups::{Band, bands, regrouping};
+use super::rearrangement::Rearrangement;
 use super::regions::{Direction, Region, Strides, check_tables, pair, regions};
 use super::{CACHE_SLOTS, Convolution, Cost, Epilogue, Layout, Part, Work, fetch_cycles, pieces};
 use crate::Result;
@@ -129,9 +130,9 @@ impl Direct {
     }
 
     /// How its kernel must be rearranged, if it has groups and is not depthwise.
-    pub fn regrouping(&self) -> Result<Option<Regrouping>> {
+    pub fn regrouping(&self) -> Result<Option<Rearrangement>> {
         let grouped = self.shapes.groups > 1 && !self.shapes.is_depthwise();
-        grouped.then(|| Regrouping::new(&self.shapes)).transpose()
+        grouped.then(|| regrouping(&self.shapes, &self.bands)).transpose()
     }
 
     /// The cost of any one of the three passes.

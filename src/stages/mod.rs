@@ -8,7 +8,9 @@ mod groups;
 mod loss;
 mod norm;
 mod pool;
+mod rearrangement;
 mod regions;
+mod winners;
 mod winograd;
 
 use std::ops::Range;
@@ -17,6 +19,8 @@ pub use direct::Direct;
 pub use loss::{Loss, Target};
 pub use norm::{BatchNorm, fold_norm};
 pub use pool::Pool;
+pub use rearrangement::Rearrangement;
+pub use winners::{Pooled, Winners};
 pub use winograd::{Scheme, Winograd, tune};
 
 use crate::kernels::Level;
@@ -156,6 +160,11 @@ impl Cost {
     /// A cost with no fixed part.
     pub fn per_image(image: usize) -> Self {
         Self { image, call: 0 }
+    }
+
+    /// A cost that does not depend on the images.
+    pub fn per_call(call: usize) -> Self {
+        Self { image: 0, call }
     }
 
     /// One call on `images` images.

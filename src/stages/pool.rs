@@ -59,11 +59,13 @@ impl Pool {
         }
     }
 
-    /// Writes `y`, and for max-pooling the `winners` unless they are empty.
-    pub fn forward(&self, work: &Work, buffers: [&[Slot]; 3]) {
+    /// Writes `y`, and for max-pooling the `winners` unless they are empty. With winners, it
+    /// can rank values by their products with `gains`.
+    pub fn forward(&self, work: &Work, buffers: [&[Slot]; 3], gains: &[Slot]) {
         self.for_each(work, buffers, |windows, [x, y, winners]| match self.mode {
             PoolMode::Mean => windows.mean(work.level, self.scale(), x, y),
-            PoolMode::Max => windows.max(work.level, x, y, winners),
+            PoolMode::Max if winners.is_empty() => windows.max(work.level, x, y),
+            PoolMode::Max => windows.pick(work.level, gains, [x, y, winners]),
         });
     }
 

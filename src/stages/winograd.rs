@@ -137,8 +137,8 @@ impl Scheme {
     pub fn cost(&self) -> Cost {
         let Convolution { input, output, .. } = self.shapes;
         let eighths = if output.width() == 1 { 5 } else { 4 };
-        let products = output.width() * (input.shape.channels * eighths / 8 + 1);
-        let transforms = (input.width() * 6 + output.width() * 4) / 2;
+        let products = output.width() * (input.shape.channels * eighths / 8 + tune("C0", 2));
+        let transforms = input.width() * tune("C1", 4) + output.width() * tune("C2", 3);
         let fetch = fetch_cycles(self.kernel_slots());
         let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
         Cost { image: self.tiles() * tile, call: 500 + 30 * self.all_points() + fetch }
