@@ -1,5 +1,8 @@
 """Train and run convolutional networks fast on a CPU."""
 
+import importlib
+from types import ModuleType
+
 from cnnrs import datasets, errors, models, optim
 from cnnrs._native import __version__
 from cnnrs.cnn import CNN, LayerTrace
@@ -27,3 +30,10 @@ __all__ = [
     "models",
     "optim",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Imported on first use, so that `import cnnrs` stays quick and needs no extra.
+    if name in ("auto", "plot"):
+        return importlib.import_module(f"cnnrs.{name}")
+    raise AttributeError(f"module 'cnnrs' has no attribute {name!r}")

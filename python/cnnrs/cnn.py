@@ -107,6 +107,11 @@ class CNN(Printable):
         return tuple(map(Layer, self._learner.snapshot.structure.layers))
 
     @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The height, width and channels of one sample."""
+        return self._learner.snapshot.structure.input
+
+    @property
     def classes(self) -> list[Label] | None:
         """The label of each output, or None if the network regresses."""
         return list(self._learner.snapshot.classes) or None

@@ -1,12 +1,81 @@
-"""The `cnnrs` command."""
+"""The `cnnrs` command. Results go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import io
+import re
+import sys
+import warnings
+from typing import Any
 
 import click
 
 from cnnrs import __version__
 from cnnrs.cli.demo import demo
+from cnnrs.cli.evaluate import evaluate
+from cnnrs.cli.export import export
+from cnnrs.cli.info import info
+from cnnrs.cli.predict import predict
+from cnnrs.cli.train import train
+
+_INTERRUPTED = 130
+# The library's advice names Python's arguments. Here it has to name options.
+_SPELLINGS = {
+    r"\bheader=False\b": "--no-header",
+    r"\bcheck_scale=False\b": "--no-check-scale",
+    r"\b(header|skip_broken|channels_first)=True\b": lambda m: f"--{m[1].replace('_', '-')}",
+    r"\b(label_index|image_folder|file_column)\b(=?)": lambda m: (
+        f"--{m[1].replace('_', '-')}{' ' * len(m[2])}"
+    ),
+    r"\b(decimal|channels|prepare)=": r"--\1 ",
+    r'class_weight="balanced"': "--balance",
+}
 
 
-@click.group(commands=[demo], context_settings={"help_option_names": ["-h", "--help"]})
+def _worded(problem: BaseException | str) -> str:
+    if isinstance(problem, OSError) and problem.filename and problem.strerror:
+        return f"{problem.filename}: {problem.strerror}"
+    text = str(problem) or type(problem).__name__
+    for python, option in _SPELLINGS.items():
+        text = re.sub(rf"(?<= ){python}", option, text)  # type: ignore[call-overload]
+    return text
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_worded(message)}", err=True)
+
+
+class _Commands(click.Group):
+    """Ends on the user's errors with a message and no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+            raise click.ClickException(_worded(error)) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, train, evaluate, predict, info, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="cnnrs")
 def main() -> None:
-    """Train and run convolutional networks on a CPU."""
+    """Train and run convolutional networks on a CPU.
+
+    Data is a folder with a subfolder of images for each class, a CSV of values or of file names,
+    or an IDX, .npy, .npz, .mat or CIFAR-10 file.
+
+    The exit status is 0 for success, 1 for an error, 2 for wrong usage, 3 for an accuracy below
+    --min-accuracy, and 130 after Ctrl-C.
+    """

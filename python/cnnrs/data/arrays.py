@@ -27,7 +27,7 @@ def read_idx(path: Path, labelled: bool) -> Arrays:
         raise ValueError("this file holds labels. Load the images file, which finds it")
     if path.name.lower().startswith("emnist") and images.ndim == 3:
         images = np.ascontiguousarray(images.swapaxes(1, 2))
-    beside = _labels_file(path) if labelled else None
+    beside = labels_file(path) if labelled else None
     return images, _native.read_idx(beside) if beside else None
 
 
@@ -40,7 +40,7 @@ def read_npy(path: Path, labelled: bool) -> Arrays:
             array: np.ndarray = np.load(file, mmap_mode="r" if is_large else None)
         return array
 
-    beside = _labels_file(path) if labelled else None
+    beside = labels_file(path) if labelled else None
     return read(path), read(beside) if beside else None
 
 
@@ -59,7 +59,7 @@ def read_npz(path: Path, labelled: bool, part: str | None) -> Arrays:
                 return np.asarray(archive[name])
 
         images, labels = _read_named(archive.files, read, labelled, part)
-    beside = _labels_file(path) if labelled and labels is None else None
+    beside = labels_file(path) if labelled and labels is None else None
     return images, read_npz(beside, False, None)[0] if beside else labels
 
 
@@ -95,7 +95,8 @@ def find_file(folder: Path, name: str) -> Path | None:
     return files[0] if files else None
 
 
-def _labels_file(path: Path) -> Path | None:
+def labels_file(path: Path) -> Path | None:
+    """Return the labels file that lies beside an images file, if there is one."""
     name = re.sub(r"images|imgs", "labels", path.name, flags=re.I)
     name = re.sub(r"(?<![a-z0-9])x(?![a-z0-9])", "y", name, flags=re.I)
     if name == path.name:

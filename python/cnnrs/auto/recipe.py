@@ -1,0 +1,183 @@
+"""The choice of split, batch, rate, epochs, augmentation and class weights."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cnnrs import models, optim
+from cnnrs._arrays import Shape
+from cnnrs._tables import Printable, Table
+from cnnrs.auto.network import network_for
+from cnnrs.auto.rows import sample_shape
+from cnnrs.cnn import CNN
+from cnnrs.data import Dataset
+from cnnrs.data.labels import Label, class_numbers
+from cnnrs.layers import LayerBuilder
+from cnnrs.training import Augment, History
+
+_MOST_HELD_OUT = 5000
+_LEAST_STEPS = 200
+
+
+@dataclasses.dataclass(repr=False)
+class Recipe(Printable):
+    """A model, and how it is to be trained. Any field may be changed before `train`.
+
+    Attributes:
+        cnn: The model, with its batch size and optimiser.
+        training, validation: The two sides of the data. Very few samples leave no validation.
+        epochs, augment: As in `CNN.train`.
+        balance: Whether each class weighs the same in the loss, however few samples it has.
+    """
+
+    cnn: CNN
+    training: Dataset
+    validation: Dataset | None
+    epochs: int
+    augment: Augment
+    balance: bool
+
+    def train(self, **options: Any) -> History:
+        """Train `cnn`. `options` go to `CNN.train`."""
+        chosen: dict[str, Any] = {
+            "validation": self.validation,
+            "augment": None if self.augment == Augment() else self.augment,
+            "class_weight": "balanced" if self.balance else None,
+            "label_smoothing": 0.1 if self.cnn.classes else 0.0,
+        }
+        return self.cnn.train(self.training, self.epochs, **chosen | options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the choices as plain JSON values."""
+        return {
+            "input": list(self.cnn.input_shape),
+            "task": "classify" if self.cnn.classes else "regress",
+            "training_samples": len(self.training),
+            "validation_samples": len(self.validation or ()),
+            "epochs": self.epochs,
+            "batch_size": self.cnn.batch_size,
+            "optimizer": self.cnn.optimizer.to_dict(),
+            "augment": {name: value for name, value in vars(self.augment).items() if value},
+            "balance": self.balance,
+        }
+
+    def _table(self) -> Table:
+        height, width, channels = self.cnn.input_shape
+        kind = f"signals of {width} values" if height == 1 else f"images of {height} × {width}"
+        classes, rate = self.cnn.classes, self.cnn.optimizer.rate
+        changes = [
+            name.replace("_", " ") + ("" if value is True else f" {value:g}")
+            for name, value in self.to_dict()["augment"].items()
+        ]
+        held_out = len(self.validation or ())
+        weights = ", weighted equally" if self.balance else ""
+        peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
+        rows = [
+            ["output", f"{len(classes)} classes{weights}" if classes else "numbers (regression)"],
+            ["split", f"{len(self.training):,} to train on, {held_out:,} to validate"],
+            ["training", f"{self.epochs} epochs in batches of {self.cnn.batch_size}{peak}"],
+            ["augment", ", ".join(changes) or "nothing"],
+        ]
+        header = ["input", kind + (f" with {channels} channels" if channels > 1 else "")]
+        return Table(header, rows, text_columns=2)
+
+
+def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
+    """Count the samples of each class. Targets to regress on have none."""
+    labels = data.labels
+    if labels is None:
+        raise ValueError("the data has no labels to learn from")
+    if labels.ndim > 2:
+        raise ValueError("the labels are images. Build a network for those with LayerBuilder")
+    if regress:
+        if labels.dtype.kind not in "biuf":
+            raise ValueError("the labels are names, and only numbers can be regressed on")
+        return {}
+    found = class_numbers(labels.astype(str) if regress is False and labels.ndim == 1 else labels)
+    if found is None:
+        return {}
+    classes, numbers = found
+    # Whole numbers that seldom repeat are measurements.
+    if regress is None and labels.dtype.kind in "iuf" and len(classes) > max(20, len(data) / 2):
+        return {}
+    if len(classes) < 2:
+        raise ValueError(f"every sample has the label {classes[0]!r}, and two classes are needed")
+    return dict(zip(classes, np.bincount(numbers, minlength=len(classes)).tolist(), strict=True))
+
+
+def _share_to_hold_out(samples: int, classes: int) -> float:
+    if samples < max(20, 5 * classes):
+        return 0
+    return 0.2 if samples < 500 else min(0.1, _MOST_HELD_OUT / samples)
+
+
+def _shift(shape: Shape, epochs: int) -> int:
+    """Shifts pay only when each image is seen often. In a signal, a place may be the label."""
+    side = min(shape[:2])
+    return round(side / 16) if side >= 16 and epochs >= 8 else 0
+
+
+def choose(
+    data: Dataset,
+    *,
+    validation: Dataset | float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    rate: float | None = None,
+    regress: bool | None = None,
+    network: Callable[[tuple[int, int], int, int], LayerBuilder] | None = None,
+    pretrained: bool | str | os.PathLike[str] = False,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Recipe:
+    """Choose whatever is not given. Images are never flipped or turned, which can change a label.
+
+    Args:
+        validation: Other data, or the share of `data` to hold out; 0 for none.
+        rate: The peak learning rate.
+        regress: Whether the labels are measurements. By default they are if they are fractions,
+            or whole numbers that seldom repeat.
+        network: A function from `cnnrs.models`.
+        pretrained: Fine-tune `models.resnet18`, which takes this argument, at the data's size.
+    """
+    counts = _classes(data, regress)
+    if not counts and (network or pretrained):
+        raise ValueError("the ready networks classify, but these labels are measurements")
+    if network and pretrained:
+        raise ValueError("choose either a network or the pretrained one")
+    if validation is None:
+        validation = _share_to_hold_out(len(data), len(counts))
+    training, held_out = data, validation or None
+    if held_out is not None and not isinstance(held_out, Dataset):
+        training, held_out = data.split(held_out, seed=seed)
+
+    samples, classes = len(training), list(counts) or None
+    height, width, channels = shape = sample_shape(data)
+    batch = min(max(2 ** round(math.log2(samples) / 2), 8), 128)
+    options: dict[str, Any] = {"seed": seed, "threads": threads}
+    if pretrained:
+        options |= {"size": (height, width), "channels": channels}
+        cnn = models.resnet18(list(counts), pretrained, batch_size=batch_size or 16, **options)
+        epochs = epochs or min(max(round(100 / math.sqrt(samples)), 2), 10)
+    else:
+        outputs = len(counts) or math.prod(np.shape(data.labels)[1:])
+        if network is None:
+            layers = network_for(shape, outputs, regress=not counts)
+        else:
+            layers = network((height, width), channels, outputs)
+        cnn = CNN(layers, batch_size or batch, classes=classes, **options)
+        rate = rate or 0.008 * math.sqrt(min(cnn.batch_size, 128) / 128)
+        enough = math.ceil(_LEAST_STEPS / math.ceil(samples / cnn.batch_size))
+        epochs = epochs or max(min(round(1100 / math.sqrt(samples)), 50), enough, 3)
+    if rate:
+        cnn.optimizer = optim.AdamW(optim.OneCycle(rate), betas=(0.8, 0.95), weight_decay=0.05)
+
+    augment = Augment(shift=_shift(cnn.input_shape, epochs) if counts else 0)
+    balance = bool(counts) and max(counts.values()) >= 2 * min(counts.values())
+    return Recipe(cnn, training, held_out, epochs, augment, balance)

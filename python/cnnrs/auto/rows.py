@@ -1,0 +1,77 @@
+"""What a file of bare rows does not say: the samples' shape, and where the labels are."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from cnnrs._arrays import Shape
+from cnnrs.data import Dataset
+
+_LEAST_SIDE = 6
+_VALUES_TO_LOOK_AT = 1 << 19
+
+
+def _some(data: Dataset) -> np.ndarray:
+    values = len(data) * data.stored()[0][0].size
+    return data[:: max(1, min(values // _VALUES_TO_LOOK_AT, len(data) // 8))].images
+
+
+def _image_width(rows: np.ndarray) -> int | None:
+    """Find the distance at which values are alike again, as a pixel and the one below it are."""
+    length = rows.shape[1]
+    rows = (rows - rows.mean(axis=0)).astype(np.float32)
+
+    def unlikeness(distance: int) -> float:
+        return float(np.square(rows[:, distance:] - rows[:, :-distance]).mean())
+
+    sides = range(_LEAST_SIDE, length // _LEAST_SIDE + 1)
+    dips = {}
+    for width in (side for side in sides if length % side == 0):
+        # Three either way, so that colour is compared with the same colour.
+        if (at := unlikeness(width)) < 0.9 * min(unlikeness(width - 3), unlikeness(width + 3)):
+            dips[width] = at
+    return min(dips, key=dips.__getitem__, default=None)
+
+
+def sample_shape(data: Dataset) -> Shape:
+    """Return the height, width and channels that suit the samples. A signal's height is 1.
+
+    Flat rows are images if their values show a width, or are bytes that fill a square. Samples of
+    (length, a few values) are signals with that many channels.
+    """
+    images = data.stored()[0]
+    if images.ndim == 4:
+        return images.shape[1:]
+    if images.ndim == 3:
+        _, height, width = images.shape
+        return (1, height, width) if width <= 16 and height >= 6 * width else (height, width, 1)
+    length = images.shape[1]
+    if width := _image_width(_some(data)):
+        height = length // width
+        is_colour = width % 3 == 0 and width >= 2.25 * height
+        return (height, width // 3, 3) if is_colour else (height, width, 1)
+    for channels in (1, 3):
+        side = math.isqrt(length // channels)
+        if side * side * channels == length and images.dtype == np.uint8:
+            return side, side, channels
+    return 1, length, 1
+
+
+def _looks_like_labels(column: np.ndarray, neighbour: np.ndarray) -> bool:
+    values, counts = np.unique(column, return_counts=True)
+    if (values % 1).any() or len(values) > len(column) / 2 or counts.max() > 0.97 * len(column):
+        return False
+    # A pixel is much like the next one.
+    return bool(np.ptp(neighbour) == 0 or abs(np.corrcoef(column, neighbour)[0, 1]) < 0.6)
+
+
+def label_column(rows: np.ndarray) -> Literal["first", "last"] | None:
+    """Tell which end of each flat row holds its class, or None unless just one end plainly does."""
+    if rows.ndim != 2 or rows.shape[1] < 3:
+        return None
+    first = _looks_like_labels(rows[:, 0], rows[:, 1])
+    last = _looks_like_labels(rows[:, -1], rows[:, -2])
+    return None if first == last else "first" if first else "last"

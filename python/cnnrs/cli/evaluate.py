@@ -1,0 +1,58 @@
+"""`cnnrs evaluate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cnnrs.cli import options
+from cnnrs.cli.output import (
+    BelowAccuracy,
+    check_has_accuracy,
+    check_outputs,
+    print_json,
+    report_writer,
+    shortfall,
+)
+from cnnrs.cli.reading import labelled, load_for, load_model, suit_to_photos
+from cnnrs.data.loading import naming
+
+
+@click.command()
+@click.argument("model", type=options.MODEL)
+@click.argument("data", type=options.INPUT)
+@options.judging
+@options.threads
+@options.quiet
+@options.json
+@options.check_scale
+@options.reading
+def evaluate(
+    model: Path,
+    data: Path,
+    min_accuracy: float | None,
+    report: Path | None,
+    threads: int | None,
+    quiet: bool,
+    as_json: bool,
+    check_scale: bool,
+    **reading: Any,
+) -> None:
+    """Measure MODEL on labelled DATA, class by class."""
+    check_outputs([report], [model, data])
+    write_report = report_writer(report)
+    cnn = load_model(model, threads, check_scale, reading["prepare"])
+    check_has_accuracy(cnn, min_accuracy)
+    samples = suit_to_photos(cnn, labelled(load_for(cnn, data, reading), data), reading)
+    with naming(data):
+        result = cnn.evaluate(samples)
+    if write_report:
+        write_report(cnn, samples, result=result, title=f"{model.name} on {data.resolve().name}")
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        click.echo(result)
+    if failure := shortfall(result, min_accuracy):
+        raise BelowAccuracy(failure)

@@ -1,0 +1,97 @@
+"""`cnnrs info`."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cnnrs import CNN, Dataset, auto
+from cnnrs._tables import Table
+from cnnrs.cli import options
+from cnnrs.cli.output import print_json
+from cnnrs.cli.reading import Reading, find_labels
+
+_MOST_SIZES = 5
+
+
+def _is_model(path: Path) -> bool:
+    """A safetensors file starts with eight bytes of length, and then its JSON header."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".cnn" or file.read(10)[4:] == b'\0\0\0\0{"'
+
+
+def _sides(sides: Any) -> str:
+    return " × ".join(map(str, sides))
+
+
+def _of_model(path: Path) -> tuple[dict[str, Any], str]:
+    cnn = CNN.loadModel(path)
+    facts = {
+        "input": cnn.input_shape,
+        "classes": cnn.classes,
+        "preparation": None,
+        "operations": cnn.operations,
+        "layers": [layer.to_dict() for layer in cnn.layers],
+    }
+    lines = [repr(cnn), ""]
+    if cnn.classes:
+        lines.append(f"classes: {', '.join(map(str, cnn.classes))}")
+    # A model for signals or for unusual values takes no image files.
+    with contextlib.suppress(ValueError):
+        facts["preparation"] = fields = cnn.preparation.to_dict()
+        settings = (f"{name} {value}" for name, value in fields.items() if value is not None)
+        lines.append(f"image files: {', '.join(settings)}")
+    return facts, "\n".join(lines)
+
+
+def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
+    data = Dataset.load(path, **reading | {"skip_broken": True})
+    with contextlib.suppress(ValueError):
+        data = find_labels(data, path, reading)
+    facts = data.describe() | {"input": auto.sample_shape(data)}
+    low, high = facts["range"]
+    lines = [
+        f"{len(data):,} samples of {_sides(facts['input'])}, "
+        f"{facts['dtype']} from {low:g} to {high:g}"
+    ]
+    if sizes := facts["original_sizes"]:
+        common = [f"{s['height']} × {s['width']} ({s['count']:,})" for s in sizes[:_MOST_SIZES]]
+        more = f" and {len(sizes) - _MOST_SIZES:,} more" if len(sizes) > _MOST_SIZES else ""
+        lines.append(f"sizes of the files: {', '.join(common)}{more}")
+    if ignored := facts["ignored_columns"]:
+        lines.append(f"ignored columns: {', '.join(ignored)}")
+    if classes := facts["classes"]:
+        rows = [
+            [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
+        ]
+        lines += ["", Table(["class", "samples", "share"], rows).text()]
+    elif data.labels is None:
+        lines.append("no labels")
+    else:
+        lines.append(
+            f"the labels are measurements, {_sides(facts['target_shape'] or [1])} a sample"
+        )
+    if skipped := facts["skipped"]:
+        lines += ["", "files that cannot be used:"]
+        lines += [f"  {file['path']}: {file['reason']}" for file in skipped]
+    return facts, "\n".join(lines)
+
+
+@click.command()
+@click.argument("path", type=options.INPUT, metavar="MODEL|DATA")
+@options.json
+@options.shaping
+@options.reading
+def info(path: Path, as_json: bool, **reading: Any) -> None:
+    """Show what a model or a data set holds, and any bad files."""
+    reading["prepare"] = reading["prepare"] or "plain"
+    facts, text = _of_model(path) if _is_model(path) else _of_data(path, reading)
+    if as_json:
+        print_json(facts)
+    else:
+        click.echo(text)

@@ -1,0 +1,92 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+INPUT = click.Path(exists=True, path_type=Path)
+MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+POSITIVE = click.IntRange(min=1)
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"(\d+)(?:[x×,](\d+))?", text, re.I)):
+        raise ValueError(f"{text!r} is neither a side, such as 64, nor HEIGHTxWIDTH")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _column(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def switch(names: str, text: str) -> Decorator:
+    """An option that is on, off, or by default left to be worked out."""
+    return click.option(names, default=None, help=text)
+
+
+# These two groups reach `Dataset.load` as they are.
+shaping = _together(
+    click.option(
+        "--size",
+        type=_size,
+        metavar="HxW",
+        help="Resize image files to this, or read flat rows as this. 1xN is a signal.",
+    ),
+    click.option("--channels", type=POSITIVE, metavar="N", help="1 for grey, 3 for colour."),
+)
+reading = _together(
+    click.option(
+        "--label-index",
+        type=_column,
+        metavar="COLUMN",
+        help="The labels' column: a name, a number from 0, first or last; -1 for no labels.",
+    ),
+    click.option("--separator", metavar="CHAR", help="The character between a text's cells."),
+    click.option("--decimal", type=click.Choice(".,"), help="The text's decimal mark."),
+    switch("--header/--no-header", "Whether the text has column names."),
+    click.option("--file-column", metavar="NAME", help="The column that names image files."),
+    click.option("--image-folder", type=INPUT, help="Where the listed image files are."),
+    click.option("--part", metavar="NAME", help="train or test, in a .npz or .mat file."),
+    click.option("--channels-first", is_flag=True, help="The file's array is (N, C, H, W)."),
+    click.option("--skip-broken", is_flag=True, help="Leave out images that cannot be read."),
+    click.option(
+        "--prepare",
+        type=click.Choice(["plain", "digit"]),
+        help="digit makes photos of handwritten digits look like MNIST's.",
+    ),
+)
+
+threads = click.option("--threads", type=POSITIVE, metavar="N", help="By default, all the cores.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print only results, warnings and errors.")
+json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+check_scale = click.option(
+    "--check-scale/--no-check-scale",
+    default=True,
+    help="Refuse values on a plainly different scale from the training set's.",
+)
+judging = _together(
+    click.option(
+        "--min-accuracy",
+        type=click.FloatRange(0, 1),
+        metavar="SHARE",
+        help="Fail with status 3 below this accuracy, such as 0.95.",
+    ),
+    click.option("--report", type=OUTPUT, help="Write one HTML page with figures and pictures."),
+)

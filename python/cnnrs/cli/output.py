@@ -1,0 +1,71 @@
+"""Where results and messages go."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cnnrs import CNN, Evaluation, RegressionEvaluation, _native
+from cnnrs._extras import require
+from cnnrs.data.arrays import labels_file
+from cnnrs.data.folders import IMAGE_SUFFIXES
+
+
+class BelowAccuracy(click.ClickException):
+    """The model did worse than `--min-accuracy`."""
+
+    exit_code = 3
+
+
+def note(message: object) -> None:
+    """Say what is going on, unless the command was given `--quiet`."""
+    if not click.get_current_context().params.get("quiet"):
+        click.echo(message, err=True)
+
+
+def print_json(value: Any) -> None:
+    """Print one line of JSON."""
+    click.echo(json.dumps(value))
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Fail before any work if an output cannot be written, or would replace what is read."""
+    wanted = [path for path in outputs if path is not None]
+    if len({path.resolve() for path in wanted}) < len(wanted):
+        raise ValueError("two outputs have the same path")
+    for path in wanted:
+        if path.is_file():
+            if path.resolve().name.lower().endswith(IMAGE_SUFFIXES):
+                raise ValueError(f"{path} is an image, so it will not be replaced")
+            for source in inputs:
+                if any(path.samefile(read) for read in (source, labels_file(source)) if read):
+                    raise ValueError(f"{path} is one of the inputs, so it will not be replaced")
+        _native.check_writable(path)
+
+
+def report_writer(path: Path | None) -> Callable[..., None] | None:
+    """Return what writes the report, if one is wanted. A missing extra shows before any work."""
+    if path is None:
+        return None
+    require("jinja2", "plot")
+    from cnnrs import plot
+
+    return functools.partial(plot.report, path=path)
+
+
+def check_has_accuracy(cnn: CNN, least: float | None) -> None:
+    """Refuse `--min-accuracy` for a model that regresses."""
+    if least is not None and cnn.classes is None:
+        raise ValueError("--min-accuracy is for classifiers, but this model predicts numbers")
+
+
+def shortfall(result: Evaluation | RegressionEvaluation | None, least: float | None) -> str | None:
+    """Say how the result misses `--min-accuracy`, if it does."""
+    if least is None or not isinstance(result, Evaluation) or result.accuracy >= least:
+        return None
+    return f"the accuracy of {result.accuracy:.2%} is below the {least:.2%} asked for"

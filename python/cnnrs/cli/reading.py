@@ -1,0 +1,133 @@
+"""Loads the data that a command is given."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cnnrs import CNN, Dataset, auto
+from cnnrs.cli.output import note
+from cnnrs.data.images import broken_error, read_images
+from cnnrs.data.loading import Loaded
+
+Reading = dict[str, Any]
+"""The options of `Dataset.load`."""
+
+_ASK_FOR_LABELS = (
+    "Give a folder with one subfolder a class, or name the labels' column with --label-index "
+    "(first, last, a name or a number)"
+)
+
+
+def _warn_of_skipped(files: Iterable[tuple[str, str]]) -> None:
+    """Name each file that was left out, with the reason."""
+    for path, reason in files:
+        warnings.warn(f"skipped {path}: {reason}", stacklevel=1)
+
+
+def load(path: Path, reading: Reading) -> Dataset:
+    """Load data, and warn of any image that was left out."""
+    data = Dataset.load(path, **reading | {"prepare": reading["prepare"] or "plain"})
+    if data.preparation is not None:
+        _warn_of_skipped((file["path"], file["reason"]) for file in data.describe()["skipped"])
+    return data
+
+
+def load_unseen(path: Path, reading: Reading) -> Dataset:
+    """Load data to judge or predict. Of a file with both parts, that is the test part."""
+    if reading["part"] is None and path.suffix.lower() in (".npz", ".mat"):
+        with contextlib.suppress(ValueError):
+            data = load(path, reading | {"part": "test"})
+            note(f"{path}: taking its test part; --part train takes the other")
+            return data
+    return load(path, reading)
+
+
+def _may_hide_labels(data: Dataset, reading: Reading) -> bool:
+    """Tell whether the data is bare rows, about whose labels the user has said nothing."""
+    return data.labels is None and data.stored()[0].ndim == 2 and reading["label_index"] is None
+
+
+def _with_label_column(data: Dataset, path: Path) -> Dataset:
+    rows = data.images
+    if (end := auto.label_column(rows)) is None:
+        raise ValueError(
+            f"{path}: it is not plain which of its {rows.shape[1]} columns holds the labels. Name "
+            "it with --label-index (first, last, a name or a number)"
+        )
+    note(f"{path}: taking the {end} column as the labels; --label-index names another")
+    values, labels = (rows[:, 1:], rows[:, 0]) if end == "first" else (rows[:, :-1], rows[:, -1])
+    return Dataset(np.ascontiguousarray(values), labels.astype(np.int64))
+
+
+def labelled(data: Dataset, path: Path) -> Dataset:
+    """Return the data if it has labels."""
+    if data.labels is None:
+        raise ValueError(f"{path} has no labels. {_ASK_FOR_LABELS}")
+    return data
+
+
+def find_labels(data: Dataset, path: Path, reading: Reading) -> Dataset:
+    """Take the labels from the first or last column of bare rows."""
+    # Rows that fill a square have no column to spare.
+    if _may_hide_labels(data, reading) and math.sqrt(data.images.shape[1]) % 1:
+        return _with_label_column(data, path)
+    return data
+
+
+def load_files(cnn: CNN, files: list[str], skip_broken: bool) -> Dataset | None:
+    """Load image files as the model needs them. Return None if all of them are skipped."""
+    decoded = read_images(files, cnn.preparation)
+    if decoded.broken and not skip_broken:
+        raise broken_error(files, decoded.broken, " Pass --skip-broken to leave them out.")
+    _warn_of_skipped((files[at], reason) for at, reason in sorted(decoded.broken.items()))
+    kept = np.delete(np.arange(len(files)), list(decoded.broken))
+    loaded = Loaded(decoded.images, None, np.array(files, object), decoded.sizes, cnn.preparation)
+    return Dataset._of(loaded, kept) if len(kept) else None
+
+
+def load_for(cnn: CNN, path: Path, reading: Reading) -> Dataset:
+    """Load data as the model needs it."""
+    prepare: Any = None
+    # A model that cannot take image files says so itself, if it is given some.
+    with contextlib.suppress(ValueError):
+        prepare = cnn.preparation
+    data = load_unseen(path, reading | {"prepare": prepare})
+    if _may_hide_labels(data, reading) and data.images.shape[1] == math.prod(cnn.input_shape) + 1:
+        data = _with_label_column(data, path)
+    return data
+
+
+def load_model(path: Path, threads: int | None, check_scale: bool, style: str | None) -> CNN:
+    """Load a model, and give it the command's settings."""
+    cnn = CNN.loadModel(path)
+    cnn.threads, cnn.check_scale = threads, check_scale
+    if style is not None:
+        _restyle(cnn, style)
+    return cnn
+
+
+def _restyle(cnn: CNN, style: str) -> None:
+    cnn.preparation = dataclasses.replace(cnn.preparation, style=style)
+
+
+def suit_to_photos(cnn: CNN, data: Dataset, reading: Reading) -> Dataset:
+    """Prepare files as digits if a model for MNIST, which is light on black, gets a light page."""
+    if data.preparation is None or reading["prepare"] or cnn.preparation.style != "plain":
+        return data
+    if cnn.input_shape != (28, 28, 1) or set(map(str, cnn.classes or ())) != set("0123456789"):
+        return data
+    dark = 0.2 * cnn.preparation.white
+    is_light = (data.images > dark).mean(axis=(1, 2, 3)) > 0.7
+    if np.max(cnn.state_dict().get("0.mean", 0)) > dark or not is_light.any():
+        return data
+    note("Reading the images as photos of digits; --prepare plain takes them as they are")
+    _restyle(cnn, "digit")
+    return data.prepared_as(cnn.preparation)

@@ -1,0 +1,158 @@
+"""`cnnrs train`."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cnnrs import CNN, History, Preparation, auto, models
+from cnnrs.cli import options
+from cnnrs.cli.options import POSITIVE
+from cnnrs.cli.output import (
+    BelowAccuracy,
+    check_has_accuracy,
+    check_outputs,
+    note,
+    print_json,
+    report_writer,
+    shortfall,
+)
+from cnnrs.cli.reading import Reading, find_labels, labelled, load, load_unseen
+from cnnrs.training.progress import wanted
+
+_NETWORKS = ["classic", "lenet5", "convnet", "vgg", "small_resnet"]
+_FLIPS = {
+    "horizontal": ["flip_horizontal"],
+    "vertical": ["flip_vertical"],
+    "both": ["flip_horizontal", "flip_vertical"],
+}
+
+
+def _share_or_path(text: str) -> float | Path:
+    if Path(text).exists():
+        return Path(text)
+    try:
+        share = float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither a share, such as 0.1, nor a path") from None
+    if not 0 <= share < 1:
+        raise ValueError(f"a share is at least 0 and below 1, such as 0.1, not {text}")
+    return share
+
+
+def _as_resnet18_reads(reading: Reading) -> Preparation:
+    from cnnrs.interop import timm
+
+    height, width = reading["size"] or (224, 224)
+    channels, style = reading["channels"] or 3, reading["prepare"] or "plain"
+    return Preparation(height, width, channels, 255, timm.INTERPOLATION, timm.CROP, style)
+
+
+def _log_epoch(_: CNN, history: History) -> None:
+    figures = "  ".join(f"{name} {value}" for name, value in history.figures(-1).items())
+    note(f"epoch {len(history)}  {figures}")
+
+
+@click.command()
+@click.argument("data", type=options.INPUT)
+@click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
+@click.option(
+    "--validation",
+    type=_share_or_path,
+    metavar="SHARE|DATA",
+    help="The share of DATA to hold out, 0 for none, or other data.",
+)
+@options.judging
+@click.option("--epochs", type=POSITIVE, metavar="N", help="Passes over the data.")
+@click.option("--batch-size", type=POSITIVE, metavar="N", help="Samples in a step.")
+@click.option("--rate", type=click.FloatRange(0, min_open=True), help="The peak learning rate.")
+@click.option("--network", type=click.Choice(_NETWORKS), help="A ready network.")
+@click.option(
+    "--pretrained", type=click.Choice(["resnet18"]), help="Fine-tune this; it is downloaded once."
+)
+@click.option("--weights", type=options.INPUT, help="A local copy of the pretrained weights.")
+@options.switch("--regress/--classify", "Whether the labels are measurements or classes.")
+@options.switch("--balance/--no-balance", "Whether every class weighs the same, however rare.")
+@click.option("--flip", type=click.Choice(_FLIPS), help="Mirror images at random.")
+@click.option("--shift", type=click.IntRange(0), metavar="PIXELS", help="Move images at random.")
+@click.option("--rotation", type=float, metavar="DEGREES", help="Turn images at random.")
+@click.option("--zoom", type=float, metavar="SHARE", help="Enlarge or shrink images at random.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="By default, 0.")
+@options.threads
+@options.quiet
+@options.json
+@options.shaping
+@options.reading
+def train(
+    data: Path,
+    output: Path,
+    validation: float | Path | None,
+    min_accuracy: float | None,
+    report: Path | None,
+    network: str | None,
+    pretrained: str | None,
+    weights: Path | None,
+    balance: bool | None,
+    flip: str | None,
+    quiet: bool,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Train a network on DATA.
+
+    The network, the split, the epochs and all else that is not given are chosen to suit the data.
+    The model file is replaced in one step, and only if training ends and passes --min-accuracy.
+    """
+    choices = {name: reading.pop(name) for name in ("epochs", "batch_size", "rate", "regress")}
+    choices |= {name: reading.pop(name) for name in ("seed", "threads")}
+    changes = {name: reading.pop(name) for name in ("shift", "rotation", "zoom")}
+    changes |= dict.fromkeys(_FLIPS.get(flip or "", []), True)
+    if weights and not pretrained:
+        raise click.UsageError("--weights needs --pretrained")
+    inputs = [path for path in (data, validation, weights) if isinstance(path, Path)]
+    check_outputs([output, report], inputs)
+    write_report = report_writer(report)
+
+    if pretrained:
+        reading["prepare"] = _as_resnet18_reads(reading)
+    samples = labelled(find_labels(load(data, reading), data, reading), data)
+    recipe = auto.choose(
+        samples,
+        validation=0 if isinstance(validation, Path) else validation,
+        network=getattr(models, network) if network else None,
+        pretrained=weights or bool(pretrained),
+        **choices,
+    )
+    cnn = recipe.cnn
+    if isinstance(validation, Path):
+        alike = reading | {"prepare": samples.preparation, "part": None}
+        held_out = find_labels(load_unseen(validation, alike), validation, reading)
+        recipe.validation = labelled(held_out, validation)
+    given = {name: value for name, value in changes.items() if value is not None}
+    recipe.augment = dataclasses.replace(recipe.augment, **given)
+    recipe.balance = recipe.balance if balance is None else balance
+    check_has_accuracy(cnn, min_accuracy)
+    if recipe.validation is None and min_accuracy is not None:
+        raise ValueError("--min-accuracy needs samples to validate on. Give --validation")
+
+    note(f"{recipe}\n\n{cnn}\n")
+    shows_bar = wanted(None) and not quiet
+    history = recipe.train(progress=shows_bar, callback=None if shows_bar else _log_epoch)
+    result = recipe.validation and cnn.evaluate(recipe.validation)
+    failure = shortfall(result, min_accuracy)
+    if not failure:
+        cnn.saveModel(output)
+        note(f"\nSaved {output}." + (" On the validation samples:\n" if result else ""))
+    if write_report:
+        title = f"{output.name} on its {'validation' if result else 'training'} samples"
+        write_report(cnn, recipe.validation or recipe.training, history=history, title=title)
+    if as_json:
+        figures = {"validation": result and result.to_dict(), "seconds": sum(history.seconds)}
+        print_json({"model": None if failure else str(output), **figures, **recipe.to_dict()})
+    elif result:
+        click.echo(result)
+    if failure:
+        raise BelowAccuracy(f"{failure}, so {output} was not written")

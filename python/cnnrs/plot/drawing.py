@@ -1,0 +1,98 @@
+"""Figures, and grids of small pictures."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_WIDTH = 10.0
+_CAPTION_LINE = 0.15
+_LETTERS_AN_INCH = 15
+
+
+class Picture(Figure):
+    """A figure that shows in a notebook without pyplot, which would keep it alive."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(content := io.BytesIO(), format="png")
+        return content.getvalue()
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One picture of a grid: (height, width, channels) values, and any heat to lay over them."""
+
+    values: np.ndarray
+    caption: Sequence[str] = ()
+    heat: np.ndarray | None = None
+
+
+def shortened(name: object, most: int) -> str:
+    """Return a name as one printable line, with its middle cut out if it is long."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
+
+
+def _stretched(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    return ((values.astype(float) - low) / (high - low or 1)).clip(0, 1)
+
+
+def _coloured(shares: np.ndarray, heat: np.ndarray | None, palette: str) -> np.ndarray:
+    if heat is not None:
+        glow = colormaps["inferno"](heat)[..., :3]
+        return np.asarray(0.3 * shares.mean(axis=2, keepdims=True) + 0.7 * glow)
+    return shares if shares.shape[2] == 3 else colormaps[palette](shares.mean(axis=2))
+
+
+def _draw_signal(axes: Axes, shares: np.ndarray, heat: np.ndarray | None, box: Any) -> None:
+    left, right, bottom, top = box
+    shade = np.zeros((1, 1)) if heat is None else heat
+    axes.imshow(shade, "Oranges", vmin=0, vmax=1.3, extent=box, interpolation="none")
+    axes.set_prop_cycle(None)
+    heights = bottom + (0.05 + 0.9 * shares[0, :, :8]) * (top - bottom)
+    axes.plot(np.linspace(left, right, len(heights)), heights, linewidth=0.8)
+
+
+def grid(
+    tiles: Sequence[Tile],
+    title: str,
+    *,
+    columns: int = 8,
+    limits: tuple[float, float] | None = None,
+    palette: str = "gray",
+) -> Figure:
+    """Draw tiles of one shape, from `limits` or else each from its own least to its greatest.
+
+    They share one set of axes, measured in inches: a set for each would take ten times as long.
+    """
+    height, width, _ = tiles[0].values.shape if tiles else (1, 1, 1)
+    is_signal = height == 1 < width
+    columns = max(1, columns // 2) if is_signal else columns
+    step = _WIDTH / columns
+    tall = 0.92 * step * (0.4 if is_signal else min(max(height / width, 0.2), 2))
+    line = tall + 0.1 + _CAPTION_LINE * max((len(tile.caption) for tile in tiles), default=0)
+    total = 0.4 + line * math.ceil(len(tiles) / columns)
+    figure = Picture((_WIDTH, total))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.text(0.04 * step, 0.27, title, parse_math=False)
+    for at, tile in enumerate(tiles):
+        left, top = (at % columns + 0.04) * step, 0.4 + at // columns * line
+        box = (left, left + 0.92 * step, top + tall, top)
+        shares = _stretched(tile.values, *limits or (tile.values.min(), tile.values.max()))
+        if is_signal:
+            _draw_signal(axes, shares, tile.heat, box)
+        else:
+            axes.imshow(_coloured(shares, tile.heat, palette), extent=box, interpolation="none")
+        caption = "\n".join(shortened(text, int(step * _LETTERS_AN_INCH)) for text in tile.caption)
+        axes.text(left, top + tall + 0.04, caption, va="top", size=8, parse_math=False)
+    axes.set(xlim=(0, _WIDTH), ylim=(total, 0), aspect="auto")
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,92 @@
+"""The report: one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from cnnrs import _native
+from cnnrs._extras import require
+from cnnrs.cnn import CNN
+from cnnrs.data import Dataset
+from cnnrs.evaluation import Evaluation, RegressionEvaluation
+from cnnrs.plot import charts, pictures
+from cnnrs.training import History
+
+_MOST_MISTAKES = 500
+_MOST_PAIRS = 10
+
+
+def _embedded(figure: Figure) -> str:
+    """Return an SVG's data address. Its text is left to the browser, which has every script."""
+    content = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(content, format="svg")
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _mistakes(data: Dataset, result: Evaluation) -> list[tuple[Any, ...]]:
+    return [
+        (
+            data.paths[row] if data.paths else f"row {row + 1}",
+            result.classes[result.actual[row]],
+            result.classes[result.predicted[row]],
+            result.confidence[row],
+        )
+        for row in pictures.surest_mistakes(result)[:_MOST_MISTAKES]
+    ]
+
+
+def _commonest_pairs(result: Evaluation) -> list[tuple[Any, ...]]:
+    taken = np.column_stack([result.actual, result.predicted])[result.wrong]
+    pairs, counts = np.unique(taken, axis=0, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_PAIRS]
+    return [(*(result.classes[side] for side in pairs[at]), counts[at]) for at in commonest]
+
+
+def report(
+    cnn: CNN,
+    data: Dataset,
+    path: str | os.PathLike[str],
+    *,
+    history: History | None = None,
+    result: Evaluation | RegressionEvaluation | None = None,
+    title: str = "cnnrs report",
+) -> None:
+    """Write the model's figures on labelled data, with every picture that applies, as HTML.
+
+    `history` adds the learning curves, and `result` saves evaluating the data again.
+    """
+    jinja2 = require("jinja2", "plot")
+    result = result or cnn.evaluate(data)
+    some = data[pictures.varied_rows(data, 8)]
+    figures = {"samples": pictures.samples(data, cnn=cnn)}
+    tables = {}
+    if history:
+        figures["history"] = charts.history(history)
+    if pictures.first_convolution(cnn) is not None:
+        figures |= {"filters": pictures.filters(cnn), "maps": pictures.feature_maps(cnn, some)}
+    if isinstance(result, Evaluation):
+        figures["confusion"] = charts.confusion(result)
+        figures["mistakes"] = pictures.mistakes(cnn, data, result=result)
+        figures["saliency"] = pictures.saliency(cnn, some)
+        tables = {"mistakes": _mistakes(data, result), "pairs": _commonest_pairs(result)}
+
+    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True).render(
+        title=title,
+        scores=result.to_dict(),
+        layers=repr(cnn),
+        images={name: _embedded(figure) for name, figure in figures.items()},
+        **tables,
+    )
+    _native.write_atomically(path, page.encode(errors="replace"))

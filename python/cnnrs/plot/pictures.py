@@ -1,0 +1,150 @@
+"""Samples, and what a model makes of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cnnrs._arrays import shaped
+from cnnrs._checks import count as checked
+from cnnrs.auto import sample_shape
+from cnnrs.cnn import CNN
+from cnnrs.data import Dataset, is_image_source
+from cnnrs.data.labels import class_numbers
+from cnnrs.evaluation import Evaluation
+from cnnrs.plot.drawing import Tile, grid
+
+_MOST_MAPS = 64
+
+
+def _limits(images: np.ndarray) -> tuple[float, float]:
+    """Bytes are shown as they are. Deeper images are often dim, and have hot pixels."""
+    if images.dtype == np.uint8 and images.max() > 127:
+        return 0, 255
+    values = images.astype(float)
+    low, high = np.quantile(values, [0.001, 0.999])
+    return (low, high) if low < high and images.shape[1] > 1 else (values.min(), values.max())
+
+
+def _as_seen(cnn: CNN, data: Any, count: int) -> np.ndarray:
+    """Return the first samples as the network takes them, before normalisation."""
+    count = checked("count", count, 1)
+    if isinstance(data, Dataset):
+        first = data[:count]
+        data = (first.prepared_as(cnn.preparation) if first.preparation else first).images
+    elif is_image_source(data):
+        data = cnn.prepare(data)
+    return shaped(data, cnn.input_shape, lone=True)[:count]
+
+
+def _source(data: Dataset, row: int) -> str:
+    return data.paths[row].name if data.paths else f"row {row + 1}"
+
+
+def varied_rows(data: Dataset, count: int) -> np.ndarray:
+    """Return rows that take the classes in turn."""
+    if (found := class_numbers(data.labels)) is None:
+        return np.arange(min(count, len(data)))
+    by_class = np.argsort(found[1], kind="stable")
+    ordered = found[1][by_class]
+    turn = np.arange(len(data)) - np.searchsorted(ordered, ordered)
+    return by_class[np.sort(np.argsort(turn, kind="stable")[:count])]
+
+
+def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure:
+    """Draw some samples of each class, with labels and file names; with `cnn`, as it sees them."""
+    rows = varied_rows(data, checked("count", count, 1))
+    if cnn is None:
+        images = shaped(data[rows].images, sample_shape(data))
+    else:
+        images = _as_seen(cnn, data[rows], count)
+    labels = data[rows].labels
+    names = [[str(label)] for label in labels] if labels is not None and labels.ndim == 1 else None
+    tiles = [
+        Tile(image, [*(names[at] if names else ()), _source(data, row)])
+        for at, (row, image) in enumerate(zip(rows, images, strict=True))
+    ]
+    return grid(tiles, f"{len(rows)} of {len(data):,} samples", limits=_limits(images))
+
+
+def first_convolution(cnn: CNN) -> int | None:
+    """Return the index of the first convolutional layer, if there is one."""
+    kinds = [layer.to_dict()["kind"] for layer in cnn.layers]
+    return kinds.index("conv") if "conv" in kinds else None
+
+
+def _chosen_layer(cnn: CNN, layer: int | None) -> int:
+    if (index := first_convolution(cnn) if layer is None else layer) is None:
+        raise ValueError("this network has no convolutional layer")
+    return index
+
+
+def filters(cnn: CNN, layer: int | None = None) -> Figure:
+    """Draw a convolution's kernels, by default the first's: positive in red and negative in blue.
+
+    Kernels over three channels are drawn in colour, and those over more as their mean.
+    """
+    index = _chosen_layer(cnn, layer)
+    weights = cnn.state_dict().get(f"{index}.weight")
+    if weights is None or weights.ndim != 4:
+        raise ValueError(f"layer {index} is not a convolution")
+    kernels = np.moveaxis(weights[:_MOST_MAPS], 1, -1)
+    if kernels.shape[3] != 3 and kernels.shape[1] > 1:
+        kernels = kernels.mean(axis=3, keepdims=True)
+    tiles = [Tile(kernel / (np.abs(kernel).max() or 1)) for kernel in kernels]
+    title = f"{len(tiles)} of the {len(weights)} filters of layer {index}"
+    return grid(tiles, title, columns=16, limits=(-1, 1), palette="RdBu_r")
+
+
+def feature_maps(cnn: CNN, image: Any, layer: int | None = None) -> Figure:
+    """Draw a layer's maps for one image, by default the first convolution's."""
+    index = _chosen_layer(cnn, layer)
+    maps = cnn.forward(_as_seen(cnn, image, 1), index)[0]
+    if maps.ndim != 3:
+        raise ValueError(f"layer {index} gives {maps.size} plain values, not maps")
+    tiles = [Tile(maps[..., at, None]) for at in range(min(maps.shape[2], _MOST_MAPS))]
+    title = f"{len(tiles)} of the {maps.shape[2]} maps of layer {index}, for one sample"
+    return grid(tiles, title, columns=8 if len(tiles) <= 16 else 16, palette="viridis")
+
+
+def surest_mistakes(result: Evaluation) -> np.ndarray:
+    """Return the rows that were classified wrongly, the most confident first."""
+    return result.wrong[np.argsort(-result.confidence[result.wrong], kind="stable")]
+
+
+def mistakes(
+    cnn: CNN, data: Dataset, count: int = 24, *, result: Evaluation | None = None
+) -> Figure:
+    """Draw the most confident mistakes. `result` saves evaluating the data again."""
+    judged = result or cnn.evaluate(data)
+    if not isinstance(judged, Evaluation):
+        raise ValueError("only a classifier makes mistakes of class, and this network regresses")
+    rows = surest_mistakes(judged)[: checked("count", count, 1)]
+    if not len(rows):
+        return grid([], f"No mistakes in {len(data):,} samples")
+    images, tiles = _as_seen(cnn, data[rows], count), []
+    for row, image in zip(rows, images, strict=True):
+        actual, predicted = (judged.classes[of[row]] for of in (judged.actual, judged.predicted))
+        guess = f"→ {predicted} {judged.confidence[row]:.0%}"
+        tiles.append(Tile(image, [f"is {actual}", guess, _source(data, row)]))
+    title = f"The {len(rows)} most confident of {len(judged.wrong):,} mistakes"
+    return grid(tiles, title, limits=_limits(images))
+
+
+def saliency(cnn: CNN, data: Any, count: int = 8) -> Figure:
+    """Draw the first samples, each brightest where a change would most move its predicted class."""
+    if cnn.classes is None:
+        raise ValueError("saliency is for classifiers, and this network regresses")
+    images = _as_seen(cnn, data, count)
+    predicted = cnn.predict(images)
+    # The loss of a sure and right answer has no gradient in float32, so ask for the runner-up.
+    rivals = [cnn.classes[at] for at in cnn.predict_proba(images).argsort(axis=1)[:, -2]]
+    deltas = cnn.trace(images, np.array(rivals, object), training=False)[0].delta
+    tiles = []
+    for image, label, delta in zip(images, predicted, deltas, strict=True):
+        heat = np.abs(delta).reshape(image.shape).max(axis=2)
+        heat = (heat / (np.quantile(heat, 0.99) or 1)).clip(0, 1)
+        tiles.append(Tile(image, [f"→ {label}"], heat))
+    return grid(tiles, "Saliency: the values that most sway each decision", limits=_limits(images))
