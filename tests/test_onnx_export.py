@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from cnnrs import CNN, Dataset, Layer, Preparation, models
 from engine import load
 from hypothesis import given
 from problems import Problem
 from strategies import SEEDS, input_layer, networks, output
+
+from cnnrs import CNN, Dataset, Layer, Preparation, models
 
 onnx = pytest.importorskip("onnx")
 from onnx_graphs import assert_close, metadata, run  # noqa: E402
