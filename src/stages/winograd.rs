@@ -24,6 +24,9 @@ use crate::network::Slide;
 /// Tiles that the tables cover; more images than that are taken in turns.
 const TABLE_TILES: usize = 1024;
 
+/// The rows of the product's usual register tile.
+const TILE_ROWS: usize = 6;
+
 /// The sizes of one way to do a convolution: enough to cost it, before any table is built.
 #[derive(Clone, Copy)]
 pub struct Scheme {
@@ -130,7 +133,7 @@ impl Scheme {
             1..16 => tune("W1", 24),
             _ => tune("W2", 72),
         };
-        (CACHE_SLOTS / tune("WF", 3) / tile / 6 * 6).clamp(least, 144)
+        (CACHE_SLOTS / tune("WF", 3) / tile / TILE_ROWS * TILE_ROWS).clamp(least, 144)
     }
 
     /// The cost of the forward pass. Each gradient costs about as much.
@@ -141,7 +144,7 @@ impl Scheme {
         let transforms = input.width() * tune("C1", 4) + output.width() * tune("C2", 3);
         let fetch = fetch_cycles(self.kernel_slots());
         let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
-        Cost { image: self.tiles() * tile, call: 500 + 30 * self.all_points() + fetch }
+        Cost { image: self.tiles() * tile, call: 500 + self.all_points() * (30 + tune("PW", 1) * products) + fetch }
     }
 
     /// The cost of one pass between the kernel and its points.
@@ -226,6 +229,13 @@ impl Winograd {
         self.scheme.all_points() * (self.input.point_stride + self.output.point_stride)
     }
 
+    /// Cuts tiles into blocks of nearly equal size, in which only the last row tile is partial.
+    fn blocks(&self, tiles: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let groups = pieces(0..tiles.len().div_ceil(TILE_ROWS), self.block.div_ceil(TILE_ROWS));
+        let edge = move |group: usize| tiles.end.min(tiles.start + group * TILE_ROWS);
+        groups.map(move |groups| edge(groups.start)..edge(groups.end))
+    }
+
     fn spectra<'a>(&self, work: &Work<'a>) -> (&'a [Slot], &'a [Slot]) {
         work.scratch.split_at(self.scheme.all_points() * self.input.point_stride)
     }
@@ -306,7 +316,7 @@ impl Winograd {
         let u = Panels::packed(kernel, input.channels.len());
         for images in pieces(0..work.images, self.turn) {
             let (x, y) = (input.layout.images(x, &images), output.layout.images(y, &images));
-            for tiles in pieces(tile_part.range(images.len() * self.scheme.tiles()), self.block) {
+            for tiles in self.blocks(tile_part.range(images.len() * self.scheme.tiles())) {
                 self.transform(input, &tiles, x, v).spread(work.level);
                 let rows = &self.tile_rows[..tiles.len()];
                 self.at_every_point(
@@ -335,7 +345,7 @@ impl Winograd {
         let (input, output, (v, m)) = (&self.input, &self.output, self.spectra(work));
         clear(dx);
         for images in pieces(0..work.images, self.turn) {
-            for tiles in pieces(0..images.len() * self.scheme.tiles(), self.block) {
+            for tiles in self.blocks(0..images.len() * self.scheme.tiles()) {
                 self.transform(output, &tiles, output.layout.images(dy, &images), m)
                     .spread(work.level);
                 if !du.is_empty() {
