@@ -40,6 +40,8 @@ pub mod plan;
 #[cfg(feature = "python")]
 mod python;
 pub mod stages;
+#[cfg(test)]
+mod testing;
 pub mod train;
 
 pub use error::{Error, Result};

@@ -31,8 +31,6 @@ pub mod loss;
 mod peak;
 pub mod pool;
 pub mod product;
-#[cfg(test)]
-mod testing;
 pub mod transpose;
 pub mod update;
 pub mod winners;

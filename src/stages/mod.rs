@@ -10,6 +10,8 @@ mod norm;
 mod pool;
 mod rearrangement;
 mod regions;
+#[cfg(test)]
+mod tests;
 mod winners;
 mod winograd;
 

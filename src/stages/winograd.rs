@@ -144,7 +144,10 @@ impl Scheme {
         let transforms = input.width() * tune("C1", 4) + output.width() * tune("C2", 3);
         let fetch = fetch_cycles(self.kernel_slots());
         let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
-        Cost { image: self.tiles() * tile, call: 500 + self.all_points() * (30 + tune("PW", 1) * products) + fetch }
+        Cost {
+            image: self.tiles() * tile,
+            call: 500 + self.all_points() * (30 + tune("PW", 1) * products) + fetch,
+        }
     }
 
     /// The cost of one pass between the kernel and its points.

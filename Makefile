@@ -1,0 +1,38 @@
+# Each target makes the virtual environment that it needs. Only Python and Rust must be installed.
+
+PYTHON ?= python3
+BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find src -name '*.rs')
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/installed
+	.venv-demo/$(BIN)/cnnrs demo
+
+test: .venv/installed
+	cargo test --release --locked
+	.venv/$(BIN)/pytest
+
+lint: .venv/installed
+	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	PYO3_PYTHON=$(CURDIR)/.venv/$(BIN)/python cargo clippy --locked --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
+	.venv/$(BIN)/ruff check
+	.venv/$(BIN)/ruff format --check
+	.venv/$(BIN)/mypy
+
+# The peers are several gigabytes, so they stay out of the other environments.
+bench: .venv-peers/installed
+	.venv-peers/$(BIN)/python benches/compare.py $(ARGS)
+
+.venv-demo/installed: WANTED = --editable .
+.venv/installed: WANTED = --editable ".[all]" --group test --group lint
+.venv-peers/installed: WANTED = --editable ".[download,plot]" --group peers
+
+%/installed: $(SOURCES)
+	$(PYTHON) -m venv $*
+	$*/$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@echo "Installing into $*. The first build takes a few minutes."
+	$*/$(BIN)/python -m pip install --quiet $(WANTED)
+	touch $@
