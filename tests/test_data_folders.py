@@ -47,6 +47,19 @@ def test_a_folder_without_classes(tmp_path):
     np.testing.assert_array_equal(prepare_images(tmp_path, data.preparation), data.images)
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_many_small_files_come_out_as_from_pillow(tmp_path, suffix):
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 8, 9, 3), np.uint8)
+    for number, image in enumerate(map(Image.fromarray, pixels)):
+        odd = {7: image.convert("L"), 50: image.resize((5, 5))}
+        odd.get(number, image).save(tmp_path / f"{number}.{suffix}")
+    data = Dataset.load(tmp_path)
+    images = [Image.open(path).convert("RGB") for path in data.paths]
+    expected = [image.resize((9, 8), Image.Resampling.BILINEAR) for image in images]
+    np.testing.assert_array_equal(data.images, expected)
+    assert [size["count"] for size in data.describe()["original_sizes"]] == [199, 1]
+
+
 def test_a_link_back_up_is_not_followed(tmp_path):
     (fill(tmp_path, {"cat/a.png": 1}) / "cat/loop").symlink_to(tmp_path)
     assert Dataset.load(tmp_path).labels.tolist() == ["cat"]

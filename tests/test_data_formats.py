@@ -112,6 +112,14 @@ def test_a_file_in_channels_first_order(tmp_path):
     assert_holds(Dataset.load(tmp_path / "a.npy", channels_first=True), PHOTOS, None)
 
 
+def test_size_is_checked_and_never_resizes_an_array(tmp_path):
+    np.save(path := tmp_path / "a.npy", IMAGES)
+    assert Dataset.load(path, size=(4, 5)).images.shape == (6, 4, 5, 1)
+    assert Dataset.load(path, size=(1, 4), channels=5).images.shape == (6, 1, 4, 5)
+    with pytest.raises(ValueError, match="Only image files are resized"):
+        Dataset.load(path, size=(5, 4))
+
+
 def test_the_toolbox_mat_file(tmp_path):
     rows, one_hot = IMAGES.reshape(6, -1), np.eye(10, dtype=np.uint8)[LABELS]
     arrays = {"train_x": rows, "train_y": one_hot, "test_x": rows[:2], "test_y": one_hot[:2]}

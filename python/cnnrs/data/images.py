@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import os
 import sys
@@ -227,23 +226,27 @@ class _Job:
             self.stopped.set()
 
     def _read_part(self, part: range) -> None:
-        done = self._read_plain_pngs(part)
-        left = [at for at in part if not done[at - part.start]]
-        if not left:
-            return
         # Tiny files are nearly all Python, and threads that pass the GIL about only slow that down.
-        with self.turn if _is_tiny(self.sources[left[0]]) else contextlib.nullcontext():
-            for at in itertools.takewhile(lambda _: not self.stopped.is_set(), left):
-                self._read_one(at)
+        first = self.sources[part.start]
+        in_turn = self.turn if _is_tiny(first) else contextlib.nullcontext()
+        is_native = isinstance(first, str) and first.lower().endswith(".png")
+        with contextlib.nullcontext() if is_native else in_turn:
+            done = self._read_plain(part)
+        with in_turn:
+            for at in part:
+                if not done[at - part.start] and not self.stopped.is_set():
+                    self._read_one(at)
 
-    def _read_plain_pngs(self, part: range) -> list[bool]:
+    def _read_plain(self, part: range) -> list[bool]:
+        from cnnrs.data.shortcuts import fill_plain
+
         preparation, rows = self.preparation, slice(part.start, part.stop)
-        paths = [s for s in self.sources[rows] if isinstance(s, str) and s[-4:].lower() == ".png"]
+        paths = [source for source in self.sources[rows] if isinstance(source, str)]
         is_plain = (preparation.white, preparation.crop, preparation.style) == (255, None, "plain")
         if not is_plain or len(paths) < len(part):
             return [False] * len(part)
         self.result.sizes[rows] = preparation.height, preparation.width
-        return _native.read_plain_pngs(paths, self.result.images[rows])
+        return fill_plain(paths, self.result.images[rows])
 
     def _read_one(self, at: int) -> None:
         from cnnrs.data import fitting

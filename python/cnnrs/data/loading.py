@@ -115,7 +115,8 @@ def shaped(pixels: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
         return pixels
     height, width = _height_and_width(size)
     shape = (height, width, channels or max(1, math.prod(pixels.shape[1:]) // (height * width)))
-    if pixels.shape[1:] not in (shape, shape[: 2 if shape[2] == 1 else 3], (math.prod(shape),)):
+    sides = [side for side in pixels.shape[1:] if side != 1]
+    if sides not in ([side for side in shape if side != 1], [math.prod(shape)]):
         raise ValueError(
             f"a sample's shape is {pixels.shape[1:]}, which is not {shape}. Only image files are "
             "resized. If a column holds labels, pass label_index"
