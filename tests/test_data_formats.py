@@ -14,6 +14,7 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.io
+import tifffile
 
 from cnnrs import Dataset, datasets
 
@@ -165,6 +166,22 @@ BAD_FILES = [
 def test_bad_files_are_named(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         Dataset.load(write(tmp_path / name, content))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.tif"])
+def test_a_file_with_any_byte_damaged_loads_or_is_named(tmp_path, name):
+    save = {"a.npy": np.save, "a.npz": np.savez, "a.tif": tifffile.imwrite}[name]
+    whole = saved(save, np.ones((2, 2, 3), np.uint16))
+    refusals = []
+    for at in range(len(whole)):
+        damaged = whole[:at] + (b"\0" if whole[at] else b"\x7f") + whole[at + 1 :]
+        try:
+            Dataset.load(write(tmp_path / name, damaged))
+        except ValueError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all(message.startswith(str(tmp_path / name)) for message in refusals)
 
 
 def test_a_missing_file(tmp_path):

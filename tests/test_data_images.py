@@ -227,6 +227,8 @@ def photo(digit, pen, lighting):
     pixels = np.asarray(page, float)
     if lighting == "shadow":
         pixels = pixels * np.where(x + y / 2 > 700, 0.4, 1) * (1 - y / 2000)
+    elif lighting == "dark corner":
+        pixels = pixels * np.where(x + 2 * y < 200, 0.4, 1)
     elif lighting == "chalk":
         pixels = 255 - pixels
     pixels += np.random.default_rng(0).normal(0, 3, pixels.shape)
@@ -234,7 +236,9 @@ def photo(digit, pen, lighting):
 
 
 @pytest.mark.parametrize("digit", STROKES)
-@pytest.mark.parametrize(("pen", "lighting"), [(2, "shadow"), (30, "shadow"), (6, "chalk")])
+@pytest.mark.parametrize(
+    ("pen", "lighting"), [(2, "shadow"), (30, "shadow"), (3, "dark corner"), (6, "chalk")]
+)
 def test_a_photographed_digit_looks_like_mnist(digit, pen, lighting):
     image = prepared(photo(digit, pen, lighting), Preparation(28, 28, style="digit"))[..., 0]
     assert image.max() == 255

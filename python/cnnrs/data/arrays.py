@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -142,7 +143,9 @@ def _parsing(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+        # EINVAL comes from seeking to where a damaged directory points.
+        is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if is_system or isinstance(error, MemoryError):
             raise
         reason = "it holds Python objects, not numbers" if "allow_pickle" in str(error) else error
         raise ValueError(f"cannot read {what}: {reason}") from error

@@ -169,6 +169,8 @@ def _from_array(
     pixels: np.ndarray, white: int | None, alpha_kind: int | None = None, orientation: int = 1
 ) -> Picture:
     pixels = np.atleast_3d(pixels).astype(np.float32, copy=False)
+    if pixels.size == 0:
+        raise ValueError("has no pixels")
     if white is None and not np.isfinite(pixels).all():
         raise ValueError("has NaN or infinite pixels. Fill them in, as np.nan_to_num does")
     if alpha_kind in (_PREMULTIPLIED, _STRAIGHT_ALPHA):

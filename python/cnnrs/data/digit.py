@@ -81,7 +81,9 @@ def _ink(page: np.ndarray) -> np.ndarray:
 def _closed(page: np.ndarray) -> np.ndarray:
     """Wipe out whatever is dark and as narrow as a stroke. The edges of shadows stay."""
     radius = max(5, max(page.shape) // 12)
-    return -_dilated(-_dilated(page, radius), radius)
+    # Carried on past the edges, a shadow across a corner is wide too.
+    closed = -_dilated(-_dilated(np.pad(page, radius, mode="edge"), radius), radius)
+    return closed[radius:-radius, radius:-radius]
 
 
 def _is_light_on_dark(page: np.ndarray) -> bool:
