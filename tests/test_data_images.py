@@ -93,7 +93,7 @@ DEEP_FILES = {
     "grey png": (lambda p: png(p, DEEP[..., 0]), DEEP[..., :1]),
     "colour png": (lambda p: png(p, DEEP[..., :3]), DEEP[..., :3]),
     "alpha png": (lambda p: png(p, DEEP[..., :4]), on_white(DEEP[..., :3], DEEP[..., 3:4], 65535)),
-    "grey pgm": (lambda p: Image.fromarray(DEEP[..., 0]).save(p, "PPM"), DEEP[..., :1]),
+    "grey pgm": (lambda p: Image.fromarray(np.int32(DEEP[..., 0])).save(p, "PPM"), DEEP[..., :1]),
     "grey tiff": (lambda p: tifffile.imwrite(p, DEEP[..., 0]), DEEP[..., :1]),
     "big-endian": (lambda p: tifffile.imwrite(p, DEEP[..., 0], byteorder=">"), DEEP[..., :1]),
     "white is zero": (
