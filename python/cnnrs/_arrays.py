@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 
+from cnnrs.data.checks import as_array
+
 Shape = tuple[int, ...]
 
-_ENGINE_TYPES = frozenset(map(np.dtype, "u1 i1 u2 i2 u4 i4 u8 i8 f4 f8".split()))  # noqa: SIM905
+ENGINE_TYPES = frozenset(map(np.dtype, "u1 i1 u2 i2 u4 i4 u8 i8 f4 f8".split()))  # noqa: SIM905
 
 
 def _without_ones(shape: Shape) -> Shape:
     return tuple(side for side in shape if side != 1)
+
+
+def lone_shapes(shape: Shape) -> frozenset[Shape]:
+    """Return the usual shapes of an array that holds one sample."""
+    bare = (shape, _without_ones(shape), (math.prod(shape),))
+    return frozenset([*bare, *((1, *sides) for sides in bare)])
 
 
 def shaped(values: Any, shape: Shape, what: str = "images", *, lone: bool = False) -> np.ndarray:
@@ -22,10 +31,14 @@ def shaped(values: Any, shape: Shape, what: str = "images", *, lone: bool = Fals
     Samples may leave out axes of length 1, or be flat rows. With `lone`, the array may also be
     a single sample.
     """
-    array: np.ndarray = np.asarray(values)
-    if array.dtype not in _ENGINE_TYPES or not array.flags.aligned:
+    array = as_array(values, what)
+    if array.dtype not in ENGINE_TYPES or not array.flags.aligned:
+        if array.dtype == object and array.ndim > 0:
+            with contextlib.suppress(TypeError, ValueError):
+                array = array.astype(np.float32)
         if array.dtype.kind not in "biuf":
-            raise TypeError(f"the {what} must be real numbers, not {array.dtype}")
+            kind = array.dtype if array.ndim > 0 else type(values).__name__
+            raise TypeError(f"the {what} must be real numbers, not {kind}")
         array = array.view(np.uint8) if array.dtype.kind == "b" else array.astype(np.float32)
     if array.shape[1:] == shape:
         return array
@@ -34,6 +47,8 @@ def shaped(values: Any, shape: Shape, what: str = "images", *, lone: bool = Fals
     accepted = (_without_ones(shape), (math.prod(shape),))
     if array.ndim > 0 and _without_ones(array.shape[1:]) in accepted:
         return array.reshape(len(array), *shape)
+    if array.shape == (0,):
+        return array.reshape(0, *shape)
     if lone and _without_ones(array.shape) in accepted:
         return array.reshape(1, *shape)
     raise ValueError(

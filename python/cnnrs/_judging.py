@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from cnnrs._checks import wrong_type
 from cnnrs._snapshot import Images, Snapshot, image_count, predicted_numbers, probabilities
+from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """Images with their class numbers or targets."""
+
     images: Images
     answers: np.ndarray
     entry: int = 0
@@ -24,13 +28,14 @@ class Labelled:
         images = snapshot.images(data)
         if check_scale:
             snapshot.native.check_scale(images)
-        labels = getattr(data, "labels", None) if labels is None else labels
+        labels = data.labels if labels is None and isinstance(data, Dataset) else labels
         return cls(images, snapshot.answers(labels, image_count(images))[0])
 
     def __len__(self) -> int:
         return image_count(self.images)
 
     def subset(self, rows: np.ndarray) -> Labelled:
+        """Return some of the samples, without copying their images."""
         array, own = self.images
         chosen = rows.astype(np.uintp) if own is None else own[rows]
         return Labelled((array, chosen), self.answers[rows], self.entry)
@@ -41,10 +46,21 @@ class Labelled:
         shaped = outputs.reshape(-1, *snapshot.structure.sides(layer))
         return Labelled((shaped, None), self.answers, layer)
 
+    def outputs_and_loss(self, snapshot: Snapshot) -> tuple[np.ndarray, float]:
+        """Return a model's outputs for the samples, and its mean loss."""
+        outputs, losses = snapshot.native.judge(self.images, self.answers, self.entry)
+        return outputs, float(losses.mean(dtype=float))
+
+
+def require_dataset(name: str, data: Any) -> None:
+    """Refuse data that cannot hold labels."""
+    if not isinstance(data, Dataset):
+        raise wrong_type(name, "a Dataset(images, labels) or a Dataset.load(path)", data)
+
 
 def judge(snapshot: Snapshot, data: Labelled) -> Evaluation | RegressionEvaluation:
-    outputs, losses = snapshot.native.judge(data.images, data.answers, data.entry)
-    loss = float(losses.mean(dtype=float))
+    """Return a classifier's or a regressor's figures."""
+    outputs, loss = data.outputs_and_loss(snapshot)
     if snapshot.structure.class_count is None:
         return RegressionEvaluation.of(loss, data.answers, snapshot.decode(outputs))
     predicted, confidence = predicted_numbers(outputs), probabilities(outputs).max(axis=1)

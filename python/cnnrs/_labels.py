@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from cnnrs._checks import wrong_type
 from cnnrs.data.labels import Label, canonical_label, is_one_hot, natural_key
+
+_MOST_COUNTED = 1 << 16
 
 
 def _listed(labels: Sequence[Any], most: int = 12) -> str:
@@ -17,6 +20,8 @@ def _listed(labels: Sequence[Any], most: int = 12) -> str:
 def _plain(label: Any) -> Label:
     canonical_label(label)
     plain: Label | bytes = label.item() if isinstance(label, np.generic) else label
+    if isinstance(plain, int) and not -(2**63) <= plain < 2**64:
+        raise ValueError(f"the label {plain} does not fit in 64 bits. Give it as a string")
     return plain.decode() if isinstance(plain, bytes) else plain
 
 
@@ -24,12 +29,20 @@ def declared_classes(classes: Iterable[Any], count: int | None) -> list[Label]:
     """Check the classes that a user declares, in the order of the outputs."""
     if count is None:
         raise ValueError("classes are for classifiers, but this network regresses")
+    if isinstance(classes, set | frozenset | Mapping) or not isinstance(classes, Iterable):
+        raise wrong_type("classes", "a list in the order of the outputs", classes)
     labels = [_plain(label) for label in classes]
     if len(labels) != count:
         raise ValueError(f"there are {len(labels)} classes, but the output layer has {count}")
     if len(set(map(canonical_label, labels))) < count:
         raise ValueError(f"a label appears twice among the classes {_listed(labels)}")
     return labels
+
+
+def class_array(classes: list[Label]) -> np.ndarray:
+    """Return the classes in an array that changes none of them."""
+    array = np.array(classes)
+    return array if array.tolist() == classes else np.array(classes, object)
 
 
 def output_numbers(labels: Any, classes: list[Label], count: int) -> tuple[np.ndarray, list[Label]]:
@@ -47,12 +60,13 @@ def output_numbers(labels: Any, classes: list[Label], count: int) -> tuple[np.nd
     distinct, which = _distinct(labels.reshape(-1))
     classes = classes or _found_classes(distinct, count)
     number_of = {canonical_label(label): number for number, label in enumerate(classes)}
-    if unknown := [label for label in distinct if canonical_label(label) not in number_of]:
+    numbers = [number_of.get(canonical_label(label)) for label in distinct]
+    if None in numbers:
+        unknown = [label for label, known in zip(distinct, numbers, strict=True) if known is None]
         raise ValueError(
             f"unknown label {_listed(unknown)}: the model's classes are {_listed(classes)}"
         )
-    numbers = [number_of[canonical_label(label)] for label in distinct]
-    return np.array(numbers, np.uint32)[which], classes
+    return np.array(numbers, np.uint32).take(which), classes
 
 
 def _distinct(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
@@ -60,6 +74,16 @@ def _distinct(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
         seen: dict[Label, int] = {}
         which = [seen.setdefault(_plain(label), len(seen)) for label in labels]
         return list(seen), np.array(which, np.intp)
+    if (
+        labels.dtype.kind in "iu"
+        and labels.size
+        and 0 <= labels.min() <= labels.max() < _MOST_COUNTED
+    ):
+        # Counting is many times faster than sorting.
+        labels = labels.astype(np.intp, copy=False)
+        present = np.bincount(labels) > 0
+        found: list[Any] = np.flatnonzero(present).tolist()
+        return found, (present.cumsum() - 1).take(labels)
     distinct = np.unique(labels)
     if labels.dtype.kind == "f":
         if not np.isfinite(distinct).all():
@@ -74,7 +98,8 @@ def _found_classes(distinct: list[Label], count: int) -> list[Label]:
     if all(isinstance(label, int) and 0 <= label < count for label in given):
         # Absent classes are spelled like the others.
         spell = type(distinct[0]) if distinct else int
-        spell = int if spell is bool and count > 2 else spell
+        if spell is bool and count > 2:
+            return list(range(count))
         return [given.get(number, spell(number)) for number in range(count)]
     if len(given) != count:
         found = sorted(given.values(), key=natural_key)

@@ -6,17 +6,19 @@ predicts always has weights, classes and preparation that belong together.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cnnrs import _native
-from cnnrs._arrays import Shape, shaped
+from cnnrs._arrays import ENGINE_TYPES, Shape, lone_shapes, shaped
 from cnnrs._checks import to_json
-from cnnrs._labels import output_numbers
+from cnnrs._labels import class_array, output_numbers
 from cnnrs.data import Dataset, Preparation, is_image_source, prepare_images
 from cnnrs.data.labels import Label
 
@@ -34,6 +36,7 @@ class Structure:
         self.class_count: int | None = described["classes"]
         self.default_optimizer: dict[str, Any] = described["optimizer"]
         self.input = self.sides(0)
+        self.lone_shapes, self.batch_of_one = lone_shapes(self.input), (1, *self.input)
         self.last = len(self.layers) - 1
 
     def sides(self, layer: int) -> Shape:
@@ -42,11 +45,14 @@ class Structure:
 
 
 class Snapshot:
+    """The engine's model, with what Python has worked out about it."""
+
     def __init__(self, native: _native.Model, structure: Structure | None = None) -> None:
         self.native = native
         self.structure = structure or Structure(native)
 
     def successor(self, native: _native.Model) -> Snapshot:
+        """Return a snapshot of another model of the same network."""
         return Snapshot(native, self.structure)
 
     def told(self, **knowledge: Any) -> Snapshot:
@@ -56,6 +62,7 @@ class Snapshot:
 
     @cached_property
     def knowledge(self) -> dict[str, Any]:
+        """What the model has been told or has learned, besides its weights."""
         return dict(json.loads(self.native.knowledge()))
 
     @cached_property
@@ -64,12 +71,17 @@ class Snapshot:
         return list(self.knowledge["classes"] or range(self.structure.class_count or 0))
 
     @cached_property
-    def class_array(self) -> np.ndarray:
-        mixed = len({isinstance(label, str) for label in self.classes}) > 1
-        return np.array(self.classes, object if mixed else None)
+    def _class_array(self) -> np.ndarray:
+        return class_array(self.classes)
+
+    @cached_property
+    def _target_scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        scaling = self.knowledge["target_scaling"]
+        return np.array(scaling["mean"], np.float32), np.array(scaling["std"], np.float32)
 
     @cached_property
     def stored_preparation(self) -> Preparation | None:
+        """The preparation that was recorded in training, or set."""
         stored = self.knowledge["preparation"]
         return None if stored is None else Preparation.from_dict(stored)
 
@@ -85,12 +97,13 @@ class Snapshot:
         if self.knowledge["input_pending"]:
             return Preparation(height, width, channels)
         mean, std = (max(self.knowledge["input_scaling"][key]) for key in ("mean", "std"))
-        if (mean, std) == (0, 1):
-            raise ValueError(
-                "this model does not know the scale of its images. Say what white should be, as "
-                f"in cnn.preparation = Preparation({height}, {width}, {channels}, white=1.0)"
-            )
-        return Preparation.for_values(height, width, channels, 0, mean + std)
+        if (mean, std) != (0, 1):
+            with contextlib.suppress(ValueError):
+                return Preparation.for_values(height, width, channels, 0, mean + std)
+        raise ValueError(
+            "this model does not know the scale of its images. Say what white should be, as "
+            f"in cnn.preparation = Preparation({height}, {width}, {channels}, white=1.0)"
+        )
 
     def adopt_preparation(self, data: Dataset) -> Snapshot:
         """Return a snapshot that remembers how its first training images were prepared."""
@@ -98,26 +111,37 @@ class Snapshot:
             return self
         height, width, channels = self.structure.input
         own = dataclasses.replace(data.preparation, height=height, width=width, channels=channels)
-        if not self.knowledge["input_pending"] and self.knowledge["input_scaling"]["std"][0] != 1:
+        # A normalisation that is already fixed expects a certain white.
+        if (
+            not self.knowledge["input_pending"]
+            and self.structure.layers[0]["normalize"] is not None
+        ):
             own = dataclasses.replace(own, white=self._inferred_preparation().white)
         return self.told(preparation=own.to_dict())
 
     def images(self, data: Any, style: str | None = None) -> Images:
         """Read a Dataset, an array, image paths or PIL images against the input layer."""
-        if type(data) is not np.ndarray:
-            if isinstance(data, Dataset):
-                if data.preparation is not None:
-                    data = data.prepared_as(self.preparation(style))
-                    style = None
-                array, rows = data.stored()
-                _refuse_style(style)
-                rows = None if rows is None else np.ascontiguousarray(rows).view(np.uintp)
-                return shaped(array, self.structure.input), rows
-            if is_image_source(data):
-                return prepare_images(data, self.preparation(style)), None
-        if style is not None:
+        structure = self.structure
+        # For one image, the general path would take a good part of the call's time.
+        if (
+            type(data) is np.ndarray
+            and data.shape in structure.lone_shapes
+            and data.dtype in ENGINE_TYPES
+            and data.flags.aligned
+            and style is None
+        ):
+            return (data if data.ndim == 4 else data.reshape(structure.batch_of_one)), None
+        if isinstance(data, Dataset):
+            if data.preparation is not None:
+                data, style = data.prepared_as(self.preparation(style)), None
             _refuse_style(style)
-        return shaped(data, self.structure.input, lone=True), None
+            array, rows = data.stored()
+            rows = None if rows is None else np.ascontiguousarray(rows).view(np.uintp)
+            return shaped(array, structure.input), rows
+        if is_image_source(data := unpacked(data)):
+            return prepare_images(data, self.preparation(style)), None
+        _refuse_style(style)
+        return shaped(data, structure.input, lone=True), None
 
     def answers(self, labels: Any, images: int) -> tuple[np.ndarray, Snapshot]:
         """Return class numbers or targets, and a snapshot that knows the classes they imply."""
@@ -138,10 +162,20 @@ class Snapshot:
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Turn the last layer's outputs into labels, or into the targets' units."""
         if self.structure.class_count is not None:
-            return self.class_array.take(predicted_numbers(outputs))
-        scaling = self.knowledge["target_scaling"]
-        values: np.ndarray = outputs * np.float32(scaling["std"]) + np.float32(scaling["mean"])
+            labels: np.ndarray = self._class_array[predicted_numbers(outputs)]
+            return labels
+        mean, std = self._target_scaling
+        values: np.ndarray = outputs * std + mean
+        # Signals lose their height, and single values their axis, as users write their targets.
+        values = values[:, 0] if values.ndim == 4 and values.shape[1] == 1 else values
         return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def unpacked(data: Any) -> Any:
+    """Make a list of a generator, such as `Path.glob`'s, or of an array or column of paths."""
+    kind = getattr(getattr(data, "dtype", None), "kind", None)
+    is_column = kind in ("U", "O", "T") and data.ndim == 1
+    return list(data) if is_column or isinstance(data, Iterator) else data
 
 
 def _refuse_style(style: str | None) -> None:
@@ -150,6 +184,7 @@ def _refuse_style(style: str | None) -> None:
 
 
 def image_count(images: Images) -> int:
+    """Return how many images there are."""
     array, rows = images
     return len(array if rows is None else rows)
 

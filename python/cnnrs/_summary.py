@@ -40,6 +40,7 @@ def _describe(layer: dict[str, Any]) -> str:
 
 
 def layer_table(structure: Structure, frozen: tuple[int, ...]) -> Table:
+    """Return a row for each layer, and the totals."""
     rows = [
         [
             str(index),

@@ -21,7 +21,11 @@ class Table:
         rows = list(self.rows)
         if len(rows) > _MOST_ROWS:
             rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [["…"] * len(self.header)]
-        return [self.header, *rows]
+        # A label may hold a line break, or a terminal's control codes.
+        return [
+            [cell if cell.isprintable() else repr(cell) for cell in row]
+            for row in (self.header, *rows)
+        ]
 
     def text(self) -> str:
         lines = self._lines()

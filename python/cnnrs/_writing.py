@@ -12,7 +12,9 @@ from cnnrs.data import canonical_label
 def as_cell(value: Any) -> Any:
     """Put a quote before text that a spreadsheet would take for a formula."""
     is_text = isinstance(value, str) and isinstance(canonical_label(value), str)
-    return f"'{value}" if is_text and value.lstrip()[:1] in ("=", "+", "-", "@") else value
+    # A sign alone, such as the class "+", is no formula.
+    text = value.strip() if is_text else ""
+    return f"'{value}" if len(text) > 1 and text[0] in "=+-@" else value
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -132,11 +132,11 @@ class RegressionEvaluation(Printable):
     def of(cls, loss: float, targets: np.ndarray, predicted: np.ndarray) -> RegressionEvaluation:
         """Compare predictions with (N, height, width, channels) targets."""
         actual = targets.reshape(-1, targets.shape[-1])
-        errors = predicted.reshape(actual.shape) - actual
-        squares = np.square(errors).mean(axis=0, dtype=float)
+        errors = np.subtract(predicted.reshape(actual.shape), actual, dtype=float)
+        squares = np.square(errors).mean(axis=0)
         variance = actual.var(axis=0, dtype=float)
         r2 = np.where(variance > 0, 1 - _ratio(squares, variance), squares == 0)
-        figures = np.sqrt(squares.mean()), np.abs(errors).mean(dtype=float), r2.mean()
+        figures = np.sqrt(squares.mean()), np.abs(errors).mean(), r2.mean()
         return cls(len(targets), loss, *map(float, figures))
 
     def to_dict(self) -> dict[str, Any]:
@@ -144,4 +144,5 @@ class RegressionEvaluation(Printable):
         return dict(vars(self))
 
     def _table(self) -> Table:
-        return Table(list(vars(self)), [[f"{figure:.6g}" for figure in vars(self).values()]])
+        samples, *figures = vars(self).values()
+        return Table(list(vars(self)), [[f"{samples:,}", *(f"{one:.6g}" for one in figures)]])

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from cnnrs import _native
-from cnnrs._checks import count, to_json
+from cnnrs._checks import choice, count, flag, number, to_json, wrong_type
 
 Activation = Literal["sigmoid", "tanh", "relu", "leaky_relu", "silu", "linear"]
+OutputActivation = Literal["sigmoid", "softmax", "linear"]
 Mode = Literal["mean", "max"]
 SizeLike = int | Sequence[int]
 Normalize = Literal["standard"] | float | tuple[Any, Any] | None
@@ -26,9 +26,10 @@ class Size(NamedTuple):
 
 
 def _size(name: str, size: Any) -> list[int]:
-    sides = [size, size] if np.ndim(size) == 0 else list(size)
+    sides = list(size) if isinstance(size, Iterable) and not isinstance(size, str) else [size] * 2
     if len(sides) != 2:
-        raise ValueError(f"{name} must be a number or (height, width), not {size!r}")
+        advice = ". Channels have an argument of their own" if len(sides) == 3 else ""
+        raise ValueError(f"{name} must be a number or (height, width), not {size!r}{advice}")
     return [count(name, side) for side in sides]
 
 
@@ -36,16 +37,16 @@ def _padding(padding: Any) -> str | list[int]:
     if not isinstance(padding, str):
         return _size("padding", padding)
     if padding != "same":
-        raise ValueError(f'padding must be a size or "same", not {padding!r}')
+        raise ValueError(f'padding must be "same", a size, or 0 for none, not {padding!r}')
     return padding
 
 
 def _normalize(normalize: Any) -> Any:
     if isinstance(normalize, tuple | list) and len(normalize) == 2:
-        mean, std = (np.ravel(np.asarray(part, float)).tolist() for part in normalize)
+        mean, std = ([number("normalize", n) for n in np.ravel(part)] for part in normalize)
         return {"mean": mean, "std": std}
-    if isinstance(normalize, numbers.Real) and not isinstance(normalize, bool):
-        return float(normalize)
+    if np.isscalar(normalize) and not isinstance(normalize, str | bool):
+        return number("normalize", normalize)
     if normalize is None or (isinstance(normalize, str) and normalize == "standard"):
         return normalize
     raise ValueError(
@@ -53,11 +54,13 @@ def _normalize(normalize: Any) -> Any:
     )
 
 
-def _checked(layers: Iterable[Layer]) -> list[Layer]:
+def _checked(name: str, layers: Iterable[Layer]) -> list[Layer]:
+    if not isinstance(layers, Iterable):
+        raise wrong_type(name, "a list of layers", layers)
     layers = list(layers)
     for layer in layers:
         if not isinstance(layer, Layer):
-            raise TypeError(f"expected a layer from one of Layer's build methods, not {layer!r}")
+            raise wrong_type("a layer", "made by one of Layer's build methods", layer)
     return layers
 
 
@@ -68,8 +71,10 @@ class Layer:
 
     def __init__(self, description: Mapping[str, Any]) -> None:
         """Rebuild a layer from what `to_dict` returned."""
+        if not isinstance(description, Mapping):
+            raise wrong_type("a layer", "made by one of Layer's build methods", description)
         what = f"{description.get('kind')} layer"
-        self._json = to_json(what, description)
+        self._json = to_json(what, dict(description))
         _native.check_layer(what, self._json)
 
     @staticmethod
@@ -108,11 +113,11 @@ class Layer:
             "conv",
             maps=count("maps", maps),
             kernel=_size("kernel", kernel),
-            activation=activation,
+            activation=choice("activation", activation, Activation),
             stride=_size("stride", stride),
             padding=_padding(padding),
             groups=count("groups", groups),
-            batch_norm=batch_norm,
+            batch_norm=flag("batch_norm", batch_norm),
         )
 
     @staticmethod
@@ -130,7 +135,7 @@ class Layer:
         return _layer(
             "samp",
             size=_size("size", size),
-            mode=mode,
+            mode=choice("mode", mode, Mode),
             stride=_size("stride", size if stride is None else stride),
             padding=_padding(padding),
         )
@@ -138,20 +143,24 @@ class Layer:
     @staticmethod
     def buildGlobalSampLayer(*, mode: Mode = "mean") -> Layer:
         """The mean or the largest of each whole map."""
-        return _layer("global_samp", mode=mode)
+        return _layer("global_samp", mode=choice("mode", mode, Mode))
 
     @staticmethod
     def buildDenseLayer(
         units: int, *, activation: Activation = "sigmoid", batch_norm: bool = False
     ) -> Layer:
         """A fully connected layer."""
-        units = count("units", units)
-        return _layer("dense", units=units, activation=activation, batch_norm=batch_norm)
+        return _layer(
+            "dense",
+            units=count("units", units),
+            activation=choice("activation", activation, Activation),
+            batch_norm=flag("batch_norm", batch_norm),
+        )
 
     @staticmethod
     def buildDropoutLayer(rate: float) -> Layer:
         """In training, zeroes a share `rate` of its values at random and scales up the rest."""
-        return _layer("dropout", rate=rate)
+        return _layer("dropout", rate=number("rate", rate))
 
     @staticmethod
     def buildResidualLayer(
@@ -163,16 +172,16 @@ class Layer:
         """`activation(body(x) + shortcut(x))`. With no shortcut, `x` itself is added."""
         return _layer(
             "residual",
-            body=[layer.to_dict() for layer in _checked(body)],
-            shortcut=[layer.to_dict() for layer in _checked(shortcut or ())],
-            activation=activation,
+            body=[layer.to_dict() for layer in _checked("body", body)],
+            shortcut=[layer.to_dict() for layer in _checked("shortcut", shortcut or ())],
+            activation=choice("activation", activation, Activation),
         )
 
     @staticmethod
     def buildOutputLayer(
         outputs: int,
         *,
-        activation: Literal["sigmoid", "softmax", "linear"] = "sigmoid",
+        activation: OutputActivation = "sigmoid",
         initial_bias: float | None = None,
     ) -> Layer:
         """The last, fully connected layer, whose activation decides the loss.
@@ -181,18 +190,29 @@ class Layer:
         regresses, and one sigmoid output means two classes. With no `initial_bias`, each of K
         sigmoids starts at its prior of 1 / K.
         """
-        outputs = count("outputs", outputs)
-        return _layer("output", outputs=outputs, activation=activation, initial_bias=initial_bias)
+        return _layer(
+            "output",
+            outputs=count("outputs", outputs),
+            activation=choice("activation", activation, OutputActivation),
+            initial_bias=None if initial_bias is None else number("initial_bias", initial_bias),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the description as plain JSON values, with its `kind` and every option."""
         return dict(json.loads(self._json))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layer) and self.to_dict() == other.to_dict()
+        # In single precision, which is what a model keeps of its normalisation.
+        return isinstance(other, Layer) and bool(
+            json.loads(self._json, parse_float=np.float32)
+            == json.loads(other._json, parse_float=np.float32)
+        )
 
     def __hash__(self) -> int:
         return hash(self.to_dict()["kind"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layer, (self.to_dict(),)
 
     def __repr__(self) -> str:
         return f"Layer({self.to_dict()})"
@@ -206,11 +226,11 @@ class LayerBuilder:
     """A list of layers, from which any number of networks can be made."""
 
     def __init__(self, layers: Iterable[Layer] = ()) -> None:
-        self._layers = _checked(layers)
+        self._layers = _checked("the builder", layers)
 
     def addLayer(self, layer: Layer) -> LayerBuilder:
         """Append a layer, and return the builder."""
-        self._layers += _checked([layer])
+        self._layers = [*self._layers, *_checked("layer", [layer])]
         return self
 
     @property
@@ -220,6 +240,9 @@ class LayerBuilder:
 
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self._layers)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, LayerBuilder) and self.layers == other.layers

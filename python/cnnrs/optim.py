@@ -5,11 +5,12 @@ A rate is a number or a schedule, and a schedule spans one call of `CNN.train`.
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cnnrs import _native
-from cnnrs._checks import to_json
+from cnnrs._checks import number, settle_fields, to_json
 
 __all__ = ["SGD", "Adam", "AdamW", "Cosine", "OneCycle", "Optimizer", "Schedule", "Step"]
 
@@ -21,7 +22,10 @@ class Schedule:
     _kind: ClassVar[str]
 
     def __post_init__(self) -> None:
-        SGD(self)
+        if type(self) is Schedule:
+            raise TypeError("a schedule is a OneCycle, a Cosine or a Step")
+        settle_fields(self)
+        SGD(self)  # The engine checks a schedule as part of an optimiser.
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,18 @@ class Optimizer:
     _rule: ClassVar[dict[str, Any]]
 
     def __post_init__(self) -> None:
+        if type(self) is Optimizer:
+            raise TypeError("an optimiser is an SGD, an Adam or an AdamW")
+        if not isinstance(self.rate, Schedule):
+            object.__setattr__(self, "rate", number("rate", self.rate))
+        settle_fields(self)
         _native.check_optimizer(to_json("optimizer", self.to_dict()))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as plain JSON values."""
-        settings = asdict(self) | self._rule
+        settings = vars(self) | self._rule
         if isinstance(self.rate, Schedule):
-            settings["rate"]["kind"] = self.rate._kind
+            settings["rate"] = vars(self.rate) | {"kind": self.rate._kind}
         return settings
 
     @staticmethod
@@ -83,8 +92,6 @@ class Optimizer:
         if isinstance(rate := settings["rate"], dict):
             schedule = next(kind for kind in (OneCycle, Cosine, Step) if kind._kind == rate["kind"])
             arguments["rate"] = schedule(**{key: rate[key] for key in rate if key != "kind"})
-        if "betas" in arguments:
-            arguments["betas"] = tuple(arguments["betas"])
         return kind(**arguments)
 
 
@@ -108,6 +115,13 @@ class Adam(Optimizer):
     weight_decay: float = 0.0
     amsgrad: bool = False
     _rule: ClassVar[dict[str, Any]] = {"kind": "adam", "decoupled": False}
+
+    def __post_init__(self) -> None:
+        betas = tuple(self.betas) if isinstance(self.betas, Iterable) else ()
+        if len(betas) != 2:
+            raise ValueError(f"betas must be two numbers, not {self.betas!r}")
+        object.__setattr__(self, "betas", tuple(number("betas", beta) for beta in betas))
+        super().__post_init__()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def checked_images(images: Any) -> np.ndarray:
     """Return `images` as an array of real numbers, without copying one that already is."""
-    array = _as_array(images, "images")
+    array = as_array(images, "images")
     if array.dtype == object:
         with contextlib.suppress(TypeError, ValueError):
             array = array.astype(np.float32)
@@ -39,7 +39,7 @@ def checked_images(images: Any) -> np.ndarray:
 
 def checked_labels(labels: Any, count: int) -> np.ndarray:
     """Return `labels` as an array with one entry for each of `count` samples."""
-    array = _as_array(labels, "labels")
+    array = as_array(labels, "labels")
     if array.ndim == 0 or len(array) != count or array.size == 0:
         raise ValueError(f"there are {count} images, but the labels' shape is {array.shape}")
     # NumPy would turn a NaN in a list of names into the name "nan".
@@ -76,7 +76,8 @@ def memory_for(what: object) -> Iterator[None]:
         raise OutOfMemoryError(f"{what} does not fit in memory{detail}") from None
 
 
-def _as_array(values: Any, what: str) -> np.ndarray:
+def as_array(values: Any, what: str) -> np.ndarray:
+    """Return `values` as a plain array, unless they are ragged or masked."""
     if type(values) is np.ndarray:
         return values
     if np.any(getattr(values, "_mask", False)) and isinstance(values, np.ma.MaskedArray):

@@ -1,93 +1,135 @@
-"""A model with all that carries from one training to the next, and its saved form."""
+"""A model with all that carries from one training to the next."""
 
 from __future__ import annotations
 
 import json
-import os
-from dataclasses import dataclass, field, replace
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from cnnrs import _native
-from cnnrs._checks import count, to_json
+from cnnrs._checks import count, to_json, wrong_type
 from cnnrs._snapshot import Snapshot
+from cnnrs.errors import BusyError
 from cnnrs.optim import Optimizer
+from cnnrs.training.saved import Saved
 
-Arrays = dict[str, np.ndarray]
+# A forked child may inherit the lock from a thread that it does not have.
+_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Settings:
-    optimizer: Optimizer
+    """None stands for a default."""
+
+    optimizer: Optimizer | None = None
     frozen: tuple[int, ...] = ()
     threads: int | None = None
     simd: str | None = None
     force: tuple[str, ...] = ()
 
-
-@dataclass
-class Saved:
-    """The content of a model file. `training` and `arrays` are empty unless it is a checkpoint."""
-
-    model: _native.Model
-    training: dict[str, Any] = field(default_factory=dict)
-    arrays: Arrays = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, source: str | os.PathLike[str] | bytes) -> Saved:
-        if isinstance(source, bytes):
-            model, info, arrays = _native.Model.from_bytes(source)
-        else:
-            model, info, arrays = _native.Model.load(source)
-        return cls(model, json.loads(info) or {}, arrays)
-
-    def to_bytes(self) -> bytes:
-        info = to_json("the checkpoint", self.training or None)
-        return self.model.to_bytes(info, list(self.arrays.items()))
+    def applied_to(self, snapshot: Snapshot) -> Snapshot:
+        """Return the same model on these threads and instructions."""
+        threads = None if self.threads is None else count("threads", self.threads, 1)
+        force = to_json("force", self.force)
+        return snapshot.successor(snapshot.native.with_engine(threads, self.simd, force))
 
 
 class Learner:
-    """The latest snapshot, the optimiser's state and the random stream."""
+    """The latest snapshot, the optimiser's state and the random stream.
+
+    Any thread may read `snapshot` at any time. All else needs `held` or `training`.
+    """
 
     def __init__(self, snapshot: Snapshot, seed: int) -> None:
         self.snapshot = snapshot
         self.trainer = _native.Trainer(snapshot.native, seed)
-        self.settings = Settings(Optimizer.from_dict(snapshot.structure.default_optimizer))
+        self.settings = Settings()
+        self._lock = threading.RLock()
+        self._training_thread: int | None = None
+
+    @classmethod
+    def of(cls, saved: Saved) -> Learner:
+        """Start from a file. The seed is fixed, so that training on from it is repeatable."""
+        learner = cls(saved.snapshot, 0)
+        if saved.training:
+            learner.restore(saved)
+        return learner
+
+    @contextmanager
+    def held(self, *, in_callback: bool = False) -> Iterator[Learner]:
+        """Keep other threads out. Short calls wait for each other, but none waits for training."""
+        if not self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            raise BusyError("another thread is in a long call on this model")
+        try:
+            if (thread := self._training_thread) not in (None, threading.get_ident()):
+                raise BusyError(
+                    "another thread is training this model. Predicting, evaluating and saveModel "
+                    "work meanwhile, but this must wait"
+                )
+            if thread is not None and not in_callback:
+                raise BusyError("this cannot be done from a callback, while the model trains")
+            yield self
+        finally:
+            self._lock.release()
+
+    @contextmanager
+    def training(self) -> Iterator[Learner]:
+        """Mark the model as being trained by this thread. No lock is held meanwhile."""
+        began = False
+        try:
+            with self.held():
+                began, self._training_thread = True, threading.get_ident()
+            yield self
+        finally:
+            if began:
+                self._training_thread = None
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimiser in use."""
+        return self.settings.optimizer or self._default_optimizer()
+
+    def _default_optimizer(self) -> Optimizer:
+        return Optimizer.from_dict(self.snapshot.structure.default_optimizer)
 
     def configure(self, **changes: Any) -> None:
         """Change some of the `Settings`, or on an error none."""
-        settings = replace(self.settings, **changes)
-        if not isinstance(settings.optimizer, Optimizer):
-            raise TypeError(f"optimizer must come from cnnrs.optim, not be {settings.optimizer!r}")
-        threads = None if settings.threads is None else count("threads", settings.threads)
-        force = to_json("force", settings.force)
-        native = self.snapshot.native.with_engine(threads, settings.simd, force)
-        optimizer = to_json("optimizer", settings.optimizer.to_dict())
-        self.trainer.configure(native, optimizer, list(settings.frozen))
-        self.snapshot, self.settings = self.snapshot.successor(native), settings
+        self._take_up(self.snapshot, self.trainer, replace(self.settings, **changes))
+
+    def _take_up(self, snapshot: Snapshot, trainer: _native.Trainer, settings: Settings) -> None:
+        if not isinstance(settings.optimizer, Optimizer | None):
+            raise wrong_type("optimizer", "like cnnrs.optim.Adam(0.001)", settings.optimizer)
+        snapshot = settings.applied_to(snapshot)
+        optimizer = (settings.optimizer or self._default_optimizer()).to_dict()
+        trainer.configure(snapshot.native, to_json("optimizer", optimizer), list(settings.frozen))
+        self.snapshot, self.trainer, self.settings = snapshot, trainer, settings
 
     def save(self) -> Saved:
         """Return all that training needs to carry on."""
         counters, moments = self.trainer.export(self.snapshot.native)
         training = {
             "counters": json.loads(counters),
-            "optimizer": self.settings.optimizer.to_dict(),
+            "optimizer": self.optimizer.to_dict(),
             "frozen": self.settings.frozen,
         }
-        return Saved(self.snapshot.native, training, moments)
+        return Saved(self.snapshot, training, moments)
 
     def restore(self, saved: Saved) -> None:
-        """Take up a saved model, and its training state if it has one. Threads stay as they are."""
-        changes = {}
-        if saved.training:
-            try:
-                counters = json.dumps(saved.training["counters"])
-                changes["optimizer"] = Optimizer.from_dict(saved.training["optimizer"])
-                frozen = tuple(count("frozen", layer) for layer in saved.training["frozen"])
-            except (KeyError, TypeError) as error:
-                raise ValueError(f"the checkpoint's training state is damaged: {error}") from None
-            self.trainer.restore(saved.model, counters, list(saved.arrays.items()))
-            self.settings = replace(self.settings, frozen=frozen)
-        self.snapshot = Snapshot(saved.model)
-        self.configure(**changes)
+        """Take up all that `save` returned, or on an error none. Threads stay as they are."""
+        native, counters = saved.snapshot.native, json.dumps(saved.training.get("counters"))
+        trainer = _native.Trainer(native, 0)
+        trainer.restore(native, counters, list(saved.arrays.items()))
+        self._take_up(saved.snapshot, trainer, replace(self.settings, **saved.settings()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.held(in_callback=True):
+            return _unpickled, (self.save().to_bytes(), self.settings.threads)
+
+
+def _unpickled(content: bytes, threads: int | None) -> Learner:
+    learner = Learner.of(Saved.from_bytes(content))
+    learner.configure(threads=threads)
+    return learner

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from cnnrs._checks import count
+from cnnrs._checks import choice, count, number, settle_fields, wrong_type
 from cnnrs._labels import output_numbers
 from cnnrs.data.labels import Label
 from cnnrs.training.history import History
 
+Monitor = Literal["loss", "accuracy", "balanced_accuracy"]
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | Sequence[float] | np.ndarray
 
 
@@ -43,6 +44,9 @@ class Augment:
     contrast: float = 0.0
     cutout: int = 0
 
+    def __post_init__(self) -> None:
+        settle_fields(self)
+
 
 @dataclass(frozen=True)
 class EarlyStopping:
@@ -55,13 +59,15 @@ class EarlyStopping:
     """
 
     patience: int = 3
-    monitor: Literal["loss", "accuracy", "balanced_accuracy"] = "loss"
+    monitor: Monitor = "loss"
     min_delta: float = 0.0
 
     def __post_init__(self) -> None:
         count("patience", self.patience, least=1)
-        if self.monitor not in (choices := ("loss", "accuracy", "balanced_accuracy")):
-            raise ValueError(f"monitor must be one of {', '.join(choices)}, not {self.monitor!r}")
+        choice("monitor", self.monitor, Monitor)
+        settle_fields(self)
+        if self.min_delta < 0:
+            raise ValueError(f"min_delta cannot be negative, as {self.min_delta} is")
 
     def improved(self, history: History) -> bool:
         """Tell whether the latest epoch beats the best so far."""
@@ -91,9 +97,17 @@ def class_weights(
         counts = np.bincount(numbers, minlength=len(classes))
         present = counts > 0
         weights[present] = len(numbers) / present.sum() / counts[present]
-    elif isinstance(weight, Mapping):
-        named, _ = output_numbers(np.array(list(weight), object), classes, len(classes))
-        weights[named] = list(weight.values())
+    elif hasattr(weight, "items"):
+        # A pandas Series too: one made from value_counts is not in the order of the classes.
+        by_label = dict(weight.items())
+        named, _ = output_numbers(np.array(list(by_label), object), classes, len(classes))
+        weights[named] = [number("class_weight", share) for share in by_label.values()]
+    elif isinstance(weight, Iterable):
+        weights = np.array([number("class_weight", share) for share in np.ravel(weight)])
     else:
-        weights = np.ravel(np.asarray(weight, float))
+        raise wrong_type("class_weight", '"balanced", a dict or a list', weight)
+    if len(weights) != len(classes):
+        raise ValueError(f"class_weight has {len(weights)} weights for {len(classes)} classes")
+    if not weights[numbers].any():
+        raise ValueError("class_weight is 0 for every class in the data")
     return [float(share) for share in weights]

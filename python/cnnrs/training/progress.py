@@ -11,7 +11,8 @@ def wanted(progress: bool | None) -> bool:
     """By default, progress shows on a terminal and in a notebook."""
     if progress is not None:
         return bool(progress)
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    # A program may have put a logger, or nothing, in its place.
+    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
 
 
 class ProgressBar:

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
 import time
 import warnings
-import zlib
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,36 +13,20 @@ import numpy as np
 from cnnrs import _native
 from cnnrs._checks import to_json
 from cnnrs._judging import Labelled, judge
-from cnnrs._snapshot import Snapshot, predicted_numbers
+from cnnrs._snapshot import Snapshot
 from cnnrs.data import Dataset
-from cnnrs.evaluation import Evaluation
+from cnnrs.data.splitting import split_rows
+from cnnrs.errors import DivergedError
+from cnnrs.training.checkpoint import Checkpoint, Identity, content_of, fingerprint, identity
+from cnnrs.training.diagnosis import check_resolution, only_class
+from cnnrs.training.features import cached_layer
 from cnnrs.training.history import History
-from cnnrs.training.learner import Arrays, Learner, Saved
-from cnnrs.training.options import Augment, ClassWeight, EarlyStopping, class_weights
-from cnnrs.training.progress import ProgressBar
+from cnnrs.training.learner import Learner
+from cnnrs.training.options import class_weights
+from cnnrs.training.progress import ProgressBar, wanted
 from cnnrs.training.ranks import Ranks
-
-_MOST_FEATURE_BYTES = 512 << 20
-_BEST = "best/"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `CNN.train`, which documents them."""
-
-    epochs: int
-    validation: Dataset | float | None
-    shuffle: bool
-    progress: bool
-    label_smoothing: float
-    class_weight: ClassWeight | None
-    clip_norm: float | None
-    augment: Augment | None
-    early_stopping: EarlyStopping | None
-    callback: Callable[[History], object] | None
-    checkpoint: str | os.PathLike[str] | None
-    resume: bool
-    check_scale: bool
+from cnnrs.training.request import Request
+from cnnrs.training.saved import Saved
 
 
 class Run:
@@ -56,132 +35,105 @@ class Run:
     def __init__(self, learner: Learner, data: Dataset, request: Request, ranks: Ranks) -> None:
         self.learner, self.request, self.ranks = learner, request, ranks
         self.history = History()
-        self.best: Arrays = {}
-        self._check_request()
+        self.best: Snapshot | None = None
+        self.classifies = learner.snapshot.structure.class_count is not None
+        stopping = request.early_stopping
+        if stopping and stopping.monitor != "loss" and not self.classifies:
+            raise ValueError("a network that regresses can stop early only on its loss")
+        if request.checkpoint is not None and ranks.leads:
+            _native.check_writable(request.checkpoint)
         if ranks.group is not None:
-            learner.restore(Saved.read(ranks.from_leader(lambda: learner.save().to_bytes())))
+            learner.restore(Saved.from_bytes(ranks.from_leader(lambda: learner.save().to_bytes())))
 
-        snapshot = learner.snapshot.adopt_preparation(data)
-        # From all the data, so that a class that the split holds back is still known.
-        _, snapshot = snapshot.answers(data.labels, len(data))
-        held_out = request.validation
-        if held_out is not None and not isinstance(held_out, Dataset):
-            data, held_out = data.split(held_out)
-        self.data = Labelled.read(snapshot, data, request.check_scale)
-        self.start = snapshot.successor(snapshot.native.fitted(self.data.images, self.data.answers))
-        self.held_out = held_out and Labelled.read(self.start, held_out, request.check_scale)
+        self._read(data)
+        weights = class_weights(request.class_weight, self.start.classes, self.data.answers)
         self.lesson: dict[str, Any] = {
             "epochs": request.epochs,
-            "shuffle": bool(request.shuffle),
+            "shuffle": request.shuffle,
             "label_smoothing": request.label_smoothing,
-            "class_weights": class_weights(
-                request.class_weight, snapshot.classes, self.data.answers
-            ),
+            "class_weights": weights,
             "clip_norm": request.clip_norm,
-            "augment": request.augment and asdict(request.augment),
+            "augment": request.augment and vars(request.augment),
         }
-        if ranks.group is not None and ranks.from_leader(self._identity) != self._identity():
+        self.identity = self._identity() if request.checkpoint or ranks.group else {}
+        if ranks.group is not None and ranks.from_leader(lambda: self.identity) != self.identity:
             raise ValueError("every rank must train on the same data with the same settings")
-        if request.resume and (content := ranks.from_leader(self._read_checkpoint)):
-            self._resume(content)
+        resumed = self._read_checkpoint()
         self._skip_frozen_body()
+        if resumed is not None:
+            learner.restore(resumed.saved)
+            self.history, self.best = resumed.history, resumed.best
 
-    def _check_request(self) -> None:
-        request, structure = self.request, self.learner.snapshot.structure
-        for name, kind in [("augment", Augment), ("early_stopping", EarlyStopping)]:
-            if not isinstance(getattr(request, name), kind | None):
-                raise TypeError(f"{name} must be a cnnrs.{kind.__name__}")
-        if request.early_stopping and request.validation is None:
-            raise ValueError("early stopping needs validation=: a Dataset, or a fraction")
-        if request.early_stopping and not structure.class_count:  # noqa: SIM102
-            if request.early_stopping.monitor != "loss":
-                raise ValueError("a network that regresses can stop early only on its loss")
-        if request.resume and request.checkpoint is None:
-            raise ValueError("resume=True needs the checkpoint= to resume from")
-        if request.checkpoint is not None and self.ranks.leads:
-            _native.check_writable(request.checkpoint)
+    def _read(self, data: Dataset) -> None:
+        """Read the samples, and fit a copy of the model to them."""
+        request, snapshot = self.request, self.learner.snapshot.adopt_preparation(data)
+        # From all the data, so that a class that the split holds back is still known.
+        answers, snapshot = snapshot.answers(labels := data.labels, len(data))
+        if not self.classifies and snapshot.knowledge["value_range"] is None:
+            check_resolution(answers)
+        self.data = Labelled(snapshot.images(data), answers)
+        if request.check_scale:
+            snapshot.native.check_scale(self.data.images)
+        self.held_out: Labelled | None = None
+        if isinstance(request.validation, float):
+            sides = split_rows(len(data), labels, request.validation, groups=None, seed=0)
+            self.data, self.held_out = map(self.data.subset, sides)
+        self.start = snapshot.successor(snapshot.native.fitted(self.data.images, self.data.answers))
+        if isinstance(request.validation, Dataset):
+            try:
+                self.held_out = Labelled.read(self.start, request.validation, request.check_scale)
+            except ValueError as error:
+                raise type(error)(f"validation: {error}") from None
 
-    def _identity(self) -> dict[str, Any]:
-        """Return what must be equal for two runs to be the same one."""
-        stopping, settings = self.request.early_stopping, self.learner.settings
-        identity = self.lesson | {
-            "layers": self.start.structure.layers,
-            "batch_size": self.start.knowledge["batch_size"],
-            "optimizer": settings.optimizer.to_dict(),
-            "frozen": settings.frozen,
-            "early_stopping": stopping and asdict(stopping),
-            "data": [
-                len(self.data),
-                zlib.crc32(np.ascontiguousarray(self.data.answers[:4096]).data),
-            ],
-            "validation": self.held_out and len(self.held_out),
-        }
-        return dict(json.loads(to_json("train", identity)))
+    def _identity(self) -> Identity:
+        stopping = self.request.early_stopping
+        return identity(
+            self.learner,
+            self.start,
+            data=fingerprint(self.data),
+            validation=self.held_out and fingerprint(self.held_out),
+            early_stopping=stopping and vars(stopping),
+            **self.lesson,
+        )
 
-    def _read_checkpoint(self) -> bytes | None:
-        path = Path(self.request.checkpoint or "")
-        return path.read_bytes() if path.exists() else None
-
-    def _resume(self, content: bytes) -> None:
-        path = self.request.checkpoint
-        try:
-            saved = Saved.read(content)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-        if not (run := saved.training.get("run")):
-            raise ValueError(f"{path} is a model, not a checkpoint, so there is no run to resume")
-        if changed := [key for key, now in self._identity().items() if run["of"].get(key) != now]:
-            raise ValueError(
-                f"{path} is from a run that differs in: {', '.join(changed)}. Resume with the "
-                "same arguments, or train on from it with CNN.loadModel"
-            )
-        self.learner.restore(saved)
-        self.start, self.history = self.learner.snapshot, History(**run["history"])
-        self.best = {k[len(_BEST) :]: v for k, v in saved.arrays.items() if k.startswith(_BEST)}
-
-    def _write_checkpoint(self, path: str | os.PathLike[str]) -> None:
-        saved = self.learner.save()
-        saved.training["run"] = {"of": self._identity(), "history": vars(self.history)}
-        saved.arrays |= {_BEST + key: array for key, array in self.best.items()}
-        _native.write_atomically(path, saved.to_bytes())
+    def _read_checkpoint(self) -> Checkpoint | None:
+        if not self.request.resume or (path := self.request.checkpoint) is None:
+            return None
+        if (content := self.ranks.from_leader(partial(content_of, path))) is None:
+            return None
+        resumed = Checkpoint.parse(content, path, self.identity)
+        self.start = self.learner.settings.applied_to(resumed.saved.snapshot)
+        return resumed
 
     def _skip_frozen_body(self) -> None:
         """Compute a frozen body's outputs once, if every epoch would find them the same."""
-        structure, frozen = self.start.structure, self.learner.settings.frozen
-        entry = 0
-        for index in range(1, structure.last):
-            learns = structure.nodes[index]["parameters"] and index not in frozen
-            if learns or '"dropout"' in json.dumps(structure.layers[index]):
-                break
-            entry = index
+        frozen = self.learner.settings.frozen
+        if not frozen or self.request.epochs < 2 or self.request.augment is not None:
+            return
         samples = len(self.data) + len(self.held_out or ())
-        fits = 4 * samples * math.prod(structure.sides(entry)) <= _MOST_FEATURE_BYTES
-        saves_work = any(node["parameters"] for node in structure.nodes[: entry + 1])
-        if saves_work and fits and self.request.epochs > 1 and self.request.augment is None:
-            self.data = self.data.features(self.start, entry)
-            self.held_out = self.held_out and self.held_out.features(self.start, entry)
+        if layer := cached_layer(self.start.structure, frozen, samples):
+            self.data = self.data.features(self.start, layer)
+            self.held_out = self.held_out and self.held_out.features(self.start, layer)
 
     def finish(self) -> History:
         """Run the epochs that are left."""
-        request, history = self.request, self.history
-        classifies = bool(self.start.structure.class_count)
+        request, history, stopping = self.request, self.history, self.request.early_stopping
         bar = None
-        if request.progress and self.ranks.leads:
-            bar = ProgressBar(request.epochs, len(history), len(self.data), classifies)
-        stopping = request.early_stopping
+        if self.ranks.leads and wanted(request.progress):
+            bar = ProgressBar(request.epochs, len(history), len(self.data), self.classifies)
         try:
             while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
                 self._epoch(bar)
-                if self.ranks.from_leader(lambda: self._report(bar)):
+                if self.ranks.from_leader(partial(self._report, bar)):
                     break
         finally:
             if bar is not None:
                 bar.close()
-        if self.best:
-            latest = self.learner.snapshot
-            self.learner.snapshot = latest.successor(latest.native.with_state([*self.best.items()]))
-        if classifies and history and self.ranks.leads:
-            self._warn_of_one_class(self.learner.snapshot)
+        if self.best is not None and history.best_epoch != len(history) - 1:
+            latest, weights = self.learner.snapshot, self.best.native.state()
+            self.learner.snapshot = latest.successor(latest.native.with_state([*weights.items()]))
+        if self.classifies and history and self.ranks.leads:
+            self._warn_of_one_class()
         return history
 
     def _epoch(self, bar: ProgressBar | None) -> None:
@@ -193,60 +145,63 @@ class Run:
             (self.data.images, self.data.answers),
             to_json("train", self.lesson | {"entry": self.data.entry}),
             len(history),
-            bar and bar.report,
+            None if bar is None else bar.report,
             self.ranks.group,
         )
         if losses:
             self.learner.snapshot = snapshot = snapshot.successor(native)
         if failure is not None:
             raise failure
-        figures = {"loss": loss, "rate": rate}
-        if snapshot.structure.class_count:
-            figures["accuracy"] = accuracy
-        figures |= self.ranks.from_leader(lambda: self._validate(snapshot))
+        figures = {"loss": loss, "rate": rate} | ({"accuracy": accuracy} if self.classifies else {})
+        if self.held_out is not None:
+            figures |= self.ranks.from_leader(partial(self._validate, snapshot, self.held_out))
         for name, value in (figures | {"seconds": time.perf_counter() - began}).items():
             getattr(history, name).append(value)
         history.batch_loss += losses
         if (stopping := self.request.early_stopping) and stopping.improved(history):
-            history.best_epoch, self.best = len(history) - 1, snapshot.native.state()
+            # A copy that shares the weights, without the plans that validation made.
+            history.best_epoch, self.best = len(history) - 1, snapshot.told()
 
-    def _validate(self, snapshot: Snapshot) -> dict[str, float]:
-        if self.held_out is None:
-            return {}
-        result = judge(snapshot, self.held_out)
-        names = ["accuracy", "balanced_accuracy"] if isinstance(result, Evaluation) else []
-        return {f"validation_{name}": getattr(result, name) for name in ["loss", *names]}
+    def _validate(self, snapshot: Snapshot, data: Labelled) -> dict[str, float]:
+        if self.classifies:
+            result = judge(snapshot, data)
+            figures = {
+                key: getattr(result, key) for key in ("loss", "accuracy", "balanced_accuracy")
+            }
+        else:
+            figures = {"loss": data.outputs_and_loss(snapshot)[1]}
+        if not math.isfinite(figures["loss"]):
+            raise DivergedError(
+                f"training diverged in epoch {len(self.history) + 1}: the validation loss is no "
+                "longer finite. Try a lower rate, gradient clipping or normalised input"
+            )
+        return {f"validation_{name}": value for name, value in figures.items()}
 
     def _report(self, bar: ProgressBar | None) -> bool:
         """Show and save the latest epoch, and return whether the callback asks to stop."""
         if bar is not None:
             bar.end_epoch(self.history)
-        if self.request.checkpoint is not None:
-            self._write_checkpoint(self.request.checkpoint)
-        return self.request.callback is not None and self.request.callback(self.history) is True
+        self._write_checkpoint()
+        if self.request.callback is None:
+            return False
+        settings = self.learner.settings
+        answer = self.request.callback(self.history)
+        if self.learner.settings != settings:
+            self._write_checkpoint()
+        # Only a truth value stops the run: a lambda may return anything by accident.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
-    def _warn_of_one_class(self, snapshot: Snapshot) -> None:
-        counts = np.bincount(self.data.answers)
-        if (
-            np.count_nonzero(counts) < 2
-            or self.history.accuracy[-1] > counts.max() / counts.sum() + 0.3
-        ):
-            return
-        # A few images of different classes nearly always settle it.
-        examples = np.unique(self.data.answers, return_index=True)[1][:8]
-        spread = np.linspace(
-            0, len(self.data) - 1, np.clip(len(self.data) // 16, 64, 1024), dtype=int
-        )
-        predicted = set()
-        for rows in (examples, np.unique(spread)):
-            subset = self.data.subset(rows)
-            outputs, _ = snapshot.native.judge(subset.images, subset.answers, subset.entry)
-            predicted |= set(predicted_numbers(outputs).tolist())
-            if len(predicted) > 1:
-                return
-        warnings.warn(
-            f"training ended with one class, {snapshot.classes[predicted.pop()]!r}, predicted for "
-            "everything. Try more epochs, the default optimiser and normalisation, a lower rate, "
-            'or class_weight="balanced"',
-            stacklevel=4,
-        )
+    def _write_checkpoint(self) -> None:
+        if (path := self.request.checkpoint) is not None:
+            Checkpoint(self.learner.save(), self.history, self.best).write(path, self.identity)
+
+    def _warn_of_one_class(self) -> None:
+        kept = -1 if self.history.best_epoch is None else self.history.best_epoch
+        label = only_class(self.learner.snapshot, self.data, self.history.accuracy[kept])
+        if label is not None:
+            warnings.warn(
+                f"training ended with one class, {label!r}, predicted for everything. Try more "
+                "epochs, the default optimiser and normalisation, a lower rate, or "
+                'class_weight="balanced"',
+                stacklevel=4,
+            )

@@ -1,0 +1,45 @@
+"""Notices the ways in which training can go wrong without an error from the engine."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cnnrs._judging import Labelled
+from cnnrs._snapshot import Snapshot, predicted_numbers
+from cnnrs.data.labels import Label
+
+# An epoch this far above the commonest class's share has told classes apart.
+_CLEAR_MARGIN = 0.3
+
+
+def only_class(snapshot: Snapshot, data: Labelled, accuracy: float) -> Label | None:
+    """Return the class that a classifier predicts for images of every class, if there is one."""
+    counts = np.bincount(data.answers)
+    commonest = counts.max() / len(data)
+    if commonest == 1 or accuracy > commonest + _CLEAR_MARGIN:
+        return None
+    # Each class gets an equal share of the sample, so that a rare one is not missed.
+    shares = (1 / np.maximum(counts, 1)).take(data.answers).cumsum()
+    predicted: set[int] = set()
+    # A few images nearly always settle it.
+    for size in (8, min(max(len(data) // 16, 64), 1024)):
+        rows = np.unique(shares.searchsorted((np.arange(size) + 0.5) * (shares[-1] / size)))
+        outputs, _ = data.subset(rows).outputs_and_loss(snapshot)
+        predicted.update(predicted_numbers(outputs).tolist())
+        if len(predicted) > 1:
+            return None
+    return snapshot.classes[predicted.pop()]
+
+
+def check_resolution(targets: np.ndarray) -> None:
+    """Refuse numbers whose differences would be lost in float32, such as close timestamps."""
+    if targets.itemsize < 4 or targets.dtype == np.float32 or targets.shape[1:3] != (1, 1):
+        return
+    low, high = (np.ravel(end).astype(float) for end in (targets.min(0), targets.max(0)))
+    spread, size = high - low, np.maximum(high, -low)
+    # Below the first bound, the differences are only the rounding of a constant.
+    for at in np.flatnonzero((spread > 1e-13 * size) & (spread < 1e-5 * size))[:1]:
+        raise ValueError(
+            f"the targets run from {low[at]} to {high[at]}, too close together for float32 to "
+            f"tell apart. Subtract {low[at]} from them, and add it to the predictions"
+        )

@@ -1,0 +1,28 @@
+"""Finds the frozen layers whose outputs can be computed once, for all epochs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from cnnrs._snapshot import Structure
+
+_MOST_BYTES = 512 << 20
+
+
+def cached_layer(structure: Structure, frozen: tuple[int, ...], samples: int) -> int:
+    """Return the last layer whose outputs never change and fit in memory, or 0 if none pays."""
+    found, saves_work = 0, False
+    for index in range(1, structure.last):
+        has_weights = structure.nodes[index]["parameters"] > 0
+        if (has_weights and index not in frozen) or _drops_out(structure.layers[index]):
+            break
+        saves_work |= has_weights
+        if saves_work and 4 * samples * math.prod(structure.sides(index)) <= _MOST_BYTES:
+            found = index
+    return found
+
+
+def _drops_out(layer: dict[str, Any]) -> bool:
+    inner = [*layer.get("body", ()), *layer.get("shortcut", ())]
+    return layer["kind"] == "dropout" or any(map(_drops_out, inner))
