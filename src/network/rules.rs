@@ -184,8 +184,9 @@ impl Resolver {
         );
         let fan_out = maps / groups * product(&shape[2..]);
         // He's rule for the activations that discard half their input, Glorot's for the rest.
+        // With the larger fan, neither the outputs nor the gradients grow from layer to layer.
         let fans = match activation {
-            Activation::Relu | Activation::LeakyRelu | Activation::Silu => fan_in,
+            Activation::Relu | Activation::LeakyRelu | Activation::Silu => fan_in.max(fan_out),
             _ => fan_in + fan_out,
         };
         let start = Start::Uniform((6.0 / fans as f32).sqrt());
