@@ -166,7 +166,7 @@ def choose(
         cnn = models.resnet18(list(counts), pretrained, batch_size=batch_size or 16, **options)
         epochs = epochs or min(max(round(100 / math.sqrt(samples)), 2), 10)
     else:
-        outputs = len(counts) or math.prod(np.shape(data.labels)[1:])
+        outputs = len(counts) or np.asarray(data.labels)[0].size
         if network is None:
             layers = network_for(shape, outputs, regress=not counts)
         else:
@@ -174,7 +174,7 @@ def choose(
         cnn = CNN(layers, batch_size or batch, classes=classes, **options)
         rate = rate or 0.008 * math.sqrt(min(cnn.batch_size, 128) / 128)
         enough = math.ceil(_LEAST_STEPS / math.ceil(samples / cnn.batch_size))
-        epochs = epochs or max(min(round(1100 / math.sqrt(samples)), 50), enough, 3)
+        epochs = epochs or max(min(round(900 / math.sqrt(samples)), 50), enough, 3)
     if rate:
         cnn.optimizer = optim.AdamW(optim.OneCycle(rate), betas=(0.8, 0.95), weight_decay=0.05)
 

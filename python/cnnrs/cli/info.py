@@ -31,7 +31,7 @@ def _sides(sides: Any) -> str:
 
 def _of_model(path: Path) -> tuple[dict[str, Any], str]:
     cnn = CNN.loadModel(path)
-    facts = {
+    facts: dict[str, Any] = {
         "input": cnn.input_shape,
         "classes": cnn.classes,
         "preparation": None,
@@ -50,10 +50,10 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
-    data = Dataset.load(path, **reading | {"skip_broken": True})
+    data = Dataset.load(path, **reading)
     with contextlib.suppress(ValueError):
         data = find_labels(data, path, reading)
-    facts = data.describe() | {"input": auto.sample_shape(data)}
+    facts: dict[str, Any] = data.describe() | {"input": auto.sample_shape(data)}
     low, high = facts["range"]
     lines = [
         f"{len(data):,} samples of {_sides(facts['input'])}, "
@@ -89,7 +89,7 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
 @options.reading
 def info(path: Path, as_json: bool, **reading: Any) -> None:
     """Show what a model or a data set holds, and any bad files."""
-    reading["prepare"] = reading["prepare"] or "plain"
+    reading |= {"prepare": reading["prepare"] or "plain", "skip_broken": True}
     facts, text = _of_model(path) if _is_model(path) else _of_data(path, reading)
     if as_json:
         print_json(facts)

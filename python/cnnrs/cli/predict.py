@@ -108,7 +108,7 @@ def predict(
     check_outputs([output, embeddings], [model, *inputs])
     cnn = load_model(model, threads, check_scale, reading["prepare"])
 
-    places: list[tuple[str, int | None]] = []
+    places: list[tuple[Any, ...]] = []
     answers: list[tuple[Any, ...]] = []
     vectors = []
     for path, part in _parts(cnn, inputs, reading):
@@ -125,12 +125,14 @@ def predict(
     if not answers:
         raise ValueError("none of the images can be read")
 
+    rows: list[tuple[Any, ...]]
     if kaggle:
         header = ["ImageId", "Label"]
         rows = [(number, answer[0]) for number, answer in enumerate(answers, 1)]
     else:
         has_rows = any(row for _, row in places)
-        shown = slice(has_rows and len(inputs) == 1, 1 + has_rows)
+        # Images need no row, and the rows of a single file need no name.
+        shown = slice(1) if not has_rows else slice(1, 2) if len(inputs) == 1 else slice(2)
         header = [*("file", "row")[shown], *names]
         rows = [place[shown] + answer for place, answer in zip(places, answers, strict=True)]
     if embeddings:

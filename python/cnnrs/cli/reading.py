@@ -34,7 +34,7 @@ def _warn_of_skipped(files: Iterable[tuple[str, str]]) -> None:
 
 def load(path: Path, reading: Reading) -> Dataset:
     """Load data, and warn of any image that was left out."""
-    data = Dataset.load(path, **reading | {"prepare": reading["prepare"] or "plain"})
+    data = Dataset.load(path, **{name: v for name, v in reading.items() if v is not None})
     if data.preparation is not None:
         _warn_of_skipped((file["path"], file["reason"]) for file in data.describe()["skipped"])
     return data

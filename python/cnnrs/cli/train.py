@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from cnnrs import CNN, History, Preparation, auto, models
+from cnnrs import CNN, Dataset, History, Preparation, auto, models
 from cnnrs.cli import options
 from cnnrs.cli.options import POSITIVE
 from cnnrs.cli.output import (
@@ -49,6 +49,11 @@ def _as_resnet18_reads(reading: Reading) -> Preparation:
     height, width = reading["size"] or (224, 224)
     channels, style = reading["channels"] or 3, reading["prepare"] or "plain"
     return Preparation(height, width, channels, 255, timm.INTERPOLATION, timm.CROP, style)
+
+
+def _are_few_photos(data: Dataset) -> bool:
+    files = data.preparation
+    return files is not None and files.channels == 3 and files.height >= 64 and len(data) < 5000
 
 
 def _log_epoch(_: CNN, history: History) -> None:
@@ -139,9 +144,11 @@ def train(
         raise ValueError("--min-accuracy needs samples to validate on. Give --validation")
 
     note(f"{recipe}\n\n{cnn}\n")
+    if not pretrained and _are_few_photos(samples):
+        note("With so few photos, --pretrained resnet18 is likely to do much better.\n")
     shows_bar = wanted(None) and not quiet
     history = recipe.train(progress=shows_bar, callback=None if shows_bar else _log_epoch)
-    result = recipe.validation and cnn.evaluate(recipe.validation)
+    result = cnn.evaluate(recipe.validation) if recipe.validation else None
     failure = shortfall(result, min_accuracy)
     if not failure:
         cnn.saveModel(output)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -37,7 +39,7 @@ def history(record: History) -> Figure:
 
 
 def confusion(result: Evaluation) -> Figure:
-    """Draw what each class was taken for: right in blue and wrong in red, as shares of the class."""
+    """Draw what each class was taken for: right in blue, wrong in red, as shares of the class."""
     counts, size = result.confusion, len(result.classes)
     shares = counts / np.maximum(result.support, 1)[:, None]
     # The root, so that a few mistakes still show beside a full diagonal.
@@ -48,7 +50,7 @@ def confusion(result: Evaluation) -> Figure:
     axes.imshow(shades, "RdBu", vmin=-1.1, vmax=1.1, interpolation="none")
     named = range(0, size, -(-size // _MOST_NAMED))
     names = [shortened(result.classes[number], 20) for number in named]
-    style = {"parse_math": False, "size": min(10, 560 / len(named))}
+    style: dict[str, Any] = {"parse_math": False, "size": min(10, 560 / len(named))}
     is_crowded = max(map(len, names)) * size > 30
     axes.set_xticks(named, names, rotation=90 * is_crowded, **style)
     axes.set_yticks(named, names, **style)

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _WIDTH = 10.0
+_GAP = 0.12
 _CAPTION_LINE = 0.15
 _LETTERS_AN_INCH = 15
 
@@ -42,7 +43,7 @@ def shortened(name: object, most: int) -> str:
 
 
 def _stretched(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return ((values.astype(float) - low) / (high - low or 1)).clip(0, 1)
+    return np.interp(values, [low, high if high > low else low + 1], [0, 1])
 
 
 def _coloured(shares: np.ndarray, heat: np.ndarray | None, palette: str) -> np.ndarray:
@@ -77,15 +78,15 @@ def grid(
     is_signal = height == 1 < width
     columns = max(1, columns // 2) if is_signal else columns
     step = _WIDTH / columns
-    tall = 0.92 * step * (0.4 if is_signal else min(max(height / width, 0.2), 2))
-    line = tall + 0.1 + _CAPTION_LINE * max((len(tile.caption) for tile in tiles), default=0)
+    tall = (step - _GAP) * (0.4 if is_signal else min(max(height / width, 0.2), 2))
+    line = tall + _GAP + _CAPTION_LINE * max((len(tile.caption) for tile in tiles), default=0)
     total = 0.4 + line * math.ceil(len(tiles) / columns)
     figure = Picture((_WIDTH, total))
     axes = figure.add_axes((0, 0, 1, 1))
-    axes.text(0.04 * step, 0.27, title, parse_math=False)
+    axes.text(_GAP / 2, 0.27, title, parse_math=False)
     for at, tile in enumerate(tiles):
-        left, top = (at % columns + 0.04) * step, 0.4 + at // columns * line
-        box = (left, left + 0.92 * step, top + tall, top)
+        left, top = at % columns * step + _GAP / 2, 0.4 + at // columns * line
+        box = (left, left + step - _GAP, top + tall, top)
         shares = _stretched(tile.values, *limits or (tile.values.min(), tile.values.max()))
         if is_signal:
             _draw_signal(axes, shares, tile.heat, box)

@@ -37,7 +37,7 @@ def _embedded(figure: Figure) -> str:
 def _mistakes(data: Dataset, result: Evaluation) -> list[tuple[Any, ...]]:
     return [
         (
-            data.paths[row] if data.paths else f"row {row + 1}",
+            pictures.source(data, row),
             result.classes[result.actual[row]],
             result.classes[result.predicted[row]],
             result.confidence[row],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,12 @@ def _as_seen(cnn: CNN, data: Any, count: int) -> np.ndarray:
     return shaped(data, cnn.input_shape, lone=True)[:count]
 
 
-def _source(data: Dataset, row: int) -> str:
-    return data.paths[row].name if data.paths else f"row {row + 1}"
+def source(data: Dataset, row: int) -> PurePath:
+    """Return a sample's file, or its row in the data as loaded, counted from 1."""
+    if paths := data[row].paths:
+        return paths[0]
+    rows = data.stored()[1]
+    return PurePath(f"row {(row if rows is None else rows[row]) + 1}")
 
 
 def varied_rows(data: Dataset, count: int) -> np.ndarray:
@@ -63,7 +68,7 @@ def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure
     labels = data[rows].labels
     names = [[str(label)] for label in labels] if labels is not None and labels.ndim == 1 else None
     tiles = [
-        Tile(image, [*(names[at] if names else ()), _source(data, row)])
+        Tile(image, [*(names[at] if names else ()), source(data, row).name])
         for at, (row, image) in enumerate(zip(rows, images, strict=True))
     ]
     return grid(tiles, f"{len(rows)} of {len(data):,} samples", limits=_limits(images))
@@ -128,7 +133,7 @@ def mistakes(
     for row, image in zip(rows, images, strict=True):
         actual, predicted = (judged.classes[of[row]] for of in (judged.actual, judged.predicted))
         guess = f"→ {predicted} {judged.confidence[row]:.0%}"
-        tiles.append(Tile(image, [f"is {actual}", guess, _source(data, row)]))
+        tiles.append(Tile(image, [f"is {actual}", guess, source(data, row).name]))
     title = f"The {len(rows)} most confident of {len(judged.wrong):,} mistakes"
     return grid(tiles, title, limits=_limits(images))
 

@@ -1,0 +1,107 @@
+"""The pictures and the report."""
+
+import base64
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from samples import write_class_folders
+
+from cnnrs import CNN, Dataset, Layer, auto, datasets
+
+plot = pytest.importorskip("cnnrs.plot")
+DIGITS = datasets.mnist_sample()[1]
+
+
+@pytest.fixture(scope="module")
+def cnn(sample_files):
+    return CNN.loadModel(sample_files / "model.cnn")
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.axes[0].texts]
+
+
+def pictures(figure):
+    return [np.asarray(image.get_array()) for image in figure.axes[0].images]
+
+
+def test_plots_are_imported_only_when_used():
+    code = "import sys, cnnrs; assert 'matplotlib' not in sys.modules; cnnrs.plot.filters"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_samples_show_every_class_and_their_rows_as_loaded():
+    figure = plot.samples(DIGITS[500:], 10)
+    captions = [text.split("\nrow ") for text in texts(figure)[1:]]
+    assert [label for label, _ in captions] == list("0123456789")
+    for (_, row), picture in zip(captions, pictures(figure), strict=True):
+        np.testing.assert_allclose(255 * picture[..., 0], DIGITS.images[int(row) - 1], atol=1)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_surest_mistake_comes_first(cnn):
+    shares = cnn.predict_proba(DIGITS)
+    row = (shares.max(axis=1) * (shares.argmax(axis=1) != DIGITS.labels)).argmax()
+    guess = f"→ {shares[row].argmax()} {shares[row].max():.0%}"
+    assert (
+        texts(plot.mistakes(cnn, DIGITS))[1] == f"is {DIGITS.labels[row]}\n{guess}\nrow {row + 1}"
+    )
+    right = DIGITS[shares.argmax(axis=1) == DIGITS.labels][:5]
+    assert texts(plot.mistakes(cnn, right)) == ["No mistakes in 5 samples"]
+
+
+def test_the_confusion_matrix_has_actual_classes_in_rows(cnn):
+    result = cnn.evaluate(DIGITS)
+    drawn = np.zeros((10, 10), int)
+    for text in plot.confusion(result).axes[0].texts:
+        drawn[text.get_position()[::-1]] = int(text.get_text())
+    np.testing.assert_array_equal(drawn, result.confusion)
+
+
+def test_filters_and_maps_have_a_tile_each(cnn, sample_files):
+    assert [tile.shape[:2] for tile in pictures(plot.filters(cnn, 3))] == [(5, 5)] * 16
+    maps = pictures(plot.feature_maps(cnn, sample_files / "photo.jpg"))
+    assert [tile.shape[:2] for tile in maps] == [(24, 24)] * 8
+    with pytest.raises(ValueError, match="layer 2 is not a convolution"):
+        plot.filters(cnn, 2)
+
+
+def test_saliency_finds_the_pixels_that_decide_however_sure_the_model_is():
+    layers = [Layer.buildInputLayer(8), Layer.buildOutputLayer(2, activation="softmax")]
+    cnn, weights = CNN(layers), np.zeros((2, 8, 8))
+    weights[1, :2, 5:] = 50
+    cnn.load_state_dict({"1.weight": weights.reshape(2, -1), "1.bias": np.zeros(2)})
+    (picture,) = pictures(plot.saliency(cnn, np.ones((8, 8))))
+    np.testing.assert_array_equal(picture.mean(axis=2) > 0.5, weights[1] > 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "count"),
+    [((9, 9, 5), np.arange(30) % 3, 7), ((1, 40, 2), np.arange(30) / 7, 4)],
+    ids=["many channels", "regression on signals"],
+)
+def test_a_report_has_the_pictures_that_apply(shape, labels, count, tmp_path):
+    data = Dataset(np.random.default_rng(0).normal(size=(30, *shape)), labels)
+    recipe = auto.choose(data, epochs=2)
+    plot.report(recipe.cnn, data, tmp_path / "page.html", history=recipe.train())
+    assert (tmp_path / "page.html").read_text("utf-8").count("<img") == count
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows refuses such names")
+def test_names_stay_text_in_the_report(tmp_path):
+    names = ["<script>猫", r"$\oops$ & co"]
+    write_class_folders(tmp_path / "<i>", DIGITS.images[:1].repeat(4, axis=0), names * 2)
+    data = Dataset.load(tmp_path / "<i>")
+    cnn = CNN(auto.network_for((28, 28, 1), 2), classes=names, seed=0)
+    plot.report(cnn, data, tmp_path / "page.html", title="<b>")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert not re.search("<(script|i|b)>", page)
+    assert "&lt;i&gt;/" in page
+    sources = re.findall(r'src="([^"]*)"', page)
+    assert all(source.startswith("data:") for source in sources)
+    matrix = ElementTree.fromstring(base64.b64decode(sources[0].partition(",")[2]))
+    assert set(names) <= set(matrix.itertext())
