@@ -15,7 +15,8 @@ from engine import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import Problem
+from problems import Problem, float32
+from reference.optimizers import SGD
 from strategies import SEEDS, large_networks, networks
 
 COUNTS = st.integers(1, 9) | st.sampled_from([17, 33])
@@ -90,6 +91,20 @@ def test_large_networks(network, seed, machine, force):
     problem = Problem(*network, seed)
     check_forward(problem, force=force, **machine)
     check_gradients(problem, force=force, **machine)
+
+
+@fewer
+@given(networks(), SEEDS, MACHINES, FORCED, st.lists(COUNTS, min_size=2, max_size=3))
+def test_nothing_stale_is_carried_from_call_to_call(layers, seed, machine, force, counts):
+    cnn = load(Problem(layers, 1, seed), batch=5, optimizer=SGD(1e-4), force=force, **machine)
+    for count in counts:
+        problem = Problem(layers, count, seed + count)
+        train(cnn, problem.images, problem.labels)
+        problem.state = {key: float32(value) for key, value in cnn.state_dict().items()}
+        assert_agrees(
+            {"y": cnn.forward(problem.images)},
+            lambda numbers, problem=problem: {"y": problem.forward(numbers).outputs[-1]},
+        )
 
 
 def assert_same_bits(first, second):
