@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -60,11 +61,12 @@ def peak_memory(arena: Arena, options: argparse.Namespace) -> Rows:
 
 
 def import_time(arena: Arena, options: argparse.Namespace) -> Rows:
-    """The import alone, in new interpreters."""
+    """The import alone, in new interpreters, from cached bytecode as after an install."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
     def seconds(module: str) -> float:
         code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
-        return float(subprocess.check_output([sys.executable, "-c", code]))
+        return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
     pairs = [(seconds("cnnrs"), seconds("numpy")) for _ in range(9)]
     ours, numpy = map(median, zip(*pairs, strict=True))

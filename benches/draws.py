@@ -18,12 +18,8 @@ MOST_VALUES_A_LAYER = 2**18
 class Draft:
     """A network in the making: blocks that widen as the maps shrink, then a head."""
 
-    def __init__(self, rng: Random) -> None:
-        self.rng, self.signal = rng, rng.random() < 0.15
-        side = rng.choice(SIDES)
-        self.size = (side, rng.choice([side, side, side, max(16, 3 * side // 4)]))
-        if self.signal:
-            self.size = (1, rng.choice([128, 500, 1024, 3000]))
+    def __init__(self, rng: Random, size: tuple[int, int]) -> None:
+        self.rng, self.size, self.signal = rng, size, size[0] == 1
         self.channels = rng.choice([1, 1, 2, 3, 3, 4])
         self.activation, self.batch_norm = rng.choice(ACTIVATIONS), rng.random() < 0.5
         self.layers = [Layer.buildInputLayer(self.size, channels=self.channels)]
@@ -74,7 +70,7 @@ class Draft:
         """Draws the stages and the head."""
         rng = self.rng
         kind = rng.choice(["plain", "plain", "separable", "residual"])
-        maps = rng.choice([4, 6, 8, 11, 16, 16, 20, 24, 32, 32, 45, 64])
+        maps = rng.choice([4, 6, 8, 11, 16, 16, 20, 24, 32, 32, 45, 64, 64])
         for stage in range(rng.randint(2, 5)):
             if self.size[1] >= 4 and (self.signal or self.size[0] >= 4):
                 self.add_stage(kind if stage else "plain", maps)
@@ -92,8 +88,13 @@ class Draft:
 def draw_case(seed: int, number: int) -> Case:
     """One network of a draw, which does not depend on the others."""
     rng = Random(f"{seed}/{number}")
+    # The size is drawn once, or the limits on work would weed out the large ones.
+    side = rng.choice(SIDES)
+    size = (side, rng.choice([side, side, side, max(16, 3 * side // 4)]))
+    if rng.random() < 0.15:
+        size = (1, rng.choice([128, 500, 1024, 3000]))
     while True:
-        case = Case(str(number), Draft(rng).finish(), rng.choice(BATCHES))
+        case = Case(str(number), Draft(rng, size).finish(), rng.choice(BATCHES))
         cnn = case.build()
         step = cnn.training_operations * case.batch
         if cnn.operations <= MOST_OPERATIONS_AN_IMAGE and step <= MOST_OPERATIONS_A_STEP:

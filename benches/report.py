@@ -55,7 +55,7 @@ def preamble(arena: Arena, peak: float) -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     peers = [f"{name} {version(PACKAGES.get(name, name))}" for name in arena.names if name != OURS]
     return (
-        f"{CORES} cores of {models[0] if models else os.uname().machine}, {peak:.0f} GFLOP/s at "
+        f"{CORES} × {models[0] if models else os.uname().machine}, {peak:.0f} GFLOP/s at "
         f"peak. Peers: {', '.join(peers) or 'none'}. Rates are images a second, the median of "
         f"{arena.repeats} alternating repeats of about {arena.seconds} s.\n"
     )
