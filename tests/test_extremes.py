@@ -21,7 +21,9 @@ def test_activations_keep_their_relative_accuracy_over_the_whole_range(name, sim
     cnn = build([input_layer((1, 1)), conv(1, (1, 1), name)], simd=simd)
     cnn.load_state_dict({"1.weight": np.ones((1, 1, 1, 1)), "1.bias": np.zeros(1)})
     # The exponential stops at e^-30, which keeps denormal numbers out of the gradients.
-    np.testing.assert_allclose(cnn.forward(x), activate(name, x)[0], rtol=1e-4, atol=31 * np.exp(-30))
+    np.testing.assert_allclose(
+        cnn.forward(x), activate(name, x)[0], rtol=1e-4, atol=31 * np.exp(-30)
+    )
 
 
 @every_level
@@ -58,7 +60,11 @@ def test_sums_over_a_million_pixels_of_one_sign(simd):
 @pytest.mark.parametrize("bounds", [(0.1, 0.9), (1000, 1050), (-3e-4, -1e-4)], ids=str)
 def test_image_targets_of_any_scale_can_be_reached(activation, bounds):
     images = np.random.default_rng(0).uniform(*bounds, (64, 4, 4))
-    layers = [input_layer((4, 4), 1, "standard"), conv(8, (1, 1), "tanh"), conv(1, (1, 1), activation)]
+    layers = [
+        input_layer((4, 4), 1, "standard"),
+        conv(8, (1, 1), "tanh"),
+        conv(1, (1, 1), activation),
+    ]
     cnn = build(layers, batch=8)
     train(cnn, images, images, 60)
     assert np.std(cnn.predict(images) - images) < 0.2 * images.std()

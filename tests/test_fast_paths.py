@@ -29,7 +29,9 @@ def check_everything(problem, **machine):
 
 def draw_problem(data, middle):
     layers = data.draw(networks_around(middle), label="layers")
-    return Problem(layers, data.draw(st.integers(1, 7), label="images"), data.draw(SEEDS, label="seed"))
+    return Problem(
+        layers, data.draw(st.integers(1, 7), label="images"), data.draw(SEEDS, label="seed")
+    )
 
 
 def ungrouped(drawing):

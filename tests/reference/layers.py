@@ -107,15 +107,15 @@ def max_pool(x, size, stride, padding, choose=first_largest):
     return y, lambda delta: unpatch((won * delta[..., None]).reshape(patches.shape))
 
 
-def standardise_by_batch(x):
-    """Batch norm in training, before its scale and shift."""
+def standardise_by_batch(x, rounded):
+    """Batch norm in training, before its scale and shift. `rounded` sees the terms that cancel."""
     deviation = np.sqrt(x.var(PIXELS, keepdims=True) + NORM_EPSILON)
-    y = (x - x.mean(PIXELS, keepdims=True)) / deviation
+    y = (x - rounded(x.mean(PIXELS, keepdims=True))) / deviation
 
     def backward(delta):
         through_mean = delta.mean(PIXELS, keepdims=True)
         through_variance = y * (delta * y).mean(PIXELS, keepdims=True)
-        return (delta - through_mean - through_variance) / deviation
+        return (delta - rounded(through_mean) - rounded(through_variance)) / deviation
 
     return y, backward
 

@@ -142,7 +142,7 @@ class Pass:
         name = f"{name}.norm"
         running = f"{name}.running_mean", f"{name}.running_var"
         if self.training and not self.is_frozen(name) and x[:, 0].size > 1:
-            standard, through_standard = ops.standardise_by_batch(x)
+            standard, through_standard = ops.standardise_by_batch(x, self.numbers.round)
             self.statistics[running[0]] = x.mean(ops.PIXELS)
             self.statistics[running[1]] = x.var(ops.PIXELS, ddof=1)
         else:
