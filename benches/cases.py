@@ -5,8 +5,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from cnnrs import CNN, Layer, LayerBuilder, models, optim
 from numpy.typing import NDArray
+
+from cnnrs import CNN, Layer, LayerBuilder, models, optim
 
 ADAM_RATE = 0.001
 SGD_RATE = 1.0

@@ -4,6 +4,7 @@ from math import ceil
 from random import Random
 
 from cases import Case
+
 from cnnrs import Layer
 
 ACTIVATIONS = ["relu"] * 4 + ["leaky_relu", "silu", "tanh", "sigmoid"]

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from arena import OURS, Arena
 from cases import Case
-from cnnrs import _native
 from contenders import CORES
+
+from cnnrs import _native
 
 TITLES = {"train": "Training", "batch": "Prediction in batches", "single": "One image at a time"}
 PACKAGES = {"pytorch": "torch", "torch.compile": "torch"}

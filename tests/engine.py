@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 from agreement import assert_agrees
-from cnnrs import CNN, Dataset, Layer, LayerBuilder, _native, optim
 from hypothesis import strategies as st
 from reference import optimizers
+
+from cnnrs import CNN, Dataset, Layer, LayerBuilder, _native, optim
 
 FACTORIES = {
     "input": Layer.buildInputLayer,

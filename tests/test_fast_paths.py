@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from cnnrs import _native, models
 from engine import MACHINES, check_forward, check_gradients, check_training, load
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import Problem
 from reference.optimizers import SGD
 from strategies import SEEDS, WIDTHS, conv, dense, input_layer, networks_around, output, samp
+
+from cnnrs import _native, models
 
 fewer = settings(max_examples=settings().max_examples // 8)
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agreement import assert_close
-from cnnrs import _native
 from engine import load, train
 from problems import Problem
 from reference.optimizers import SGD
 from strategies import conv, input_layer, output, samp
+
+from cnnrs import _native
 
 TOOLBOX = dict(np.load(Path(__file__).parent / "data" / "toolbox-classic.npz"))
 BATCH, OPTIMIZER = int(TOOLBOX["batch_size"]), SGD(float(TOOLBOX["rate"]))

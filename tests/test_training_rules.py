@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from agreement import assert_agrees, assert_close
-from cnnrs import optim
 from engine import build, check_gradients, check_training, load, train
 from problems import Problem, float32
 from reference import optimizers
 from reference.optimizers import SGD
 from strategies import conv, dense, input_layer, output, residual, samp
+
+from cnnrs import optim
 
 DROPOUT = {"kind": "dropout", "rate": 0.25}
 

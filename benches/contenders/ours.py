@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from cases import RECIPE_OPTIONS, RECIPE_SMOOTHING, RECIPE_WARM_UP, Case, Recipe
-from cnnrs import CNN, Dataset, LayerBuilder, datasets, optim
 
+from cnnrs import CNN, Dataset, LayerBuilder, datasets, optim
 from contenders import Work, repeating
 
 # Random labels rightly end with one class predicted for everything.

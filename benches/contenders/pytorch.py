@@ -19,11 +19,11 @@ from cases import (
     Recipe,
     standardised,
 )
-from cnnrs import Dataset, datasets
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_model import build_module, half_squared_error
 
+from cnnrs import Dataset, datasets
 from contenders import CORES, Work
 
 COMPILED = "BENCH_TORCH_COMPILE" in os.environ
