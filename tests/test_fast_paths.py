@@ -56,16 +56,18 @@ def test_winograd(points, machine, data):
 
 
 @fewer
-@given(MACHINES, st.sampled_from(["direct", "winograd6"]), st.data())
-def test_winners_only_backward(machine, forward_path, data):
+@given(MACHINES, st.sampled_from(["direct", "shards"]), st.data())
+def test_winners_only_backward(machine, other_path, data):
     def middle(drawing):
-        layer = drawing.conv(stride=[1, 1], padding="same", grouping=ungrouped(drawing))
+        layer = drawing.conv(padding="same", grouping=ungrouped(drawing))
         activation = drawing.draw(st.sampled_from(["relu", "leaky_relu", "sigmoid", "linear"]))
         size = [min(drawing.size[0], drawing.draw(st.integers(1, 3))), 2]
         pool = drawing.window(samp(size, "max"), size, drawing.channels)
         return [layer | {"batch_norm": False, "activation": activation}, pool]
 
-    problem, force = draw_problem(data, middle), ["winners", forward_path]
+    problem, force = draw_problem(data, middle), ["winners", other_path]
+    if problem.layers[2]["kind"] == "conv":
+        problem.frozen = [1]  # the path serves a layer that passes no gradient further back
     assert "winners" in plan(problem, True, force=force, **machine)
     check_everything(problem, force=force, **machine)
 
