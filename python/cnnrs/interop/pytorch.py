@@ -90,6 +90,6 @@ def _modules(given: Mapping[str, Any]) -> tuple[dict[str, Arrays], dict[str, Arr
             kernels[name] = module
         else:
             raise ValueError(
-                f"{name} is not a convolution, a dense layer or a batch norm with running statistics"
+                f"{name} is not a convolution, a dense layer or a batch norm with statistics"
             )
     return kernels, norms

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,7 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cnnrs import _native
 from cnnrs._extras import require
+from cnnrs.training.learner import Learner
 
 T = TypeVar("T")
 
@@ -19,13 +22,16 @@ class Ranks:
     """The processes that train together. With no communicator there is one."""
 
     def __init__(self, comm: Any) -> None:
+        self._mpi: Any = None if comm is None else require("mpi4py.MPI", "mpi")
+        if comm is not None and not isinstance(comm, self._mpi.Intracomm):
+            raise TypeError(f"comm must be a communicator such as MPI.COMM_WORLD, not {comm!r}")
         self._comm = None if comm is None or comm.Get_size() == 1 else comm
         self.leads = self._comm is None or self._comm.Get_rank() == 0
         self.group = None if self._comm is None else (comm.Get_rank(), comm.Get_size(), self._sum)
 
     def _sum(self, values: np.ndarray) -> None:
         assert self._comm is not None
-        self._comm.Allreduce(require("mpi4py.MPI", "mpi").IN_PLACE, values)
+        self._comm.Allreduce(self._mpi.IN_PLACE, values)
 
     def from_leader(self, compute: Callable[[], T]) -> T:
         """Call `compute` on rank 0 alone, and return its result on every rank."""
@@ -33,6 +39,29 @@ class Ranks:
             return compute()
         result: T = self._comm.bcast(compute() if self.leads else None)
         return result
+
+    @contextmanager
+    def sharing_cores(self, learner: Learner) -> Iterator[None]:
+        """Give a model that has no number of threads its share of its machine's cores."""
+        share = None if self._comm is None else self._share_of_cores()
+        if share is None or learner.settings.threads is not None:
+            yield
+            return
+        learner.configure(threads=share)
+        try:
+            yield
+        finally:
+            learner.configure(threads=None)
+
+    def _share_of_cores(self) -> int:
+        """Return the least share among the ranks, since every step waits for the slowest."""
+        assert self._comm is not None
+        # mpiexec may have bound ranks to cores of their own, which they need not divide.
+        cores = getattr(os, "sched_getaffinity", lambda _: {0})(0)
+        host = self._mpi.Get_processor_name()
+        places = self._comm.allgather((host, cores))
+        rivals = sum(other == host and bool(theirs & cores) for other, theirs in places)
+        return max(1, int(min(self._comm.allgather(_native.available_threads() // rivals))))
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
