@@ -144,7 +144,8 @@ class CNN(WithPrediction):
                 resume=resume,
                 check_scale=check_scale and self.check_scale,
             )
-            return Run(learner, data, request, ranks).finish()
+            with ranks.sharing_cores(learner):
+                return Run(learner, data, request, ranks).finish()
 
     def gradients(self, images: Any, labels: Any = None) -> tuple[float, dict[str, np.ndarray]]:
         """Return one training batch's loss and its gradients, keyed like `state_dict`.

@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 _MAX_2 = Layer.buildSampLayer(2, mode="max")
-_FINE_TUNING_RATE = 0.001
+_FINE_TUNING_RATE = 0.003
 
 
 def _conv(maps: int, kernel: int, **options: Any) -> Layer:

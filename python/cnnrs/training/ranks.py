@@ -40,6 +40,12 @@ class Ranks:
         result: T = self._comm.bcast(compute() if self.leads else None)
         return result
 
+    def follow_optimizer(self, learner: Learner) -> None:
+        """Take up rank 0's optimiser, which a callback there may have changed."""
+        optimizer = self.from_leader(lambda: learner.settings.optimizer)
+        if optimizer != learner.settings.optimizer:
+            learner.configure(optimizer=optimizer)
+
     @contextmanager
     def sharing_cores(self, learner: Learner) -> Iterator[None]:
         """Give a model that has no number of threads its share of its machine's cores."""

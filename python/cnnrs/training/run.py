@@ -124,7 +124,9 @@ class Run:
         try:
             while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
                 self._epoch(bar)
-                if self.ranks.from_leader(partial(self._report, bar)):
+                stop = self.ranks.from_leader(partial(self._report, bar))
+                self.ranks.follow_optimizer(self.learner)
+                if stop:
                     break
         finally:
             if bar is not None:
