@@ -90,7 +90,7 @@ impl Scaling {
         Ok(scaling)
     }
 
-    /// Maps each channel onto `floor` to 1, unless all values already lie there.
+    /// Maps each channel onto `floor` to 1, unless the values already lie there and span a tenth.
     pub(crate) fn into_range(samples: &Samples, floor: f32) -> Result<Self> {
         let channels = samples.sides()[2];
         let mut ranges = vec![(f32::MAX, f32::MIN); channels];
@@ -101,7 +101,9 @@ impl Scaling {
                 }
             }
         })?;
-        if ranges.iter().all(|&(low, high)| floor <= low && high <= 1.0) {
+        let inside = ranges.iter().all(|&(low, high)| floor <= low && high <= 1.0);
+        let widest = ranges.iter().map(|(low, high)| high - low).fold(0.0, f32::max);
+        if inside && (widest == 0.0 || widest >= 0.1) {
             return Ok(Self::identity(channels));
         }
         let (mean, std) = ranges

@@ -26,11 +26,12 @@ impl Iterator for Column {
     }
 }
 
-/// Walks `length` slots, `width` to a row, a column at a time within bands that fit the cache.
+/// Walks `length` slots, `width` to a row, a column at a time within short bands.
 /// A column's coefficients and sums then stay in registers.
 #[inline(always)]
 fn columns(length: usize, width: usize) -> impl Iterator<Item = (usize, Column)> {
-    let band = width * (128 / width).clamp(8, 32);
+    // Short bands keep the walk nearly in order, which prefetching from memory needs.
+    let band = width * (32 / width).max(3);
     let (mut start, mut column) = (0, 0);
     std::iter::from_fn(move || {
         if column == width {

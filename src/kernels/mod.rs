@@ -17,13 +17,6 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
-macro_rules! tune_cached {
-    ($n:literal, $d:expr) => {{
-        static V: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| crate::stages::tune($n, $d));
-        *V
-    }};
-}
 
 pub mod activation;
 pub mod elementwise;

@@ -8,15 +8,26 @@
 //! In a convolution the rows are pixels and the depth is the kernel's taps. Swapping the two
 //! tables gives the weight gradient.
 
+#[cfg(test)]
+mod tests;
+mod tile;
+
 use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::{Offsets, largest, unpack};
+pub(super) use self::tile::load;
+use self::tile::{Staging, Strip, Tiles};
+use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
-/// Depth of one pass: a panel of `b` this deep stays in the first-level cache.
+/// Depth of one pass, and slots in its strip of `b`, which stays in the first-level cache.
 const DEPTH_BLOCK: usize = 320;
+const STRIP_SLOTS: usize = 640;
+/// Rows of `b` this many floats apart crowd into a few cache sets. If a strip will serve enough
+/// rows of `a`, it is first copied together.
+const FAR_APART: u32 = 64;
+const WORTH_COPYING: usize = 36;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
 const ROW_BLOCK: usize = 144;
 
@@ -181,7 +192,7 @@ impl<'a> Product<'a> {
                     self.strips::<S, V, 4, 2, 1, false>(simd, first, left / 4)
                 }
                 1 => self.strips::<S, V, 1, 9, 7, LANEWISE>(simd, first, 1),
-                3 => self.strips::<S, V, 3, 4, 3, LANEWISE>(simd, first, 1),
+                3 => self.strips::<S, V, 3, 3, 2, LANEWISE>(simd, first, 1),
                 // An odd slot joins the last two, since a narrow tile is slower.
                 _ => self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, left / 2 - left % 2),
             }
@@ -208,9 +219,12 @@ impl<'a> Product<'a> {
         V: SimdFloat<S, Element = f32>,
     {
         let width = N * V::LEN / LANES;
-        let row_block =
-            balanced(self.rows.len(), tune_cached!("RB", ROW_BLOCK)).next_multiple_of(TALL);
-        let depth_block = balanced(self.depth.len(), tune_cached!("DB", DEPTH_BLOCK));
+        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(TALL);
+        let depth_block = balanced(self.depth.len(), DEPTH_BLOCK.min(STRIP_SLOTS / width));
+        let scattered =
+            matches!(self.depth, [first, second, ..] if second[1] >= first[1] + FAR_APART);
+        let gather = scattered && self.rows.len() >= WORTH_COPYING;
+        let mut staging = Staging::new();
         simd.vectorize(
             #[inline(always)]
             || {
@@ -225,8 +239,11 @@ impl<'a> Product<'a> {
                         loop {
                             let depth = done..self.depth.len().min(done + depth_block);
                             for strip in 0..count {
-                                let strip =
+                                let mut strip =
                                     self.locate::<N>(repeat, &depth, first + strip * width, V::LEN);
+                                if gather {
+                                    strip = strip.gathered::<S, V>(simd, &mut staging);
+                                }
                                 strip.tiles::<S, V, TALL, LANEWISE>(simd, &tall);
                                 strip.tiles::<S, V, SHORT, LANEWISE>(simd, &short);
                             }
@@ -276,118 +293,3 @@ impl<'a> Product<'a> {
 fn balanced(total: usize, limit: usize) -> usize {
     if total <= limit { total } else { total.div_ceil(total.div_ceil(limit)) }
 }
-
-/// Rows, M at a time. A partial tile repeats its last row, and so stores the same sums twice.
-struct Tiles<'a, const M: usize> {
-    whole: &'a [[[u32; 2]; M]],
-    partial: [[u32; 2]; M],
-    count: usize,
-}
-
-impl<'a, const M: usize> Tiles<'a, M> {
-    #[inline(always)]
-    fn new(rows: &'a Offsets) -> Self {
-        let (whole, rest) = rows.as_chunks::<M>();
-        let mut partial = [[0; 2]; M];
-        if let Some(&last) = rest.last() {
-            partial = [last; M];
-            partial[..rest.len()].copy_from_slice(rest);
-        }
-        Self { whole, partial, count: rows.len().div_ceil(M) }
-    }
-}
-
-/// Where a pass's operands start, for N vectors of columns.
-struct Strip<'a, const N: usize> {
-    a: *mut f32,
-    b: [*mut f32; N],
-    c: [*mut f32; N],
-    depth: &'a Offsets,
-    start: Start<'a>,
-    floor: f32,
-}
-
-impl<const N: usize> Strip<'_, N> {
-    #[inline(always)]
-    fn tiles<S, V, const M: usize, const LANEWISE: bool>(&self, simd: S, tiles: &Tiles<M>)
-    where
-        S: Simd,
-        V: SimdFloat<S, Element = f32>,
-    {
-        for index in 0..tiles.count {
-            self.tile::<S, V, M, LANEWISE>(simd, tiles.whole.get(index).unwrap_or(&tiles.partial));
-        }
-    }
-
-    /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
-    #[inline(always)]
-    fn tile<S, V, const M: usize, const LANEWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
-    where
-        S: Simd,
-        V: SimdFloat<S, Element = f32>,
-    {
-        let Self { b, c, .. } = self;
-        let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
-        // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
-        // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
-        unsafe {
-            let mut sums = [[V::splat(simd, 0.0); N]; M];
-            match self.start {
-                Start::Zero => {}
-                Start::Bias(bias) => {
-                    for n in 0..N {
-                        let bias = load(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
-                        sums.iter_mut().for_each(|row| row[n] = bias);
-                    }
-                }
-                Start::Sum => {
-                    for m in 0..M {
-                        for n in 0..N {
-                            sums[m][n] = load(simd, c[n].add(rows[m][1] as usize));
-                        }
-                    }
-                }
-            }
-            for pair in self.depth {
-                let [into_a, into_b] = unpack(pair);
-                let mut vectors = [V::splat(simd, 0.0); N];
-                for n in 0..N {
-                    vectors[n] = load(simd, b[n].add(into_b));
-                }
-                for m in 0..M {
-                    let a = a[m].add(into_a);
-                    for n in 0..N {
-                        let factor = match LANEWISE {
-                            true => load(simd, a.add(n * V::LEN)),
-                            false => V::splat(simd, *a),
-                        };
-                        sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
-                    }
-                }
-            }
-            let floor = V::splat(simd, self.floor);
-            for m in 0..M {
-                let row = rows[m][1] as usize;
-                for n in 0..N {
-                    // In this order a NaN survives, for the loss to reveal.
-                    let result = floor.max(sums[m][n]).to_array();
-                    c[n].add(row).cast::<V::Array>().write_unaligned(result);
-                }
-            }
-        }
-    }
-}
-
-/// # Safety
-/// A whole vector must be readable at `pointer`.
-#[inline(always)]
-pub(super) unsafe fn load<S: Simd, V: SimdFloat<S, Element = f32>>(
-    simd: S,
-    pointer: *const f32,
-) -> V {
-    // SAFETY: the caller's promise.
-    V::load_array(simd, unsafe { pointer.cast::<V::Array>().read_unaligned() })
-}
-
-#[cfg(test)]
-mod tests;

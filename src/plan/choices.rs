@@ -8,7 +8,7 @@ use crate::network::{Network, Node, Operation};
 use crate::stages::{CACHE_SLOTS, Convolution, Cost, Direct, Layout, Pooled, Scheme, tune};
 
 /// Cycles from which one image's stage is worth dividing between threads.
-const SPLIT_CYCLES: usize = 24_000;
+const SPLIT_CYCLES: usize = 12_000;
 
 /// How many shards to divide a batch into.
 ///

@@ -12,6 +12,9 @@ use crate::Result;
 use crate::memory::{Buffer, Slot, clear, doubles};
 use crate::stages::{Part, Work, pieces};
 
+/// An operation after which it is worth seeing whether the caller is due a report.
+const LONG_CYCLES: usize = 100_000;
+
 /// One batch.
 pub struct Call<'a> {
     /// Where its samples come from.
@@ -252,11 +255,16 @@ impl Shard<'_> {
                 *TIMES.lock().unwrap().entry(op.label.clone()).or_default() +=
                     t0.elapsed().as_secs_f64();
             }
-            (self.tick)();
+            // Reading the clock would be a noticeable share of a small operation.
+            if op.cost.of(task.work.images) > LONG_CYCLES {
+                (self.tick)();
+            }
         }
+        (self.tick)();
     }
 }
 pub static PROFILE: std::sync::LazyLock<bool> =
     std::sync::LazyLock::new(|| std::env::var("PROF").is_ok());
+/// x
 pub static TIMES: std::sync::Mutex<std::collections::BTreeMap<String, f64>> =
     std::sync::Mutex::new(std::collections::BTreeMap::new());

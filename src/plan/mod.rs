@@ -1,16 +1,19 @@
 //! Lowers a network to stages over buffers, and runs them on the threads.
 //!
-//! `lower` writes a `program`: a list of operations on numbered buffers. `schedule` cuts it into
+//! `compile` makes a plan. `lower` writes a `program`: a list of operations on numbered buffers. `schedule` cuts it into
 //! phases and gives each buffer a place. `execute` runs the phases on a `team`, with samples from
 //! a `feed`.
 
 mod choices;
+mod compile;
 mod convolve;
+mod ends;
 mod execute;
 mod feed;
 mod gradients;
 mod lower;
 mod normalize;
+mod pointwise;
 mod pooling;
 mod predictor;
 mod program;
@@ -19,11 +22,11 @@ mod settings;
 mod team;
 mod watch;
 
+pub(crate) use compile::{Goal, Plan};
 pub use execute::TIMES;
 pub(crate) use execute::{Call, Runner};
 pub(crate) use feed::{Distort, Feed, mix};
 pub use gradients::Ranks;
-pub(crate) use lower::{Goal, Plan};
 pub use predictor::{Prediction, Predictor};
 pub use settings::{Engine, Path};
 pub use watch::Watch;

@@ -144,7 +144,7 @@ impl Direct {
         };
         let (channels, eighths) = match shapes.groups {
             _ if shapes.is_depthwise() => (1, 8),
-            1 => (input.shape.channels, if output.width() == 1 { 5 } else { 4 }),
+            1 => (input.shape.channels, if output.width() == 1 { 6 } else { 4 }),
             _ => (bands(shapes)[0].channels.len(), 5),
         };
         let sums = used(window.y) * used(window.x) * channels * output.width();

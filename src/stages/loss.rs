@@ -1,6 +1,6 @@
 //! The loss of one sample, and its gradient.
 
-use super::Layout;
+use super::{Cost, Layout};
 use crate::kernels::Level;
 use crate::kernels::loss::{cross_entropy, softmax, squared_error};
 use crate::memory::{Slot, floats};
@@ -24,6 +24,11 @@ pub struct Loss {
 }
 
 impl Loss {
+    /// Its cost.
+    pub fn cost(&self) -> Cost {
+        Cost::per_image(100 + 12 * self.layout.slots())
+    }
+
     /// Returns the sample's loss and whether its class was predicted, as 1 or 0. Writes `scale ×`
     /// the loss's gradient.
     pub fn judge(

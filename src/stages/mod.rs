@@ -63,6 +63,12 @@ impl Layout {
         slots_for(self.shape.pixels() * self.pitch)
     }
 
+    /// Cuts `slots` of maps into runs of whole pixels, each short enough to sum in floats.
+    pub fn summable(&self, slots: usize) -> impl Iterator<Item = Range<usize>> {
+        let width = self.width();
+        pieces(0..slots / width, 1024).map(move |pixels| pixels.start * width..pixels.end * width)
+    }
+
     /// The slots of some of a buffer's images.
     pub fn images<'a>(&self, buffer: &'a [Slot], images: &Range<usize>) -> &'a [Slot] {
         &buffer[images.start * self.slots()..images.end * self.slots()]

@@ -74,20 +74,19 @@ impl BatchNorm {
 
     /// Adds each channel's Σz and Σz² to `sums`.
     pub fn measure(&self, work: &Work, [z, sums]: [&[Slot]; 2]) {
-        // Floats suffice for distances from a typical pixel; the raw moments need doubles.
-        let pivot = self.row(
-            z,
-            self.layout.shape.height / 2 * self.layout.shape.width + self.layout.shape.width / 2,
-        );
-        let totals = self.fresh_totals(work);
-        moments(work.level, z, pivot, totals);
-        let count = (work.images * self.layout.shape.pixels()) as f64;
         let (first, second) = self.split(sums);
-        for channel in 0..self.layout.shape.channels {
-            let [pivot, sum, squares] =
-                [pivot, totals[0], totals[1]].map(|row| value(row, channel));
-            first[channel].update(|total| total + sum + count * pivot);
-            second[channel].update(|total| total + squares + pivot * (2.0 * sum + count * pivot));
+        for run in self.layout.summable(z.len()) {
+            // Floats suffice for distances from a typical pixel; the raw moments need doubles.
+            let count = run.len() / self.layout.width();
+            let (pivot, totals) = (self.row(&z[run.clone()], count / 2), self.fresh_totals(work));
+            moments(work.level, &z[run], pivot, totals);
+            for channel in 0..self.layout.shape.channels {
+                let [pivot, sum, squares] =
+                    [pivot, totals[0], totals[1]].map(|row| value(row, channel));
+                let pivots = count as f64 * pivot;
+                first[channel].update(|total| total + sum + pivots);
+                second[channel].update(|total| total + squares + pivot * (2.0 * sum + pivots));
+            }
         }
     }
 
@@ -128,15 +127,13 @@ impl BatchNorm {
     /// Passes `dy` back through the activation into `inner`, and adds each channel's Σinner and
     /// Σinner × (z − mean) to `sums`.
     pub fn measure_back(&self, work: &Work, [z, dy, coefficients, inner, sums]: [&[Slot]; 5]) {
-        let totals = self.fresh_totals(work);
-        self.affine(coefficients, SCALE, SHIFT).activate_back(
-            work.level,
-            self.activation,
-            [z, dy, inner],
-            totals,
-        );
-        for (sum, total) in doubles(sums).iter().zip(floats(&work.scratch[..self.scratch()])) {
-            sum.update(|sum| sum + f64::from(total.get()));
+        let affine = self.affine(coefficients, SCALE, SHIFT);
+        for run in self.layout.summable(z.len()) {
+            let maps = [z, dy, inner].map(|maps| &maps[run.clone()]);
+            affine.activate_back(work.level, self.activation, maps, self.fresh_totals(work));
+            for (sum, total) in doubles(sums).iter().zip(floats(work.scratch)) {
+                sum.update(|sum| sum + f64::from(total.get()));
+            }
         }
     }
 

@@ -129,8 +129,8 @@ impl Scheme {
     fn block(&self) -> usize {
         let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
         let least = match self.kernel_slots() / CACHE_SLOTS {
-            0 => tune("W0", 12),
-            1..16 => tune("W1", 24),
+            0 => tune("W0", 36),
+            1..16 => tune("W1", 48),
             _ => tune("W2", 72),
         };
         (CACHE_SLOTS / tune("WF", 3) / tile / TILE_ROWS * TILE_ROWS).clamp(least, 144)
@@ -139,7 +139,7 @@ impl Scheme {
     /// The cost of the forward pass. Each gradient costs about as much.
     pub fn cost(&self) -> Cost {
         let Convolution { input, output, .. } = self.shapes;
-        let eighths = if output.width() == 1 { 5 } else { 4 };
+        let eighths = if output.width() == 1 { 6 } else { 4 };
         let products = output.width() * (input.shape.channels * eighths / 8 + tune("C0", 2));
         let transforms = input.width() * tune("C1", 4) + output.width() * tune("C2", 3);
         let fetch = fetch_cycles(self.kernel_slots());
@@ -156,6 +156,7 @@ impl Scheme {
     }
 }
 
+/// x
 pub fn tune(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

@@ -46,9 +46,11 @@ fn check(case: Case) {
     let table = |count: usize, strides: [u32; 2]| -> Vec<_> {
         (0..count as u32).map(|index| strides.map(|stride| index * stride)).collect()
     };
-    let (row_table, depth_table) = (table(rows, [7, 17]), table(depth, [3, 19]));
+    // Far enough apart, the rows of `b` are copied together first.
+    let spacing = if depth % 2 == 0 { 19 } else { 67 };
+    let (row_table, depth_table) = (table(rows, [7, 17]), table(depth, [3, spacing as u32]));
     let panels = columns.end.div_ceil(PANEL_SLOTS);
-    let strides = [19 * depth + PANEL + 1, 17 * rows + PANEL];
+    let strides = [spacing * depth + PANEL + 1, 17 * rows + PANEL];
     let sizes =
         [7 * rows + 3 * depth + columns.end * LANES, strides[0] * panels, strides[1] * panels];
     let repeats = 1 + rows % 2;
