@@ -43,7 +43,7 @@ def shortened(name: object, most: int) -> str:
 
 
 def _stretched(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.interp(values, [low, high if high > low else low + 1], [0, 1])
+    return np.asarray(np.interp(values, [low, high if high > low else low + 1], [0, 1]))
 
 
 def _coloured(shares: np.ndarray, heat: np.ndarray | None, palette: str) -> np.ndarray:
