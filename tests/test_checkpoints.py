@@ -1,0 +1,136 @@
+"""A resumed run, a pickle and a copy all carry on to the same bits."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from cnnrs import CNN, Augment, Dataset, EarlyStopping, optim
+from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain
+
+MISLABELLED = Dataset(UNSEEN.images, (UNSEEN.labels + 1) % 3)
+SHAKEN = Augment(shift=1, flip_horizontal=True, rotation=10, contrast=0.2, cutout=2)
+
+
+class PowerCutError(Exception):
+    pass
+
+
+def slow_down(cnn, history):
+    cnn.optimizer = optim.Adam(0.02 / (1 + len(history)))
+
+
+def frozen_body(**options):
+    cnn = modern(**options)
+    cnn.frozen = [1, 2]
+    return cnn
+
+
+RUNS = {
+    "defaults": (modern, {}),
+    "augmented": (modern, {"augment": SHAKEN, "validation": 0.2, "label_smoothing": 0.1}),
+    "stopped early": (modern, {"validation": MISLABELLED, "early_stopping": EarlyStopping(3)}),
+    "momentum": (lambda **o: modern(optimizer=optim.SGD(optim.Cosine(0.05), 0.9), **o), {}),
+    "amsgrad": (lambda **o: modern(optimizer=optim.Adam(0.01, amsgrad=True), **o), {}),
+    "cached features": (frozen_body, {"validation": 0.2, "clip_norm": 1}),
+    "a callback's rate": (modern, {"callback": slow_down}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:training ended with one class")
+@pytest.mark.parametrize("same_object", [False, True])
+@pytest.mark.parametrize(("make", "options"), RUNS.values(), ids=RUNS)
+def test_a_run_resumed_after_every_epoch_ends_on_the_same_bits(
+    make, options, same_object, tmp_path
+):
+    def then_stop(cnn, history):
+        options.get("callback", lambda *_: None)(cnn, history)
+        return True
+
+    unbroken, cnn = make(), make()
+    expected = unbroken.train(DATA, 6, **options)
+    resuming = options | {"checkpoint": tmp_path / "run.cnn", "resume": True, "callback": then_stop}
+    for epoch in range(len(expected) + 1):
+        cnn = cnn if same_object or epoch == 0 else make(seed=epoch)
+        history = cnn.train(DATA, 6, **resuming)
+        assert len(history) == min(epoch + 1, len(expected))
+    assert bits(cnn) == bits(unbroken)
+    assert vars(history) | {"seconds": 0} == vars(expected) | {"seconds": 0}
+    for model in (cnn, unbroken):
+        model.train(UNSEEN, 1)
+    assert bits(cnn) == bits(unbroken)
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    def cut(_, history):
+        if len(history) == 2:
+            raise PowerCutError
+
+    with pytest.raises(PowerCutError):
+        modern(threads=1).train(DATA, 4, checkpoint=tmp_path / "run.cnn", callback=cut)
+    return tmp_path / "run.cnn"
+
+
+def test_a_checkpoint_is_a_model_that_can_resume_its_run(checkpoint):
+    cnn, unbroken = CNN.loadModel(checkpoint), modern(threads=1)
+    cnn.threads = 1
+    unbroken.train(DATA, 4)
+    assert len(cnn.train(Dataset(IMAGES * 1.0, LABELS), 4, checkpoint=checkpoint, resume=True)) == 4
+    assert bits(cnn) == bits(unbroken)
+    assert cnn.threads == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "difference"),
+    [
+        (modern, {"epochs": 5}, "epochs"),
+        (modern, {"data": DATA[1:]}, "data"),
+        (modern, {"data": Dataset(IMAGES // 2, LABELS)}, "data"),
+        (modern, {"data": Dataset(IMAGES, LABELS + 1)}, "classes"),
+        (modern, {"augment": SHAKEN}, "augment"),
+        (modern, {"validation": UNSEEN}, "validation"),
+        (lambda: modern(optimizer=optim.SGD(0.1)), {}, "optimizer"),
+        (frozen_body, {}, "frozen"),
+        (plain, {}, "layers, batch_size"),
+    ],
+)
+def test_another_run_is_not_resumed_and_nothing_changes(checkpoint, make, options, difference):
+    cnn, content = make(), checkpoint.read_bytes()
+    with pytest.raises(ValueError, match=rf"run\.cnn: .* differs in: {difference}\."):
+        cnn.train(**{"data": DATA, "epochs": 4, **options}, checkpoint=checkpoint, resume=True)
+    assert pickle.dumps(cnn) == pickle.dumps(make())
+    assert checkpoint.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "damaged or cut short"),
+        (lambda path: path.write_bytes(b""), "damaged or cut short"),
+        (lambda path: CNN.loadModel(path).saveModel(path), "a model, not a checkpoint"),
+    ],
+)
+def test_a_file_that_cannot_be_resumed_is_not_overwritten(checkpoint, spoil, message):
+    spoil(checkpoint)
+    cnn, content = modern(), checkpoint.read_bytes()
+    with pytest.raises(ValueError, match=rf"run\.cnn: .*{message}"):
+        cnn.train(DATA, 4, checkpoint=checkpoint, resume=True)
+    assert pickle.dumps(cnn) == pickle.dumps(modern())
+    assert checkpoint.read_bytes() == content
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_is_independent_and_trains_on_to_the_same_bits(clone, epochs):
+    cnn = modern(optimizer=optim.Adam(0.01), threads=3, classes=["0", "1", "2"], check_scale=False)
+    cnn.frozen, cnn.note = [2], "the user's own"
+    cnn.train(DATA, epochs)
+    twin, before = clone(cnn), bits(cnn)
+    for name in ("threads", "optimizer", "frozen", "classes", "check_scale", "note"):
+        assert getattr(twin, name) == getattr(cnn, name)
+    twin.train(DATA, 2, augment=SHAKEN)
+    assert bits(cnn) == before
+    cnn.train(DATA, 2, augment=SHAKEN)
+    assert bits(cnn) == bits(twin)
+    np.testing.assert_array_equal(cnn.forward(UNSEEN), twin.forward(UNSEEN))
