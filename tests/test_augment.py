@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from cnnrs import CNN, Augment, Dataset, Layer, optim
 
 pytestmark = pytest.mark.filterwarnings("ignore:training ended with one class")

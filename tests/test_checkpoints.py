@@ -5,8 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from cnnrs import CNN, Augment, Dataset, EarlyStopping, optim
 from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain
+
+from cnnrs import CNN, Augment, Dataset, EarlyStopping, optim
 
 MISLABELLED = Dataset(UNSEEN.images, (UNSEEN.labels + 1) % 3)
 SHAKEN = Augment(shift=1, flip_horizontal=True, rotation=10, contrast=0.2, cutout=2)
@@ -121,7 +122,9 @@ def test_a_file_that_cannot_be_resumed_is_not_overwritten(checkpoint, spoil, mes
 
 
 @pytest.mark.parametrize("epochs", [0, 2])
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_a_copy_is_independent_and_trains_on_to_the_same_bits(clone, epochs):
     cnn = modern(optimizer=optim.Adam(0.01), threads=3, classes=["0", "1", "2"], check_scale=False)
     cnn.frozen, cnn.note = [2], "the user's own"

@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from cnnrs import CNN, Dataset, Layer
 from toys import DATA, IMAGES, LABELS, bits, plain
+
+from cnnrs import CNN, Dataset, Layer
 
 
 def echo(outputs, activation, **options):

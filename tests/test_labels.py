@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cnnrs import CNN, Dataset
 from PIL import Image
 from toys import DATA, IMAGES, LABELS, plain, trained
+
+from cnnrs import CNN, Dataset
 
 
 @pytest.mark.parametrize(
@@ -133,7 +134,7 @@ def test_a_class_that_validation_holds_back_is_still_known():
 def test_predictions_are_written_one_a_line_and_stay_text(tmp_path):
     classes, path = ["=1+1", "+", "a,b"], tmp_path / "out.txt"
     trained(np.array(classes)[LABELS]).predict(IMAGES[:3], path)
-    assert path.read_text() == "'=1+1\n+\n\"a,b\"\n"
+    assert path.read_text() == '\'=1+1\n+\n"a,b"\n'
     trained(LABELS - 1).predict(IMAGES[:3], path)
     assert path.read_text() == "-1\n0\n1\n"
     for outputs in (1, 2):

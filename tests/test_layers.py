@@ -7,8 +7,9 @@ import pickle
 
 import numpy as np
 import pytest
-from cnnrs import CNN, Augment, EarlyStopping, Layer, LayerBuilder, Size, models, optim
 from toys import DATA, bits, modern, plain
+
+from cnnrs import CNN, Augment, EarlyStopping, Layer, LayerBuilder, Size, models, optim
 
 Input, Conv, Samp = Layer.buildInputLayer, Layer.buildConvLayer, Layer.buildSampLayer
 Dense, Dropout, Output = Layer.buildDenseLayer, Layer.buildDropoutLayer, Layer.buildOutputLayer
@@ -109,6 +110,7 @@ def nested(depth):
         ([Input(8), *[Dropout(0.1)] * 2000], "at most 2000 layers"),
         ([Input(8), nested(17)], "at most 16 deep"),
         ([Input(8), Dense(2**24 + 1)], "from 1 to 16777216"),
+        ([Input(1, channels=2**16 + 1), Samp(1)], "channels must be from 1 to 65536"),
         ([Input(2**20), Samp(2)], "limit of 1073741824 values"),
         ([Input(4096), Dense(4096)], "limit of 1073741824 a layer"),
     ],
@@ -128,7 +130,7 @@ def test_a_network_at_the_limits_trains_and_is_saved(body):
 def test_starting_weights_suit_the_activation():
     layers = [Input(12, channels=4), Conv(16, 3), Conv(32, 3, activation="relu"), Output(10)]
     state = CNN(layers, seed=0).state_dict()
-    fans = {"1.weight": (4 + 16) * 9, "2.weight": 16 * 9, "3.weight": 8 * 8 * 32 + 10}
+    fans = {"1.weight": (4 + 16) * 9, "2.weight": 32 * 9, "3.weight": 8 * 8 * 32 + 10}
     for key, fan in fans.items():
         assert 0.98 < np.abs(state[key]).max() / math.sqrt(6 / fan) <= 1
     assert not state["1.bias"].any()

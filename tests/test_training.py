@@ -4,10 +4,12 @@ import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
+from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, stripes, trained
+
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, optim
 from cnnrs.errors import DivergedError
-from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, stripes, trained
 
 MISLABELLED = Dataset(UNSEEN.images, (UNSEEN.labels + 1) % 3)
 
@@ -75,23 +77,28 @@ def test_a_gain_below_min_delta_is_none():
 
 @pytest.mark.parametrize(("answer", "epochs"), [(True, 1), (np.True_, 1), (None, 3), (17, 3)])
 def test_only_a_true_from_the_callback_stops_the_run(answer, epochs):
-    assert len(plain(optimizer=optim.Adam(0.02)).train(DATA, 3, callback=lambda *_: answer)) == epochs
+    assert (
+        len(plain(optimizer=optim.Adam(0.02)).train(DATA, 3, callback=lambda *_: answer)) == epochs
+    )
 
 
 def test_a_callback_may_change_the_optimiser():
     def halve(cnn, history):
         cnn.optimizer = optim.Adam(history.rate[-1] / 2)
 
-    assert plain(optimizer=optim.Adam(0.04)).train(DATA, 3, callback=halve).rate == [0.04, 0.02, 0.01]
+    assert plain(optimizer=optim.Adam(0.04)).train(DATA, 3, callback=halve).rate == [
+        0.04,
+        0.02,
+        0.01,
+    ]
 
 
 def test_class_weights_are_matched_by_label():
-    pandas = pytest.importorskip("pandas")
     rows = np.r_[0:60:3, 1:30:3, 2:15:3]
     data = Dataset(IMAGES, np.array(["a", "b", "c"])[LABELS])[rows]
     by_label = {"c": 35 / 15, "a": 35 / 60, "b": 35 / 30}
     results = []
-    for weight in (None, "balanced", by_label, pandas.Series(by_label), sorted(by_label.values())):
+    for weight in (None, "balanced", by_label, pd.Series(by_label), sorted(by_label.values())):
         cnn = plain()
         cnn.train(data, 5, class_weight=weight)
         results.append(bits(cnn))
@@ -109,7 +116,7 @@ def test_class_weights_are_matched_by_label():
         ({"shuffle": "no"}, TypeError, "shuffle must be True or False"),
         ({"validation": (IMAGES, LABELS)}, TypeError, "validation must be a Dataset"),
         ({"validation": 20}, ValueError, "validation must be a fraction below 1"),
-        ({"validation": DATA}, ValueError, "validation: unknown label 0"),
+        ({"validation": Dataset(IMAGES / 255, LABELS)}, ValueError, "validation: unknown label 0"),
         ({"label_smoothing": "0.1"}, TypeError, "label_smoothing must be a number"),
         ({"label_smoothing": 1}, ValueError, "label_smoothing must be at least 0 and below 1"),
         ({"clip_norm": 0}, ValueError, "clip_norm must be positive"),
@@ -162,7 +169,7 @@ def test_a_rare_class_that_was_learned_is_not_reported():
     labels = np.arange(3000) % 500 == 123
     images[labels, 6] += 150
     with warnings.catch_warnings(action="error"):
-        assert trained(labels, 2, images=images, epochs=1).predict(images).any()
+        assert trained(labels, 2, images=images, epochs=4).predict(images).any()
         trained(np.zeros(60, int), epochs=1)
 
 

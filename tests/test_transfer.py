@@ -4,9 +4,10 @@ import copy
 
 import numpy as np
 import pytest
+from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern
+
 from cnnrs import CNN, Dataset, Layer, optim
 from cnnrs.training import features
-from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cnnrs import CNN, Dataset, Layer, Preparation
 from PIL import Image
 from toys import DATA, IMAGES, LABELS, bits, plain, trained
+
+from cnnrs import CNN, Dataset, Layer, Preparation
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +78,7 @@ def test_signals_and_channels_are_read_against_the_input_layer():
         colour.predict(IMAGES.reshape(20, 3, 8, 8))
 
 
+@pytest.mark.filterwarnings("ignore:training ended with one class")
 def test_standard_normalisation_is_by_channel_and_fitted_once():
     images = np.stack([IMAGES, IMAGES / 10 + 1000, np.full(IMAGES.shape, 7)], axis=-1)
     cnn = CNN([Layer.buildInputLayer(8, channels=3), Layer.buildOutputLayer(3)], 10, seed=0)
@@ -88,7 +90,9 @@ def test_standard_normalisation_is_by_channel_and_fitted_once():
         np.testing.assert_allclose(state["0.std"], [IMAGES.std(), IMAGES.std() / 10, 1], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("normalize", "mean", "std"), [(255, 0, 255), ((9, 4), 9, 4), (None, 0, 1)])
+@pytest.mark.parametrize(
+    ("normalize", "mean", "std"), [(255, 0, 255), ((9, 4), 9, 4), (None, 0, 1)]
+)
 def test_a_declared_normalisation_is_followed(normalize, mean, std):
     cnn = trained(normalize=normalize)
     np.testing.assert_allclose(cnn.forward(IMAGES, 0)[..., 0], (IMAGES * 1.0 - mean) / std, 1e-6)

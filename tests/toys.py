@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+
 from cnnrs import CNN, Dataset, Layer
 
 

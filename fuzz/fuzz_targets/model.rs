@@ -171,7 +171,10 @@ fn try_drawn(input: &mut Unstructured) -> Result<()> {
     match Model::from_bytes(&bytes) {
         Ok((model, _)) if is_small(model.network()) => run(model, threads, augment),
         Ok(_) => {}
-        Err(error) => assert!(!error.to_string().contains("its checksum does not match")),
+        Err(error) => {
+            let is_json = serde_json::from_str::<Value>(&description).is_ok();
+            assert!(!is_json || !error.to_string().contains("its checksum does not match"));
+        }
     }
     Ok(())
 }

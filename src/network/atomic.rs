@@ -32,9 +32,13 @@ fn draft_for(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
     let target = match &existing {
         Ok(metadata) if metadata.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
         Ok(metadata) if !metadata.is_file() => return Ok(None),
-        Ok(_) => fs::canonicalize(path)?,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => std::path::absolute(path)?,
-        Err(_) => return existing.map(|_| None),
+        // A rename would replace even a read-only file, so ask first whether it may be written.
+        Ok(_) => fs::File::options().write(true).open(path).and_then(|_| fs::canonicalize(path))?,
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return existing.map(|_| None),
+        Err(_) => match fs::read_link(path) {
+            Ok(missing) => return draft_for(&path.with_file_name(missing)),
+            Err(_) => std::path::absolute(path)?,
+        },
     };
     if target.as_os_str().to_string_lossy().ends_with(std::path::is_separator) {
         return Err(io::ErrorKind::IsADirectory.into());

@@ -20,6 +20,7 @@ use crate::{Error, Result, memory};
 pub const FORMAT_VERSION: u32 = 1;
 const KEY: &str = "cnnrs";
 const ATTACHED: &str = "training/";
+const MAX_STEPS: u64 = 1 << 53;
 
 /// What a checkpoint holds beyond its model.
 #[derive(Default)]
@@ -184,6 +185,9 @@ impl Model {
         }
         if !description.classes.is_empty() && network.classes() != Some(description.classes.len()) {
             return Err(damaged("its classes do not match its outputs"));
+        }
+        if description.batch_size == 0 || description.tracked_steps > MAX_STEPS {
+            return Err(damaged("its batch size or its count of steps is impossible"));
         }
         let mut model = Self::new(network, description.batch_size, 0)?;
         let views: Vec<_> =

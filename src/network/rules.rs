@@ -14,6 +14,7 @@ use crate::{Error, Result};
 const MAX_LAYERS: usize = 2_000;
 const MAX_NESTING: usize = 16;
 const MAX_COUNT: usize = 1 << 24;
+const MAX_INPUT_CHANNELS: usize = 1 << 16;
 const MAX_MAP_VALUES: usize = 1 << 30;
 const MAX_LAYER_WEIGHTS: usize = 1 << 30;
 
@@ -80,7 +81,11 @@ impl Resolver {
             Layer::Input { size: [height, width], channels, ref normalize } => {
                 ensure!(self.layer == 0, "only layer 0 can be an input layer");
                 counts("size", &[height, width])?;
-                counts("channels", &[channels])?;
+                // Each has a scaling of its own, for which a tiny file need hold no weights.
+                ensure!(
+                    (1..=MAX_INPUT_CHANNELS).contains(&channels),
+                    "channels must be from 1 to {MAX_INPUT_CHANNELS}, not {channels}"
+                );
                 if let Some(normalize) = normalize {
                     Scaling::declared(normalize, channels)?;
                 }

@@ -111,7 +111,9 @@ impl Augment {
         });
         for channel in 0..channels {
             let plane = || image[channel..].iter().step_by(channels);
-            let mean = plane().map(Cell::get).sum::<f32>() / (height * width) as f32;
+            // In doubles, since a float stops counting long before a large image ends.
+            let sum: f64 = plane().map(|cell| f64::from(cell.get())).sum();
+            let mean = (sum / (height * width) as f64) as f32;
             plane().for_each(|cell| {
                 cell.update(|value| ((value - mean) * contrast + mean) * brightness)
             });

@@ -28,9 +28,11 @@ class ProgressBar:
             unit=" images",
             unit_scale=True,
             leave=False,
-            dynamic_ncols=True,
             bar_format="{desc}{bar}| {remaining} left, {rate_fmt}{postfix}",
         )
+        # Room for the terminal to echo ^C. On a full line that would wrap, and strand the bar.
+        if self._bar.ncols:
+            self._bar.ncols -= 2
 
     def report(self, images: int, loss: float, accuracy: float, rate: float) -> None:
         """Show how far the current epoch has come."""
