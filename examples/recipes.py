@@ -26,10 +26,10 @@ RECIPES = {
     "fashion-quick": (datasets.fashion_mnist, models.fashion_recipe(), 6, 0.006, None),
     "fashion-best": (
         datasets.fashion_mnist,
-        deeper([32], [48, 48], [96]),
-        14,
+        deeper([32], [64, 64], [96]),
+        20,
         0.006,
-        Augment(flip_horizontal=True),
+        Augment(flip_horizontal=True, shift=1),
     ),
 }
 

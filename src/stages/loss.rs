@@ -1,5 +1,7 @@
 //! The loss of one sample, and its gradient.
 
+use std::ops::Range;
+
 use super::{Cost, Layout};
 use crate::kernels::Level;
 use crate::kernels::loss::{cross_entropy, softmax, squared_error};
@@ -39,8 +41,14 @@ impl Loss {
         buffers: [&[Slot]; 3],
     ) -> [f32; 2] {
         let channels = self.layout.shape.channels;
-        let kernel = if self.softmax { cross_entropy } else { squared_error };
-        let loss = target.weight * kernel(level, channels, scale * target.weight, buffers);
+        let scale = scale * target.weight;
+        let loss = if self.softmax {
+            cross_entropy(level, channels, scale, buffers)
+        } else {
+            let runs = self.layout.summable(self.layout.slots());
+            let part = |run: Range<usize>| buffers.map(|buffer| &buffer[run.clone()]);
+            runs.map(|run| squared_error(level, channels, scale, part(run))).sum()
+        };
         let outputs = &floats(buffers[0])[..channels];
         let hit = target.class.is_some_and(|class| match outputs {
             [only] => usize::from(only.get() > 0.5) == class,
@@ -50,7 +58,7 @@ impl Loss {
                     && outputs[class..].iter().all(|other| other.get() <= own)
             }
         });
-        [loss, f32::from(hit)]
+        [target.weight * loss, f32::from(hit)]
     }
 
     /// Writes the softmax of each sample's logits.
