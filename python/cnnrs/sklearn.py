@@ -96,10 +96,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.history_ = cnn.train(
             data,
             recipe.epochs if self.epochs is None else self.epochs,
-            validation=self.early_stopping and self.validation_fraction,
+            validation=self.validation_fraction if self.early_stopping else None,
             augment=self.augment,
             early_stopping=self.early_stopping,
-            **{"progress": False} | options,
+            progress=options.pop("progress", False),
+            **options,
         )
         self.cnn_ = cnn
 

@@ -132,7 +132,7 @@ class _Writer:
 
 def _metadata(snapshot: Snapshot) -> dict[str, str]:
     """Return, as JSON texts, what a program needs on either side of the graph."""
-    facts = {}
+    facts: dict[str, Any] = {}
     if snapshot.structure.class_count:
         facts["classes"] = snapshot.classes
     else:

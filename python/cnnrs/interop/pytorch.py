@@ -31,7 +31,7 @@ def state_by_order(own: Mapping[str, np.ndarray], given: Mapping[str, Any]) -> A
                 f"has {len(ours)} ({', '.join(ours)})"
             )
     norm_of = dict(zip(normed, norms, strict=True))
-    state = {}
+    state: Arrays = {}
     for layer, (name, module) in zip(layers, kernels.items(), strict=True):
         shape = own[f"{layer}.weight"].shape
         weight = module["weight"]

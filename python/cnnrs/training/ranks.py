@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cnnrs import _native
+from cnnrs._checks import wrong_type
 from cnnrs._extras import require
 from cnnrs.training.learner import Learner
 
@@ -22,12 +23,15 @@ class Ranks:
     """The processes that train together. With no communicator there is one."""
 
     def __init__(self, comm: Any) -> None:
-        self._mpi: Any = None if comm is None else require("mpi4py.MPI", "mpi")
-        if comm is not None and not isinstance(comm, self._mpi.Intracomm):
-            raise TypeError(f"comm must be a communicator such as MPI.COMM_WORLD, not {comm!r}")
-        self._comm = None if comm is None or comm.Get_size() == 1 else comm
-        self.leads = self._comm is None or self._comm.Get_rank() == 0
-        self.group = None if self._comm is None else (comm.Get_rank(), comm.Get_size(), self._sum)
+        rank, size = 0, 1
+        if comm is not None:
+            self._mpi = require("mpi4py.MPI", "mpi")
+            if not isinstance(comm, self._mpi.Intracomm):
+                raise wrong_type("comm", "a communicator such as MPI.COMM_WORLD", comm)
+            rank, size = comm.Get_rank(), comm.Get_size()
+        self._comm = None if size == 1 else comm
+        self.leads = rank == 0
+        self.group = None if size == 1 else (rank, size, self._sum)
 
     def _sum(self, values: np.ndarray) -> None:
         assert self._comm is not None
