@@ -112,9 +112,10 @@ def mapping():
         history = lenet5().train(
             Dataset(images, np.tile(sample.labels, repeats)), 1, validation=0.1
         )
+        grown = megabytes("RssAnon") - before
         yield (
             f"A {images.nbytes / 1e6:.0f} MB mapped array, with {room / 1e6:.0f} MB allowed",
-            f"{history.validation_accuracy[0]:.1%} accuracy, {megabytes('RssAnon') - before:+.1f} MB",
+            f"{history.validation_accuracy[0]:.1%} accuracy, {grown:+.1f} MB",
         )
 
 

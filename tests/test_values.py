@@ -153,7 +153,7 @@ def test_blank_dark_and_hot_pixel_images_are_never_refused(white):
 def test_a_hot_pixel_in_training_does_not_hide_the_scale():
     images = IMAGES / 255
     images[0, 0, 0] = 255
-    with pytest.raises(ValueError, match="trained on values from 0 to 0.8"):
+    with pytest.raises(ValueError, match=r"trained on values from 0 to 0\.8"):
         trained(images=images).predict(IMAGES)
 
 
