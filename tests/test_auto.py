@@ -97,6 +97,11 @@ def test_the_labels_decide_between_classes_and_measurements(labels, regress, cla
     assert recipe.cnn.classes == classes
 
 
+def test_row_numbers_are_not_learned_from():
+    with pytest.raises(ValueError, match="counts the rows"):
+        auto.choose(Dataset(np.column_stack([np.arange(400), IMAGES.reshape(400, -1)]), LABELS))
+
+
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="every sample has the label 7"):
         auto.choose(DIGITS[LABELS == 7])

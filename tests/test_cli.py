@@ -16,8 +16,9 @@ from click.testing import CliRunner
 from PIL import Image
 from samples import CELL_COUNTS, write_class_folders, write_rows
 
-from cnnrs import CNN, datasets
+from cnnrs import CNN, datasets, models
 from cnnrs.cli import main
+from cnnrs.interop import timm
 
 COMMAND = [sys.executable, "-m", "cnnrs"]
 TRAIN, TEST = datasets.mnist_sample()
@@ -148,6 +149,8 @@ def test_a_photo_is_read_as_a_digit_unless_told_otherwise():
         assert row["confidence"] == pytest.approx(expected, abs=1e-6)
     assert answer("predict model.cnn photo.jpg")[0]["label"] == 3
     assert run("predict model.cnn test_images").stderr == ""
+    mixed = table("predict model.cnn test_images photo.jpg")[:-1]
+    assert np.mean([row["label"] == Path(row["file"]).parent.name for row in mixed]) > 0.9
 
 
 def test_mixed_inputs_keep_their_order():
@@ -186,6 +189,16 @@ def test_an_export_predicts_the_same():
     session, images = onnxruntime.InferenceSession("model.onnx"), TEST.images[:5]
     (outputs,) = session.run(None, {session.get_inputs()[0].name: np.float32(images[:, None])})
     np.testing.assert_allclose(outputs, CNN.loadModel("model.cnn").forward(images), atol=1e-5)
+
+
+def test_a_pretrained_network_is_fine_tuned():
+    safetensors = pytest.importorskip("safetensors.numpy")
+    start = models.resnet18(seed=1).state_dict()
+    safetensors.save_file({theirs: start[ours] for ours, theirs in timm._names().items()}, "w.bin")
+    run("train test_images -o a.cnn --pretrained resnet18 --weights w.bin --size 32 --epochs 1")
+    cnn = CNN.loadModel("a.cnn")
+    assert (cnn.preparation.shape, cnn.preparation.crop) == ((32, 32, 3), timm.CROP)
+    assert 0 < np.abs(cnn.state_dict()["1.weight"] - start["1.weight"]).max() < 0.01
 
 
 def test_names_are_not_formulas():

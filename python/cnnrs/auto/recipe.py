@@ -14,7 +14,7 @@ from cnnrs import models, optim
 from cnnrs._arrays import Shape
 from cnnrs._tables import Printable, Table
 from cnnrs.auto.network import network_for
-from cnnrs.auto.rows import sample_shape
+from cnnrs.auto.rows import check_no_row_numbers, sample_shape
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.data.labels import Label, class_numbers
@@ -147,6 +147,7 @@ def choose(
         pretrained: Fine-tune `models.resnet18`, which takes this argument, at the data's size.
     """
     counts = _classes(data, regress)
+    check_no_row_numbers(data)
     if not counts and (network or pretrained):
         raise ValueError("the ready networks classify, but these labels are measurements")
     if network and pretrained:

@@ -60,6 +60,15 @@ def sample_shape(data: Dataset) -> Shape:
     return 1, length, 1
 
 
+def check_no_row_numbers(data: Dataset) -> None:
+    """Refuse a column that counts the rows. In a sorted file, a network would learn from that."""
+    rows = data.stored()[0]
+    if rows.ndim == 2 and len(rows) >= 10 and (np.diff(rows[:, 0].astype(float)) == 1).all():
+        raise ValueError(
+            "the first column of values counts the rows. Remove it, or call it id in a header"
+        )
+
+
 def _looks_like_labels(column: np.ndarray, neighbour: np.ndarray) -> bool:
     values, counts = np.unique(column, return_counts=True)
     if (values % 1).any() or len(values) > len(column) / 2 or counts.max() > 0.97 * len(column):
