@@ -11,10 +11,10 @@ from cnnrs.data import canonical_label
 
 def as_cell(value: Any) -> Any:
     """Put a quote before text that a spreadsheet would take for a formula."""
-    is_text = isinstance(value, str) and isinstance(canonical_label(value), str)
+    text = value.strip() if isinstance(value, str) else ""
     # A sign alone, such as the class "+", is no formula.
-    text = value.strip() if is_text else ""
-    return f"'{value}" if len(text) > 1 and text[0] in "=+-@" else value
+    has_sign = len(text) > 1 and text[0] in "=+-@"
+    return f"'{value}" if has_sign and isinstance(canonical_label(value), str) else value
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
