@@ -115,7 +115,7 @@ def mapping():
         grown = megabytes("RssAnon") - before
         yield (
             f"A {images.nbytes / 1e6:.0f} MB mapped array, with {room / 1e6:.0f} MB allowed",
-            f"{history.validation_accuracy[0]:.1%} accuracy, {grown:+.1f} MB",
+            f"an epoch in {history.seconds[0]:.1f} s, {grown:+.1f} MB",
         )
 
 
@@ -211,8 +211,8 @@ def public_calls(builder, data, path, classes):
 
 def calls():
     random = np.random.default_rng(0)
-    characters = np.array([chr(0x4E00 + index % 3_000) for index in range(10_000)])
-    large = Dataset(random.integers(0, 256, (10_000, 32, 32), np.uint8), characters)
+    characters = np.array([chr(0x4E00 + index % 3_000) for index in range(6_000)])
+    large = Dataset(random.integers(0, 256, (6_000, 32, 32), np.uint8), characters)
     builder = models.convnet(32, 1, 3_000)
     with tempfile.TemporaryDirectory() as folder:
         small = public_calls(models.classic(), digits(50), Path(folder, "small"), None)
@@ -225,7 +225,7 @@ def calls():
 PARTS = [sharing, scaling, mapping, leaks, interruption, augmentation, calls]
 HEADERS = {
     2: ("Load", "Result"),
-    3: ("Call", "classic, 50 digits (ms)", "convnet, 10,000 images of 3,000 classes (ms)"),
+    3: ("Call", "classic, 50 digits (ms)", "convnet, 6,000 images of 3,000 classes (ms)"),
 }
 
 

@@ -105,7 +105,7 @@ def test_a_read_only_file_or_folder_is_respected():
 
 def test_what_does_not_fit_under_a_memory_cap_raises_and_never_aborts(tmp_path):
     script = f"""
-        import copy, resource
+        import pickle, resource
         path = sys.argv[1]
         wide = lambda units: {WIDE.format("units")}
         cnn = wide(20_000)
@@ -118,7 +118,7 @@ def test_what_does_not_fit_under_a_memory_cap_raises_and_never_aborts(tmp_path):
             "load": lambda: CNN.loadModel(path),
             "save": lambda: cnn.saveModel(path + "2"),
             "state": lambda: cnn.load_state_dict(state),
-            "copy": lambda: copy.deepcopy(cnn),
+            "pickle": lambda: pickle.loads(pickle.dumps(cnn)),
             "resume": lambda: wide(20_000).train(DATA[:3], 1, checkpoint=path, resume=True),
             "train": lambda: wide(20_000).train(DATA[:3], 1, checkpoint=path + "2"),
         }}
@@ -143,7 +143,7 @@ def test_what_does_not_fit_under_a_memory_cap_raises_and_never_aborts(tmp_path):
         patch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
         patch.setenv("MALLOC_ARENA_MAX", "1")
         *refusals, accuracy = run_python(script, tmp_path / "run.cnn")
-    names = ["build", "forward", "trace", "load", "save", "state", "copy", "resume", "train"]
+    names = ["build", "forward", "trace", "load", "save", "state", "pickle", "resume", "train"]
     assert set(refusals) == set(names)
     assert accuracy == "1.0"
 

@@ -124,7 +124,7 @@ def test_a_network_that_cannot_be_built_names_its_layer(layers, message):
 def test_a_network_at_the_limits_trains_and_is_saved(body):
     cnn = CNN([Input(8), *body, Output(3)], seed=0)
     cnn.train(DATA[:1], 1)
-    assert bits(copy.deepcopy(cnn)) == bits(cnn)
+    assert bits(pickle.loads(pickle.dumps(cnn))) == bits(cnn)
 
 
 def test_starting_weights_suit_the_activation():

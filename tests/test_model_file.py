@@ -122,6 +122,15 @@ def test_every_truncation_and_flipped_bit_is_refused(path):
                 CNN.loadModel(path)
 
 
+def test_a_checkpoints_header_does_not_grow_with_the_steps(path):
+    cnn = plain()
+    cnn.batch_size = 1
+    cnn.train(DATA[np.arange(3000) % 60], 1, checkpoint=path)
+    envelope, tensors = parse(path.read_bytes())
+    assert len(json.dumps(envelope)) < 3000
+    assert tensors["training/batch_loss"].shape == (3000,)
+
+
 def test_a_newer_format_asks_for_an_upgrade(path):
     path.write_bytes(compose({"anything": "else"}, {}, version=2))
     with pytest.raises(ValueError, match=r"format version 2, newer than the 1.*Upgrade"):

@@ -12,6 +12,8 @@ from cnnrs._snapshot import Images, Snapshot, image_count, predicted_numbers, pr
 from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 
+_OUTPUTS_AT_A_TIME = 1 << 22
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -60,8 +62,19 @@ def require_dataset(name: str, data: Any) -> None:
 
 def judge(snapshot: Snapshot, data: Labelled) -> Evaluation | RegressionEvaluation:
     """Return a classifier's or a regressor's figures."""
-    outputs, loss = data.outputs_and_loss(snapshot)
-    if snapshot.structure.class_count is None:
+    if (classes := snapshot.structure.class_count) is None:
+        outputs, loss = data.outputs_and_loss(snapshot)
         return RegressionEvaluation.of(loss, data.answers, snapshot.decode(outputs))
-    predicted, confidence = predicted_numbers(outputs), probabilities(outputs).max(axis=1)
-    return Evaluation(loss, snapshot.classes, data.answers.astype(np.intp), predicted, confidence)
+    # With thousands of classes, all the outputs at once would take more room than the images.
+    step = max(1, _OUTPUTS_AT_A_TIME // classes)
+    loss, predicted, confidence = 0.0, [], []
+    for start in range(0, len(data), step):
+        piece = data.subset(np.arange(start, min(start + step, len(data))))
+        outputs, mean = piece.outputs_and_loss(snapshot)
+        loss += mean * (len(piece) / len(data))
+        predicted.append(predicted_numbers(outputs))
+        confidence.append(probabilities(outputs).max(axis=1))
+    actual = data.answers.astype(np.intp)
+    return Evaluation(
+        loss, list(snapshot.classes), actual, np.concatenate(predicted), np.concatenate(confidence)
+    )

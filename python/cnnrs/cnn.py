@@ -241,5 +241,5 @@ class CNN(WithPrediction):
     def __copy__(self) -> CNN:
         # A shallow copy would share the learner, so training one would change the other.
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self), _learner=copy.copy(self._learner))
+        vars(twin).update(vars(self), _learner=copy.deepcopy(self._learner))
         return twin

@@ -56,9 +56,12 @@ class Checkpoint:
 
     def write(self, path: str, run: Identity) -> None:
         """Replace a file atomically."""
-        training = self.saved.training | {"run": {"of": run, "history": vars(self.history)}}
+        history = dict(vars(self.history))
+        # As a tensor, since millions of steps would outgrow the header's limit.
+        arrays = self.saved.arrays | {"batch_loss": np.array(history.pop("batch_loss"), np.float32)}
         best = self.best.native.state() if self.best else {}
-        arrays = self.saved.arrays | {_BEST + key: array for key, array in best.items()}
+        arrays |= {_BEST + key: array for key, array in best.items()}
+        training = self.saved.training | {"run": {"of": run, "history": history}}
         Saved(self.saved.snapshot, training, arrays).write(path)
 
     @classmethod
@@ -69,7 +72,8 @@ class Checkpoint:
             if "run" not in saved.training:
                 raise ValueError("this is a model, not a checkpoint, so there is no run to resume")
             _check_same(run, saved.training)
-            history = History(**saved.training["run"]["history"])
+            batch_loss = saved.arrays["batch_loss"].ravel().tolist()
+            history = History(**saved.training["run"]["history"], batch_loss=batch_loss)
             named = saved.arrays.items()
             weights = [(k.removeprefix(_BEST), v) for k, v in named if k.startswith(_BEST)]
             latest = saved.snapshot

@@ -124,6 +124,14 @@ class Learner:
         trainer.restore(native, counters, list(saved.arrays.items()))
         self._take_up(saved.snapshot, trainer, replace(self.settings, **saved.settings()))
 
+    def __deepcopy__(self, _: object) -> Learner:
+        # A snapshot never changes, so only the optimiser's state need be copied.
+        with self.held(in_callback=True):
+            twin = Learner(self.snapshot, 0)
+            twin.settings = self.settings
+            twin.restore(self.save())
+        return twin
+
     def __reduce__(self) -> tuple[Any, ...]:
         with self.held(in_callback=True):
             return _unpickled, (self.save().to_bytes(), self.settings.threads)
