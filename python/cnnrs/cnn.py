@@ -46,7 +46,7 @@ def _weights(key: str, values: Any) -> np.ndarray:
     array = as_array(values, f"values of {key}")
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{key} must hold real numbers, not {array.dtype}")
-    return np.require(array, np.float32, "CA")
+    return np.require(array, np.float32, ["C", "A"])
 
 
 class CNN(WithPrediction):

@@ -33,6 +33,7 @@ class ProgressBar:
         # Room for the terminal to echo ^C. On a full line that would wrap, and strand the bar.
         if self._bar.ncols:
             self._bar.ncols -= 2
+            self._bar.clear()
 
     def report(self, images: int, loss: float, accuracy: float, rate: float) -> None:
         """Show how far the current epoch has come."""
