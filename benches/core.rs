@@ -53,7 +53,7 @@ fn random(count: usize) -> Vec<Slot> {
 }
 
 fn work(scratch: &[Slot]) -> Work<'_> {
-    Work { level: Level::new(), images: IMAGES, part: Part::WHOLE, scratch }
+    Work { level: Level::new(), images: IMAGES, part: Part::WHOLE, scratch, proceed: &|| true }
 }
 
 fn convolutions(

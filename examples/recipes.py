@@ -22,7 +22,13 @@ def deeper(*stages: list[int]) -> LayerBuilder:
 # The data, the network, the epochs, the peak rate and the augmentation.
 RECIPES = {
     "mnist-quick": (datasets.mnist, models.mnist_recipe(), 1, 0.01, None),
-    "mnist-best": (datasets.mnist, deeper([16], [32], [64]), 8, 0.01, Augment(shift=1)),
+    "mnist-best": (
+        datasets.mnist,
+        deeper([16], [32, 32], [64]),
+        12,
+        0.01,
+        Augment(shift=1, rotation=10, zoom=0.1),
+    ),
     "fashion-quick": (datasets.fashion_mnist, models.fashion_recipe(), 6, 0.006, None),
     "fashion-best": (
         datasets.fashion_mnist,

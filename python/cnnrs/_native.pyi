@@ -38,6 +38,7 @@ class Model:
         self,
         *,
         classes: str | None = None,
+        target_shape: str | None = None,
         preparation: str | None = None,
         batch_size: int | None = None,
         value_range: str | None = None,

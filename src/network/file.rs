@@ -44,6 +44,7 @@ struct Envelope {
 struct Description {
     layers: Vec<Layer>,
     classes: Vec<Value>,
+    target_shape: Option<Vec<usize>>,
     normalization: Normalization,
     preparation: Value,
     batch_size: usize,
@@ -105,6 +106,7 @@ impl Model {
         let description = Description {
             layers: self.network().layers().to_vec(),
             classes: self.classes.clone(),
+            target_shape: self.target_shape.clone(),
             normalization: Normalization {
                 input_pending: self.awaits_fit(),
                 target_pending: self.target_fit == Fit::Pending,
@@ -203,6 +205,7 @@ impl Model {
         }
         model.value_range = value_range;
         model.classes = description.classes.clone();
+        model.target_shape = description.target_shape.clone();
         model.preparation = description.preparation.clone();
         model.tracked_steps = description.tracked_steps;
         Ok(model)

@@ -34,6 +34,8 @@ pub struct Model {
     pub value_range: Option<ValueRange>,
     /// The label of each class; empty until they are known.
     pub classes: Vec<Value>,
+    /// The shape in which one regression target was first given. The crate only stores this.
+    pub target_shape: Option<Vec<usize>>,
     /// How image files are prepared for it. The crate only stores this.
     pub preparation: Value,
     /// Samples in a training step.
@@ -57,6 +59,7 @@ impl Model {
             tracked_steps: 0,
             value_range: None,
             classes: Vec::new(),
+            target_shape: None,
             preparation: Value::Null,
             batch_size,
         })

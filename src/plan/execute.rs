@@ -243,7 +243,12 @@ impl Shard<'_> {
         let Self { memory, call, stopped, .. } = *self;
         let shard = self.part.index;
         let scratch = &memory.arena(Arena::Shard, shard)[..memory.plan.schedule.scratch];
-        let work = Work { level: memory.plan.engine.level, images: images.len(), part, scratch };
+        let proceed = &|| {
+            (self.tick)();
+            !stopped.load(Ordering::Relaxed)
+        };
+        let work =
+            Work { level: memory.plan.engine.level, images: images.len(), part, scratch, proceed };
         let task = Task { work, call, memory, shard, images, stopped };
         for op in ops.iter().filter(|op| op.spread == spread) {
             if stopped.load(Ordering::Relaxed) {

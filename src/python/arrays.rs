@@ -1,12 +1,15 @@
 //! NumPy arrays as the crate's samples, targets and state.
 
+use ndarray::ArrayD;
 use numpy::prelude::*;
 use numpy::{PyArray4, PyReadonlyArray1, PyReadonlyArray4, PyReadonlyArrayDyn};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::Result;
 use crate::data::{Samples, Targets};
+use crate::memory::zeros;
 use crate::network::State;
 
 macro_rules! pixel_arrays {
@@ -70,11 +73,14 @@ impl Answers<'_> {
 /// The items of a state dictionary.
 pub type NamedArrays<'py> = Vec<(String, PyReadonlyArrayDyn<'py, f32>)>;
 
-pub fn to_state(arrays: NamedArrays) -> State {
-    arrays
-        .into_iter()
-        .map(|(name, array)| (name, array.as_array().as_standard_layout().into_owned()))
-        .collect()
+pub fn to_state(arrays: NamedArrays) -> Result<State> {
+    let copy = |(name, array): (String, PyReadonlyArrayDyn<f32>)| {
+        let values = zeros(array.len(), "a copy of the weights")?;
+        let mut copy = ArrayD::from_shape_vec(array.shape(), values).expect("as many values");
+        copy.assign(&array.as_array());
+        Ok((name, copy))
+    };
+    arrays.into_iter().map(copy).collect()
 }
 
 pub fn to_dict(py: Python<'_>, state: State) -> PyResult<Bound<'_, PyDict>> {

@@ -1,6 +1,8 @@
 //! Turns the crate's errors into Python's.
 
-use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
+use std::io::ErrorKind;
+
+use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::Error;
@@ -13,9 +15,16 @@ impl From<Error> for PyErr {
         let message = error.to_string();
         match error {
             Error::Invalid(_) => PyValueError::new_err(message),
-            // PyO3 picks the subclass, such as FileNotFoundError, from the kind.
-            Error::Io { source, .. } if source.kind() != std::io::ErrorKind::OutOfMemory => {
-                std::io::Error::new(source.kind(), message).into()
+            Error::Io { path, source } if source.kind() != ErrorKind::OutOfMemory => {
+                match source.raw_os_error().filter(|_| cfg!(unix)) {
+                    // Python picks the subclass, such as FileNotFoundError, from the number.
+                    Some(number) => {
+                        let cause =
+                            source.to_string().replace(&format!(" (os error {number})"), "");
+                        PyOSError::new_err((number, cause, path.into_os_string()))
+                    }
+                    None => std::io::Error::new(source.kind(), message).into(),
+                }
             }
             Error::Io { .. } | Error::Memory { .. } => OutOfMemoryError::new_err(message),
             Error::Diverged { .. } => DivergedError::new_err(message),

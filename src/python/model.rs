@@ -71,7 +71,7 @@ impl Model {
         arrays: NamedArrays,
     ) -> PyResult<Bound<'py, PyBytes>> {
         let attachment =
-            Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays) };
+            Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays)? };
         let bytes = py.detach(|| self.0.model().to_bytes(attachment))?;
         PyBytes::new_with(py, bytes.len(), |copy| {
             copy.copy_from_slice(&bytes);
@@ -104,6 +104,7 @@ impl Model {
         let model = self.0.model();
         to_json(&json!({
             "classes": model.classes,
+            "target_shape": model.target_shape,
             "preparation": model.preparation,
             "batch_size": model.batch_size,
             "value_range": model.value_range,
@@ -133,10 +134,11 @@ impl Model {
         Ok(Self(Predictor::new(self.0.model().clone(), engine)))
     }
 
-    #[pyo3(signature = (*, classes=None, preparation=None, batch_size=None, value_range=None))]
+    #[pyo3(signature = (*, classes=None, target_shape=None, preparation=None, batch_size=None, value_range=None))]
     fn with_knowledge(
         &self,
         classes: Option<&str>,
+        target_shape: Option<&str>,
         preparation: Option<&str>,
         batch_size: Option<usize>,
         value_range: Option<&str>,
@@ -144,6 +146,9 @@ impl Model {
         self.changed(|model| {
             if let Some(classes) = classes {
                 model.classes = from_json("classes", classes)?;
+            }
+            if let Some(shape) = target_shape {
+                model.target_shape = from_json("target_shape", shape)?;
             }
             if let Some(preparation) = preparation {
                 model.preparation = from_json("preparation", preparation)?;

@@ -136,7 +136,7 @@ fn read_plain_pngs(
 /// Unlike Python's count, this honours a container's CPU quota.
 #[pyfunction]
 fn available_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    crate::plan::Engine::default().threads
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

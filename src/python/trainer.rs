@@ -144,7 +144,7 @@ impl Trainer {
 
     fn restore(&self, model: &Model, info: &str, arrays: NamedArrays) -> PyResult<()> {
         let state =
-            Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays) };
+            Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays)? };
         Ok(self.write()?.import(model.0.model().network(), &state)?)
     }
 }

@@ -15,6 +15,7 @@ use super::rearrangement::Rearrangement;
 use super::regions::{Direction, Region, Strides, check_tables, pair, regions};
 use super::{CACHE_SLOTS, Convolution, Cost, Epilogue, Layout, Part, Work, fetch_cycles, pieces};
 use crate::Result;
+use crate::kernels::Offsets;
 use crate::kernels::product::{Panels, Product, Start};
 use crate::kernels::transpose::transpose;
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, slots_for};
@@ -103,8 +104,18 @@ impl Tables {
         Ok(Self { depths: depths.collect(), regions })
     }
 
-    fn of_band(&self, band: usize) -> impl Iterator<Item = (&Region, &[[u32; 2]])> {
-        self.regions.iter().zip(self.depths[band].iter().map(Vec::as_slice))
+    /// A band's products: the pixels of each region, in runs short enough to stop between, and
+    /// their depth.
+    fn products(
+        &self,
+        work: &Work,
+        band: usize,
+        images: usize,
+    ) -> impl Iterator<Item = [&Offsets; 2]> {
+        self.regions.iter().zip(&self.depths[band]).flat_map(move |(region, depth)| {
+            work.steps(region.pixels(images).chunks(TABLE_PIXELS))
+                .map(|pixels| [pixels, depth.as_slice()])
+        })
     }
 }
 
@@ -186,8 +197,8 @@ impl Direct {
                 let x = input.images(x, &images);
                 let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
                 let y = Panels::contiguous(&output.images(y, &images)[first..]);
-                for (region, depth) in self.forward.of_band(index) {
-                    let pixels = rows.of(region.pixels(images.len()));
+                for [pixels, depth] in self.forward.products(work, index, images.len()) {
+                    let pixels = rows.of(pixels);
                     Product {
                         start: match epilogue.bias {
                             [] => Start::Zero,
@@ -216,7 +227,7 @@ impl Direct {
                 true => Self::share(work.part, width, true),
                 false => (Part::WHOLE, work.part.lines(width)),
             };
-            let dw = &dw[band.slots.clone()];
+            let (dw, mut fresh) = (&dw[band.slots.clone()], overwrite && one_region);
             if overwrite && !one_region {
                 let [start, end] = [columns.start, columns.end]
                     .map(|at| at.next_multiple_of(PANEL_SLOTS) * band.rows);
@@ -225,11 +236,10 @@ impl Direct {
             for images in pieces(0..work.images, self.turn) {
                 let x = input.images(x, &images);
                 let dy = Panels::contiguous(&output.images(dy, &images)[band.maps.start / LANES..]);
-                let fresh = overwrite && one_region && images.start == 0;
-                for (region, taps) in self.forward.of_band(index) {
-                    let (dw, pixels) = (Panels::packed(dw, band.rows), region.pixels(images.len()));
+                for [pixels, taps] in self.forward.products(work, index, images.len()) {
+                    let dw = Panels::packed(dw, band.rows);
                     Product {
-                        start: if fresh { Start::Zero } else { Start::Sum },
+                        start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },
                         lanewise: self.shapes.is_depthwise(),
                         ..Product::new(x, dy, dw, rows.of(taps), pixels, columns.clone())
                     }
@@ -252,9 +262,14 @@ impl Direct {
                     let dy = &self.shapes.output.images(dy, &images)[maps.start / LANES..];
                     let first = band.channels.start / LANES + columns.start;
                     let dx = Panels::contiguous(&self.shapes.input.images(dx, &images)[first..]);
-                    for (region, depth) in backward.tables.of_band(index) {
-                        let pixels = rows.of(region.pixels(images.len()));
-                        let depth = &depth[..region.taps.len() * maps.len()];
+                    for [pixels, depth] in backward.tables.products(work, index, images.len()) {
+                        // Only a single tap's maps come in blocks, of which the last may be short.
+                        let terms = if backward.taps == 1 {
+                            depth.len().min(maps.len())
+                        } else {
+                            depth.len()
+                        };
+                        let (pixels, depth) = (rows.of(pixels), &depth[..terms]);
                         Product {
                             start: if maps.start == 0 { Start::Zero } else { Start::Sum },
                             lanewise: self.shapes.is_depthwise(),
@@ -269,7 +284,7 @@ impl Direct {
                 return pass(weights, 0..1, 0..self.shapes.input.width());
             }
             let at_once = backward.panels_at_once() * PANEL_SLOTS;
-            for first in columns.clone().step_by(at_once) {
+            for first in work.steps(columns.clone().step_by(at_once)) {
                 let columns = first..columns.end.min(first + at_once);
                 for first_map in (0..band.maps.len()).step_by(backward.map_block) {
                     let maps = first_map..band.maps.len().min(first_map + backward.map_block);

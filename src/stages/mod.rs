@@ -151,6 +151,16 @@ pub struct Work<'a> {
     pub part: Part,
     /// Room for this call alone, holding anything.
     pub scratch: &'a [Slot],
+    /// Asked now and then in long work, which may be left unfinished once it says no.
+    pub proceed: &'a dyn Fn() -> bool,
+}
+
+impl Work<'_> {
+    /// The steps of some work, for as long as it should proceed. A single step costs no asking.
+    fn steps<T>(&self, steps: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        let proceeding = steps.enumerate().take_while(|(index, _)| *index == 0 || (self.proceed)());
+        proceeding.map(|(_, step)| step)
+    }
 }
 
 /// An estimate of a stage's time, in cycles of a core that does two 8-lane multiply-adds a cycle.

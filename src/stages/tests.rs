@@ -29,7 +29,7 @@ fn zeros(slots: usize) -> Vec<Slot> {
 }
 
 fn work(level: Level, scratch: &[Slot]) -> Work<'_> {
-    Work { level, images: IMAGES, part: Part::WHOLE, scratch }
+    Work { level, images: IMAGES, part: Part::WHOLE, scratch, proceed: &|| true }
 }
 
 /// Random operands, and what the three passes should make of them.

@@ -320,7 +320,9 @@ impl Winograd {
         let u = Panels::packed(kernel, input.channels.len());
         for images in pieces(0..work.images, self.turn) {
             let (x, y) = (input.layout.images(x, &images), output.layout.images(y, &images));
-            for tiles in self.blocks(tile_part.range(images.len() * self.scheme.tiles())) {
+            for tiles in
+                work.steps(self.blocks(tile_part.range(images.len() * self.scheme.tiles())))
+            {
                 self.transform(input, &tiles, x, v).spread(work.level);
                 let rows = &self.tile_rows[..tiles.len()];
                 self.at_every_point(
@@ -349,7 +351,7 @@ impl Winograd {
         let (input, output, (v, m)) = (&self.input, &self.output, self.spectra(work));
         clear(dx);
         for images in pieces(0..work.images, self.turn) {
-            for tiles in self.blocks(0..images.len() * self.scheme.tiles()) {
+            for tiles in work.steps(self.blocks(0..images.len() * self.scheme.tiles())) {
                 self.transform(output, &tiles, output.layout.images(dy, &images), m)
                     .spread(work.level);
                 if !du.is_empty() {
