@@ -56,7 +56,7 @@ def megabytes(field):
 
 
 def train_on_command(pipe):
-    cnn, data = lenet5(), digits(50_000)
+    cnn, data = lenet5(), digits(30_000)
     while pipe.recv():
         pipe.send(cnn.train(data, 1))
 
