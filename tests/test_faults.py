@@ -1,6 +1,7 @@
 """Kills, full disks, memory caps, Ctrl-C and a terminal, each tried for real in a child process."""
 
 import contextlib
+import errno
 import os
 import re
 import shlex
@@ -64,10 +65,9 @@ def test_a_full_disk_leaves_the_previous_file_whole(tmp_path):
             try:
                 save()
             except OSError as error:
-                print(error)
+                print(error.errno, error.filename)
     """
-    messages = run_python(script, path)
-    assert [str(path) in text and "File too large" in text for text in messages] == [True] * 3
+    assert run_python(script, path) == [f"{errno.EFBIG} {path}"] * 3
     assert bits(CNN.loadModel(path)) == bits(trained())
     assert list(tmp_path.iterdir()) == [path]
 

@@ -140,4 +140,4 @@ def test_predictions_are_written_one_a_line_and_stay_text(tmp_path):
     for outputs in (1, 2):
         cnn = trained(np.c_[LABELS, -LABELS][:, :outputs], outputs, "linear")
         values = cnn.predict(IMAGES, path)
-        np.testing.assert_array_equal(np.loadtxt(path, np.float32, delimiter=","), values)
+        np.testing.assert_array_equal(np.loadtxt(path, "f4", delimiter=",", ndmin=2), values)

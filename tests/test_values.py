@@ -203,6 +203,14 @@ def test_targets_of_any_scale_are_predicted_in_their_own_units(targets):
             method(DATA)
 
 
+@pytest.mark.parametrize("shape", [(60,), (60, 1)])
+def test_a_saved_model_answers_in_the_shape_of_its_first_targets(shape, tmp_path):
+    cnn = trained(LABELS.reshape(shape), 1, "linear", epochs=1)
+    cnn.train(DATA, 1)
+    cnn.saveModel(tmp_path / "model.cnn")
+    assert CNN.loadModel(tmp_path / "model.cnn").predict(IMAGES).shape == shape
+
+
 def test_targets_that_float32_cannot_tell_apart_are_refused():
     with pytest.raises(ValueError, match=r"Subtract 1700000000\.0"):
         trained(LABELS + 1_700_000_000, 1, "linear")
@@ -210,7 +218,14 @@ def test_targets_that_float32_cannot_tell_apart_are_refused():
 
 @pytest.mark.parametrize(
     ("size", "channels", "shape"),
-    [(8, 1, (8, 8)), ((4, 8), 2, (4, 8, 2)), ((1, 64), 1, (64,)), ((1, 16), 4, (16, 4))],
+    [
+        (8, 1, (8, 8)),
+        (8, 1, (8, 8, 1)),
+        (8, 1, (64,)),
+        ((4, 8), 2, (4, 8, 2)),
+        ((1, 64), 1, (64,)),
+        ((1, 16), 4, (16, 4)),
+    ],
 )
 @pytest.mark.parametrize("activation", ["linear", "sigmoid"])
 def test_images_and_signals_come_back_in_the_shape_of_their_targets(

@@ -54,7 +54,7 @@ class WithPrediction(WithSettings):
         prepare: str | None = None,
         check_scale: bool = True,
     ) -> np.ndarray:
-        """Return labels as they were given in training, or values in the targets' units.
+        """Return labels as they were given in training, or values in the targets' units and shape.
 
         With `path`, also write them, one sample a line. `prepare="digit"` makes a photo of a
         handwritten digit look like MNIST's.

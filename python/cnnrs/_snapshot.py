@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -56,7 +57,7 @@ class Snapshot:
         return Snapshot(native, self.structure)
 
     def told(self, **knowledge: Any) -> Snapshot:
-        """Return a snapshot with other `classes`, `preparation` or `value_range`."""
+        """Return a copy with other `classes`, `target_shape`, `preparation` or `value_range`."""
         texts: dict[str, Any] = {key: to_json(key, value) for key, value in knowledge.items()}
         return self.successor(self.native.with_knowledge(**texts))
 
@@ -144,7 +145,7 @@ class Snapshot:
         return shaped(data, structure.input, lone=True), None
 
     def answers(self, labels: Any, images: int) -> tuple[np.ndarray, Snapshot]:
-        """Return class numbers or targets, and a snapshot that knows the classes they imply."""
+        """Return class numbers or targets, and a snapshot that knows their classes or shape."""
         if labels is None:
             raise ValueError(
                 "this needs labels, and the data has none. Use Dataset(images, labels), or load "
@@ -152,7 +153,11 @@ class Snapshot:
             )
         if (count := self.structure.class_count) is None:
             sides = self.structure.sides(-1)
-            return shaped(labels, sides, "targets", lone=images == 1), self
+            targets = shaped(labels, sides, "targets", lone=images == 1)
+            given = np.shape(labels)[1:]
+            is_first = self.knowledge["target_shape"] is None
+            is_stack = math.prod(given) == math.prod(sides)
+            return targets, self.told(target_shape=given) if is_first and is_stack else self
         known = self.knowledge["classes"]
         if images == 1 and np.shape(labels) == (count,):
             labels = [labels]
@@ -166,7 +171,10 @@ class Snapshot:
             return labels
         mean, std = self._target_scaling
         values: np.ndarray = outputs * std + mean
-        # Signals lose their height, and single values their axis, as users write their targets.
+        if (shape := self.knowledge["target_shape"]) is not None:
+            # In any other shape, `predicted - targets` would broadcast without a word.
+            return values.reshape(len(values), *shape)
+        # With loaded weights, signals lose their height and single values their axis.
         values = values[:, 0] if values.ndim == 4 and values.shape[1] == 1 else values
         return values[..., 0] if values.shape[-1] == 1 else values
 

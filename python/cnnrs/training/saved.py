@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +46,9 @@ class Saved:
             preparation = snapshot.stored_preparation
             if preparation and preparation.shape != snapshot.structure.input:
                 raise ValueError("its image preparation does not fit its input layer")
+            shape = snapshot.knowledge["target_shape"]
+            if shape is not None and math.prod(shape) != math.prod(snapshot.structure.sides(-1)):
+                raise ValueError("its targets' shape does not fit its last layer")
             if saved.training:
                 saved.settings()
         except (KeyError, TypeError, ValueError) as error:
