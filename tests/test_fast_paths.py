@@ -55,8 +55,26 @@ def test_winograd(points, machine, data):
     check_everything(problem, force=[path], **machine)
 
 
+@pytest.mark.parametrize("path", ["blocks", "winograd6"])
 @fewer
-@given(MACHINES, st.sampled_from(["direct", "shards"]), st.data())
+@given(MACHINES, st.integers(2, 3), st.data())
+def test_winograd_over_blocks(path, machine, stride, data):
+    """A stride turns inputs into blocks, and the path "blocks" turns outputs into blocks too."""
+
+    def middle(drawing):
+        side, step = drawing.draw(st.integers(4, 7)), stride - (path == "blocks")
+        window = ([1, side], [1, step]) if drawing.size[0] == 1 else ([side] * 2, [step] * 2)
+        return [drawing.conv(*window, grouping=ungrouped(drawing))]
+
+    problem = draw_problem(data, middle)
+    for training in (False, True):
+        stages = plan(problem, training, force=[path], **machine)
+        assert ("out of blocks" if path == "blocks" else "into blocks") in stages
+    check_everything(problem, force=[path], **machine)
+
+
+@fewer
+@given(MACHINES, st.sampled_from(["direct", "shards", "blocks"]), st.data())
 def test_winners_only_backward(machine, other_path, data):
     def middle(drawing):
         layer = drawing.conv(padding="same", grouping=ungrouped(drawing))

@@ -30,6 +30,8 @@ const FAR_APART: u32 = 64;
 const WORTH_COPYING: usize = 36;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
 const ROW_BLOCK: usize = 144;
+/// A multiple of the tall tiles' heights.
+const TILE_HEIGHTS: usize = 18;
 
 /// A matrix whose columns come in panels of [`PANEL`] floats.
 #[derive(Clone, Copy)]
@@ -146,12 +148,15 @@ impl<'a> Product<'a> {
             return;
         }
         self.check_bounds(simd);
-        let mut first = self.columns.start;
-        while first < self.columns.end {
-            first += match self.lanewise {
-                true => self.widest_strips::<S, V, true>(simd, first),
-                false => self.widest_strips::<S, V, false>(simd, first),
-            };
+        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(TILE_HEIGHTS);
+        for rows in self.rows.chunks(row_block) {
+            let (block, mut first) = (Self { rows, ..self.clone() }, self.columns.start);
+            while first < self.columns.end {
+                first += match self.lanewise {
+                    true => block.widest_strips::<S, V, true>(simd, first),
+                    false => block.widest_strips::<S, V, false>(simd, first),
+                };
+            }
         }
     }
 
@@ -219,38 +224,36 @@ impl<'a> Product<'a> {
         V: SimdFloat<S, Element = f32>,
     {
         let width = N * V::LEN / LANES;
-        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(TALL);
         let depth_block = balanced(self.depth.len(), DEPTH_BLOCK.min(STRIP_SLOTS / width));
         let scattered =
             matches!(self.depth, [first, second, ..] if second[1] >= first[1] + FAR_APART);
         let gather = scattered && self.rows.len() >= WORTH_COPYING;
         let mut staging = Staging::new();
+        // The fewest tiles that cover the rows, as many of them short as can be.
+        let rows = self.rows.len();
+        let shortened = (rows.next_multiple_of(TALL) - rows) / (TALL - SHORT);
+        let tall = rows.div_ceil(TALL).saturating_sub(shortened) * TALL;
+        let (tall, short) = self.rows.split_at(tall.min(rows));
+        let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
         simd.vectorize(
             #[inline(always)]
             || {
-                for rows in self.rows.chunks(row_block) {
-                    // The fewest tiles that cover the rows, as many of them short as can be.
-                    let spare = rows.len().next_multiple_of(TALL) - rows.len();
-                    let tall = rows.len().div_ceil(TALL).saturating_sub(spare / (TALL - SHORT));
-                    let (tall, short) = rows.split_at(rows.len().min(tall * TALL));
-                    let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
-                    for repeat in 0..self.repeats {
-                        let mut done = 0;
-                        loop {
-                            let depth = done..self.depth.len().min(done + depth_block);
-                            for strip in 0..count {
-                                let mut strip =
-                                    self.locate::<N>(repeat, &depth, first + strip * width, V::LEN);
-                                if gather {
-                                    strip = strip.gathered::<S, V>(simd, &mut staging);
-                                }
-                                strip.tiles::<S, V, TALL, LANEWISE>(simd, &tall);
-                                strip.tiles::<S, V, SHORT, LANEWISE>(simd, &short);
+                for repeat in 0..self.repeats {
+                    // An empty depth still takes one pass, to write the start.
+                    let mut done = 0;
+                    loop {
+                        let depth = done..self.depth.len().min(done + depth_block);
+                        for column in (0..count).map(|strip| first + strip * width) {
+                            let mut strip = self.locate::<N>(repeat, &depth, column, V::LEN);
+                            if gather {
+                                strip = strip.gathered::<S, V>(simd, &mut staging);
                             }
-                            done = depth.end;
-                            if done == self.depth.len() {
-                                break;
-                            }
+                            strip.tiles::<S, V, TALL, LANEWISE>(simd, &tall);
+                            strip.tiles::<S, V, SHORT, LANEWISE>(simd, &short);
+                        }
+                        done = depth.end;
+                        if done == self.depth.len() {
+                            break;
                         }
                     }
                 }

@@ -1,11 +1,14 @@
 //! The planner's choices. Each compares estimates made from shapes, unless a path is forced.
 
+use super::convolve::Job;
 use super::lower::Lowering;
 use super::program::Spread;
 use super::{Engine, Goal, Path};
 use crate::memory::LANES;
-use crate::network::{Network, Node, Operation};
-use crate::stages::{CACHE_SLOTS, Convolution, Cost, Direct, Layout, Pooled, Scheme, tune};
+use crate::network::{Network, Node, Operation, Window};
+use crate::stages::{
+    Blocked, CACHE_SLOTS, Convolution, Cost, Direct, Pooled, Rearrangement, Scheme, tune,
+};
 
 /// Cycles from which one image's stage is worth dividing between threads.
 const SPLIT_CYCLES: usize = 12_000;
@@ -33,53 +36,100 @@ fn kernel_weights(node: &Node) -> usize {
     }
 }
 
-impl Lowering<'_> {
-    /// The Winograd scheme that costs least, if it beats the direct convolution.
-    pub(super) fn choose_scheme(
-        &self,
-        shapes: Convolution,
-        learns: bool,
-        input_gradient: bool,
-    ) -> Option<Scheme> {
-        let paths = [(Path::Winograd4, 4), (Path::Winograd6, 6), (Path::Winograd8, 8)];
-        let schemes = paths
+/// How to compute a convolution.
+pub(super) enum Method {
+    Direct,
+    Winograd(Scheme),
+    Blocked(Box<Blocked>, Scheme),
+}
+
+impl Method {
+    /// Every method that can do a convolution.
+    fn all(shapes: Convolution) -> Vec<Self> {
+        let schemes =
+            |shapes| [4, 6, 8].into_iter().filter_map(move |points| Scheme::new(shapes, points));
+        let blocked = [1, 2].into_iter().filter_map(|outputs| Blocked::new(shapes, outputs));
+        let blocked = blocked.flat_map(|blocked| {
+            schemes(blocked.shapes).map(move |scheme| Self::Blocked(Box::new(blocked), scheme))
+        });
+        [Self::Direct]
             .into_iter()
-            .filter_map(|(path, points)| Some((path, Scheme::new(shapes, points)?)));
-        if let Some((_, scheme)) = schemes.clone().find(|(path, _)| self.engine.forces(*path)) {
-            return Some(scheme);
+            .chain(schemes(shapes).map(Self::Winograd))
+            .chain(blocked)
+            .collect()
+    }
+
+    fn scheme(&self) -> Option<&Scheme> {
+        match self {
+            Self::Direct => None,
+            Self::Winograd(scheme) | Self::Blocked(_, scheme) => Some(scheme),
         }
-        let winners = self.engine.forces(Path::Winners) && !input_gradient;
-        if winners || self.engine.forces(Path::Direct) || self.engine.forces(Path::Shared) {
-            return None;
+    }
+
+    fn takes(&self, path: Path) -> bool {
+        let points = self.scheme().map(|scheme| scheme.points);
+        match path {
+            Path::Direct | Path::Shared => points.is_none(),
+            Path::Winograd4 => points == Some(4),
+            Path::Winograd6 => points == Some(6),
+            Path::Winograd8 => points == Some(8),
+            Path::Blocks => {
+                matches!(self, Self::Blocked(blocked, _) if blocked.output.pixels() > 1)
+            }
+            Path::Winners | Path::Split | Path::Shards => false,
         }
-        let images = self.goal.batch.div_ceil(self.shards);
-        let passes = 1 + usize::from(learns) + usize::from(input_gradient);
-        let kernel_passes = if learns { passes } else { 0 };
-        let cycles = |scheme: &Scheme| {
-            passes * scheme.cost().of(images) + kernel_passes * scheme.kernel_cycles()
+    }
+
+    /// Cycles for a shard's images in so many passes.
+    fn cycles(&self, job: &Job, images: usize, passes: usize) -> usize {
+        let Some(scheme) = self.scheme() else {
+            return passes * Direct::cost(&job.shapes).of(images);
         };
-        // Eight points lose a digit of precision, which small kernels do not repay.
-        let precise = |scheme: &Scheme| scheme.points < 8 || shapes.window.x.kernel > 3;
-        let best = schemes.map(|(_, scheme)| scheme).filter(precise).min_by_key(cycles)?;
-        (cycles(&best) < passes * Direct::cost(&shapes).of(images)).then_some(best)
+        let kernel_passes = if job.changes { passes } else { 0 };
+        let moves = match self {
+            Self::Blocked(blocked, _) => {
+                let input =
+                    blocked.input.cost().of(images) * (1 + usize::from(job.x.tracked.is_some()));
+                let output =
+                    if blocked.output.pixels() > 1 { blocked.output.cost().of(images) } else { 0 };
+                input
+                    + output * passes.min(2)
+                    + Rearrangement::CYCLES * blocked.copies() * kernel_passes.min(2)
+            }
+            _ => 0,
+        };
+        passes * scheme.cost().of(images) + kernel_passes * scheme.kernel_cycles() + moves
     }
+}
 
-    /// Whether visiting max-pooling's winners beats unpooling and the direct weight gradient.
-    pub(super) fn prefers_winners(&self, sizes: &Pooled) -> bool {
-        let dense = Direct::cost(&sizes.shapes).image + 2 * sizes.shapes.output.slots();
-        let cheaper = sizes.cost().image < dense
-            && !self.engine.forces(Path::Direct)
-            && !self.is_heavy(&sizes.shapes);
-        sizes.is_supported() && (cheaper || self.engine.forces(Path::Winners))
-    }
-
-    /// Whether a first layer is best given its few channels without padding.
-    pub(super) fn reads_compact(&self, node: &Node) -> bool {
-        let Operation::Linear(linear) = &node.operation else { return false };
-        let (input, output) = (Layout::padded(node.input), Layout::padded(node.output));
-        let shapes = Convolution { window: linear.window, input, output, groups: linear.groups };
-        !shapes.is_depthwise()
-            && self.choose_scheme(shapes, self.learns(linear.weight), false).is_none()
+impl Lowering<'_> {
+    /// The cheapest method. With max-pooling to follow, also whether its winners alone should give
+    /// the weight gradient.
+    pub(super) fn choose(&self, job: &Job, pool: Option<Window>) -> (Method, Option<Pooled>) {
+        let (learns, input_gradient) = (job.learned.is_some(), job.x.tracked.is_some());
+        let winners = pool.map(|pool| Pooled { shapes: job.shapes, pool });
+        let winners = winners.filter(|sizes| learns && !input_gradient && sizes.is_supported());
+        let images = self.goal.batch.div_ceil(self.shards);
+        let cheapest = |passes| {
+            let ranked = Method::all(job.shapes).into_iter().map(|method| {
+                let ignored = self.engine.force.iter().filter(|path| !method.takes(**path)).count();
+                let imprecise = method.scheme().is_some_and(Scheme::wastes_precision);
+                ((ignored, imprecise, method.cycles(job, images, passes)), method)
+            });
+            let ((.., cycles), method) =
+                ranked.min_by_key(|(rank, _)| *rank).expect("direct always can");
+            (cycles, method)
+        };
+        let (dense_cycles, dense) = cheapest(1 + usize::from(learns) + usize::from(input_gradient));
+        let Some(sizes) = winners else { return (dense, None) };
+        let ((forward_cycles, forward), unpooling) = (cheapest(1), 2 * job.shapes.output.slots());
+        let cheaper = forward_cycles + sizes.cost().of(images) < dense_cycles + unpooling * images;
+        let free = self.engine.force.is_empty() && !self.is_heavy(&job.shapes);
+        if cheaper && free || self.engine.forces(Path::Winners) {
+            (forward, winners)
+        } else {
+            (dense, None)
+        }
     }
 
     /// Whether a layer has so many weights for its pixels that threads should divide those, and

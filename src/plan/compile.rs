@@ -123,9 +123,10 @@ impl Plan {
             for op in &self.schedule.ops[phase.ops.clone()] {
                 let how = match op.spread {
                     Spread::Setup => "once".to_owned(),
-                    Spread::Prepare | Spread::Once | Spread::AfterImages => "each batch".to_owned(),
-                    Spread::Images => format!("blocks of {}{shards}", phase.block),
+
+                    Spread::Images => format!("{} at a time{shards}", phase.block),
                     Spread::Parts => "whole batch".to_owned(),
+                    _ => "each batch".to_owned(),
                 };
                 lines.push(format!("{} [{how}]", op.label));
             }

@@ -1,36 +1,35 @@
-//! Lowers a convolution or dense layer, and fuses what follows it.
+//! Lowers a convolution by each of its methods: direct, Winograd, and Winograd over blocks.
 
 use std::sync::Arc;
 
 use super::lower::{Lowering, Value};
-use super::pooling::Pooling;
 use super::program::{BufferId, NONE, Spread, Storage};
 use crate::Result;
-use crate::network::{Activation, Linear, Node, Offset, PoolMode, Shape, TensorId};
+use crate::network::TensorId;
 use crate::stages::{
-    Convolution, Cost, Direct, Epilogue, Layout, Pooled, Rearrangement, Scheme, Winograd,
+    Blocked, Blocking, Convolution, Cost, Direct, Epilogue, Rearrangement, Scheme, Winograd,
 };
 
 /// One convolution to lower.
-#[derive(Clone, Copy)]
-struct Job<'a> {
-    name: &'a str,
-    shapes: Convolution,
-    x: Value,
-    weights: BufferId,
-    bias: BufferId,
-    floor: f32,
+pub(super) struct Job<'a> {
+    pub name: &'a str,
+    pub shapes: Convolution,
+    pub x: Value,
+    pub weights: BufferId,
+    pub bias: BufferId,
+    pub floor: f32,
+    /// Whether the weights change from run to run.
+    pub changes: bool,
     /// The kernel, if its gradient is wanted.
-    learned: Option<TensorId>,
+    pub learned: Option<TensorId>,
+    /// How `weights` were made from the kernel, if they are not the kernel itself.
+    pub rearranged: Option<Arc<Rearrangement>>,
 }
 
 impl Job<'_> {
-    /// When and where to keep weights that are rearranged for an algorithm.
-    fn rearranged(&self) -> (Spread, Storage) {
-        match self.learned {
-            Some(_) => (Spread::Prepare, Storage::Shared),
-            None => (Spread::Setup, Storage::Derived),
-        }
+    /// When to make something from the weights, and where to keep it.
+    fn derivation(&self, each_run: Spread) -> (Spread, Storage) {
+        if self.changes { (each_run, Storage::Shared) } else { (Spread::Setup, Storage::Derived) }
     }
 
     fn needs_backward(&self) -> bool {
@@ -39,90 +38,53 @@ impl Job<'_> {
 }
 
 impl<'a> Lowering<'a> {
-    /// A layer with weights, and the pooling that follows it if any.
-    pub(super) fn linear(
+    fn rearrange(
         &mut self,
-        node: &'a Node,
-        linear: &Linear,
-        mut pooling: Option<Pooling<'a>>,
-        x: Value,
-    ) -> Result<Value> {
-        let Linear { mut window, groups, weight, offset, activation } = *linear;
-        let (name, learned) = (node.name.as_str(), self.learns(weight).then_some(weight));
-        let (mut live_norm, mut learned_bias) = (None, None);
-        let (weights, bias) = match offset {
-            Offset::Bias(bias) => {
-                learned_bias = learned.and(Some(bias));
-                (self.parameter(weight), self.parameter(bias))
-            }
-            Offset::Norm(norm) if learned.is_some() => {
-                live_norm = Some(norm);
-                (self.parameter(weight), NONE)
-            }
-            Offset::Norm(norm) => self.fold(name, weight, norm),
-        };
-        // Outputs that pooling drops need not be computed, unless they count in statistics.
-        if let (Some(Pooling { window: pool, .. }), None) = (&mut pooling, live_norm) {
-            *pool = pool.without_remainder();
-            (window.y.output, window.x.output) = (pool.y.input, pool.x.input);
-        }
-        // The largest input gives the largest output, so only the winners need activating.
-        let early =
-            pooling.take_if(|pooling| pooling.mode == PoolMode::Max && activation.is_monotonic());
-
-        let output = Shape { height: window.y.output, width: window.x.output, ..node.output };
-        let shapes =
-            Convolution { window, input: x.layout, output: Layout::padded(output), groups };
-        let rectified = activation == Activation::Relu && live_norm.is_none();
-        let floor = if rectified { 0.0 } else { f32::NEG_INFINITY };
-        let job = Job { name, shapes, x, weights, bias, floor, learned };
-        let y = match live_norm {
-            Some(norm) => {
-                let z = self.convolve(job, None)?;
-                self.normalize(name, (norm, activation), early, z)?
-            }
-            None => {
-                let z = self.convolve(job, early)?;
-                self.activate(name, activation, rectified, learned_bias, z)
-            }
-        };
-        pooling.map_or(Ok(y), |pooling| self.pool(pooling, y))
+        job: &Job,
+        what: &str,
+        from: BufferId,
+        how: Arc<Rearrangement>,
+    ) -> BufferId {
+        let (spread, storage) = job.derivation(Spread::Rearrange);
+        let (label, to) = (format!("{} {what}", job.name), self.program.buffer(storage, how.slots));
+        let op = self.program.op(label, how.cost(), [from, to], move |task, [from, to]| {
+            how.expand(task.work.part, from, to);
+        });
+        op.spread(spread);
+        to
     }
 
-    /// The convolution, and any max-pooling straight after it.
-    fn convolve(&mut self, job: Job<'a>, pooling: Option<Pooling<'a>>) -> Result<Value> {
-        let scheme = self.choose_scheme(job.shapes, job.learned.is_some(), job.x.tracked.is_some());
-        if let (Some(pooling), Some(kernel), None, None) =
-            (pooling, job.learned, job.x.tracked, scheme)
-        {
-            let sizes = Pooled { shapes: job.shapes, pool: pooling.window };
-            if self.prefers_winners(&sizes) {
-                let z = self.direct(Job { learned: None, ..job })?;
-                return self.pool_winners((job.name, kernel), (pooling, sizes), [job.x, z]);
-            }
-        }
-        let z = match scheme {
-            Some(scheme) => self.winograd(job, scheme),
-            None => self.direct(job)?,
-        };
-        pooling.map_or(Ok(z), |pooling| self.pool(pooling, z))
+    fn rearrange_kernel(&mut self, job: &mut Job, what: &str, how: Rearrangement) {
+        let how = Arc::new(how);
+        job.weights = self.rearrange(job, what, job.weights, how.clone());
+        job.rearranged = Some(how);
     }
 
-    fn direct(&mut self, mut job: Job<'a>) -> Result<Value> {
+    /// Lets `fill` emit the operations that write a kernel's gradient, and takes that back to the
+    /// kernel's own layout if it is `rearranged`.
+    pub(super) fn kernel_gradient(
+        &mut self,
+        (name, kernel): (&str, TensorId),
+        rearranged: Option<Arc<Rearrangement>>,
+        shared: bool,
+        fill: impl FnOnce(&mut Self, BufferId),
+    ) {
+        let dw = self.parameter_gradient(kernel, shared);
+        let Some(how) = rearranged else { return fill(self, dw) };
+        let (label, sums) =
+            (format!("{name} kernel gradient"), self.program.buffer(Storage::Sums, how.slots));
+        fill(self, sums);
+        let op = self
+            .program
+            .op(label, how.cost(), [sums, dw], move |_, [sums, dw]| how.contract(sums, dw));
+        op.spread(Spread::AfterImages);
+    }
+
+    pub(super) fn direct(&mut self, mut job: Job<'a>) -> Result<Value> {
         let Job { name, shapes, x, bias, floor, .. } = job;
         let stage = Arc::new(Direct::new(shapes, self.goal.batch, x.tracked.is_some())?);
-        let regrouping = stage.regrouping()?.map(Arc::new);
-        if let Some(regrouping) = regrouping.clone() {
-            let (spread, storage) = job.rearranged();
-            let banded = self.program.buffer(storage, regrouping.slots);
-            let (label, cost) =
-                (format!("{name} grouped kernel"), Cost::per_call(16 * shapes.weight_slots()));
-            let op =
-                self.program.op(label, cost, [job.weights, banded], move |task, [from, to]| {
-                    regrouping.expand(task.work.part, from, to);
-                });
-            op.spread(spread);
-            job.weights = banded;
+        if let Some(regrouping) = stage.regrouping()? {
+            self.rearrange_kernel(&mut job, "grouped kernel", regrouping);
         }
         let cost = Direct::cost(&shapes);
         let (kind, spread) = match self.forward_spread(cost) {
@@ -131,118 +93,69 @@ impl<'a> Lowering<'a> {
             _ if self.is_heavy(&shapes) => ("direct shared", Spread::Parts),
             spread => ("direct", spread),
         };
-        let (label, y, forward) =
-            (format!("{name} {kind}"), self.maps(shapes.output), stage.clone());
-        let op = self.program.op(
-            label.clone(),
-            cost,
-            [bias, x.buffer, job.weights, y],
-            move |task, buffers| {
-                let [bias, buffers @ ..] = buffers;
+        let (label, y) = (format!("{name} {kind}"), self.maps(shapes.output));
+        let (forward, buffers) = (stage.clone(), [bias, x.buffer, job.weights, y]);
+        let op =
+            self.program.op(label.clone(), cost, buffers, move |task, [bias, buffers @ ..]| {
                 forward.forward(&task.work, buffers, Epilogue { bias, floor });
-            },
-        );
+            });
         op.spread(spread);
         Ok(self.record((y, shapes.output), job.needs_backward(), move |this, dy| {
-            this.direct_backward(job, &label, (stage, regrouping), dy);
+            this.direct_backward(job, &label, stage, dy);
             Ok(())
         }))
     }
 
-    fn direct_backward(
-        &mut self,
-        job: Job,
-        label: &str,
-        (stage, regrouping): (Arc<Direct>, Option<Arc<Rearrangement>>),
-        dy: BufferId,
-    ) {
-        let Job { name, shapes, x, weights, learned, .. } = job;
+    fn direct_backward(&mut self, job: Job, label: &str, stage: Arc<Direct>, dy: BufferId) {
+        let Job { name, shapes, x, weights, learned, rearranged, .. } = job;
         let (cost, heavy) = (Direct::cost(&shapes), self.is_heavy(&shapes));
-        let cost = Cost { call: 2 * cost.call + shapes.weight_slots(), ..cost };
+        let cost = Cost { call: cost.call + 2 * shapes.weight_slots(), ..cost };
         let spread = if heavy { Spread::Parts } else { Spread::Images };
-        let dx = x.tracked.map(|_| {
-            let (dx, stage, scratch) = (self.maps(x.layout), stage.clone(), stage.scratch());
-            let op = self.program.op(
-                format!("{label} input gradient"),
-                cost,
-                [dy, weights, dx],
-                move |task, buffers| {
-                    stage.input_gradient(&task.work, buffers);
-                },
-            );
-            op.scratch(scratch).spread(spread);
-            dx
-        });
-        if let Some(kernel) = learned {
-            let sums = match &regrouping {
-                Some(regrouping) => self.program.buffer(Storage::Sums, regrouping.slots),
-                None => self.parameter_gradient(kernel, heavy),
-            };
-            let buffers = [if heavy { x.buffer } else { self.recall(name, x) }, dy, sums];
-            let op = self.program.op(
-                format!("{label} weight gradient"),
-                cost,
-                buffers,
-                move |task, buffers| {
-                    stage.weight_gradient(&task.work, buffers, heavy);
-                },
-            );
-            op.spread(spread);
-            if let Some(regrouping) = regrouping {
-                self.contract(name, regrouping, sums, kernel);
-            }
+        let dx = x.tracked.map_or(NONE, |_| self.maps(x.layout));
+        if dx != NONE {
+            let (label, backward) = (format!("{label} input gradient"), stage.clone());
+            let op = self.program.op(label, cost, [dy, weights, dx], move |task, buffers| {
+                backward.input_gradient(&task.work, buffers);
+            });
+            op.scratch(stage.scratch()).spread(spread);
         }
-        dx.into_iter().for_each(|dx| self.pass_back(name, x, dx));
+        if let Some(kernel) = learned {
+            let (label, x) = (
+                format!("{label} weight gradient"),
+                if heavy { x.buffer } else { self.recall(name, x) },
+            );
+            self.kernel_gradient((name, kernel), rearranged, heavy, |this, dw| {
+                let op = this.program.op(label, cost, [x, dy, dw], move |task, buffers| {
+                    stage.weight_gradient(&task.work, buffers, heavy);
+                });
+                op.spread(spread);
+            });
+        }
+        self.pass_back(name, x, dx);
     }
 
-    /// Has each shard pick a kernel's gradient out of its rearranged `sums`.
-    pub(super) fn contract(
-        &mut self,
-        name: &str,
-        rearrangement: Arc<Rearrangement>,
-        sums: BufferId,
-        kernel: TensorId,
-    ) {
-        let (label, dw) =
-            (format!("{name} kernel gradient"), self.parameter_gradient(kernel, false));
-        let op = self.program.op(label, Cost::default(), [sums, dw], move |_, [sums, dw]| {
-            rearrangement.contract(sums, dw);
-        });
-        op.spread(Spread::AfterImages);
-    }
-
-    fn winograd(&mut self, job: Job<'a>, scheme: Scheme) -> Value {
+    pub(super) fn winograd(&mut self, job: Job<'a>, scheme: Scheme) -> Value {
         let Job { name, shapes, x, weights, bias, floor, .. } = job;
         let stage = Arc::new(Winograd::new(scheme, self.goal.batch));
         let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
-        let (spread, storage) = job.rearranged();
+        let (spread, storage) = job.derivation(Spread::Prepare);
         let kernel = self.program.buffer(storage, scheme.kernel_slots());
         let transposed =
             x.tracked.map_or(NONE, |_| self.program.buffer(storage, scheme.transposed_slots()));
         let (prepare, buffers) = (stage.clone(), [weights, kernel, transposed]);
-        let kernel_cost = Cost::per_call(scheme.kernel_cycles());
-        let op = self.program.op(
-            format!("{label} kernel"),
-            kernel_cost,
-            buffers,
-            move |task, buffers| {
-                prepare.prepare(&task.work, buffers);
-            },
-        );
+        let (kernel_label, kernel_cost) =
+            (format!("{label} kernel"), Cost::per_call(scheme.kernel_cycles()));
+        let op = self.program.op(kernel_label, kernel_cost, buffers, move |task, buffers| {
+            prepare.prepare(&task.work, buffers);
+        });
         op.spread(spread);
 
-        let (y, forward, spread) =
-            (self.maps(shapes.output), stage.clone(), self.forward_spread(cost));
-        let split = if spread == Spread::Parts { " split" } else { "" };
-        let op = self.program.op(
-            format!("{label}{split}"),
-            cost,
-            [bias, x.buffer, kernel, y],
-            move |task, buffers| {
-                let [bias, buffers @ ..] = buffers;
-                forward.forward(&task.work, buffers, Epilogue { bias, floor });
-            },
-        );
+        let (y, spread) = (self.maps(shapes.output), self.forward_spread(cost));
+        let own_label = format!("{label}{}", if spread == Spread::Parts { " split" } else { "" });
+        let (forward, buffers) = (stage.clone(), [bias, x.buffer, kernel, y]);
+        let op = self.program.op(own_label, cost, buffers, move |task, [bias, buffers @ ..]| {
+            forward.forward(&task.work, buffers, Epilogue { bias, floor });
+        });
         op.scratch(stage.scratch()).spread(spread);
         self.record((y, shapes.output), job.needs_backward(), move |this, dy| {
             this.winograd_backward(job, &label, stage, [transposed, dy]);
@@ -257,26 +170,68 @@ impl<'a> Lowering<'a> {
         stage: Arc<Winograd>,
         [transposed, dy]: [BufferId; 2],
     ) {
-        let (Job { name, x, learned, .. }, scheme) = (job, stage.scheme);
+        let (Job { name, x, learned, rearranged, .. }, scheme) = (job, stage.scheme);
         let dx = x.tracked.map_or(NONE, |_| self.maps(x.layout));
         let du =
             learned.map_or(NONE, |_| self.program.buffer(Storage::Sums, scheme.kernel_slots()));
         let buffers = [learned.map_or(NONE, |_| self.recall(name, x)), dy, transposed, du, dx];
         let cost = Cost { image: 2 * scheme.cost().image, call: 3 * scheme.cost().call };
-        let backward = stage.clone();
-        let op =
-            self.program.op(format!("{label} backward"), cost, buffers, move |task, buffers| {
-                backward.backward(&task.work, buffers);
-            });
+        let (own_label, backward) = (format!("{label} backward"), stage.clone());
+        let op = self.program.op(own_label, cost, buffers, move |task, buffers| {
+            backward.backward(&task.work, buffers);
+        });
         op.scratch(stage.scratch());
         if let Some(kernel) = learned {
-            let (label, dw) =
-                (format!("{label} kernel gradient"), self.parameter_gradient(kernel, false));
-            let op = self.program.op(label, Cost::default(), [du, dw], move |task, buffers| {
-                stage.finish(&task.work, buffers);
+            self.kernel_gradient((name, kernel), rearranged, false, |this, dw| {
+                let label = format!("{label} kernel gradient");
+                let op = this.program.op(label, Cost::default(), [du, dw], move |task, buffers| {
+                    stage.finish(&task.work, buffers);
+                });
+                op.spread(Spread::AfterImages);
             });
-            op.spread(Spread::AfterImages);
         }
         self.pass_back(name, x, dx);
+    }
+
+    pub(super) fn blocked(
+        &mut self,
+        mut job: Job<'a>,
+        blocked: &Blocked,
+        scheme: Scheme,
+    ) -> Result<Value> {
+        let name = job.name;
+        self.rearrange_kernel(&mut job, "kernel over blocks", blocked.kernel()?);
+        job.x = self.reblock(name, blocked.input, true, job.x);
+        job.shapes = blocked.shapes;
+        if blocked.output.pixels() == 1 {
+            return Ok(Value { layout: blocked.output.fine, ..self.winograd(job, scheme) });
+        }
+        if job.bias != NONE {
+            job.bias =
+                self.rearrange(&job, "bias over blocks", job.bias, Arc::new(blocked.bias()?));
+        }
+        let z = self.winograd(job, scheme);
+        Ok(self.reblock(name, blocked.output, false, z))
+    }
+
+    /// Moves maps into blocks or out of them. Each is the other's backward pass.
+    fn reblock(&mut self, name: &'a str, blocking: Blocking, gather: bool, x: Value) -> Value {
+        let emit = move |this: &mut Self, gather: bool, from: BufferId| {
+            let layout = if gather { blocking.blocked } else { blocking.fine };
+            let label = format!("{name} {} blocks", if gather { "into" } else { "out of" });
+            let (to, spread) = (this.maps(layout), this.forward_spread(blocking.cost()));
+            let pass = if gather { Blocking::gather } else { Blocking::scatter };
+            let op = this.program.op(label, blocking.cost(), [from, to], move |task, buffers| {
+                pass(&blocking, &task.work, buffers);
+            });
+            op.spread(spread);
+            (to, layout)
+        };
+        let y = emit(self, gather, x.buffer);
+        self.record(y, x.tracked.is_some(), move |this, dy| {
+            let (dx, _) = emit(this, !gather, dy);
+            this.pass_back(name, x, dx);
+            Ok(())
+        })
     }
 }

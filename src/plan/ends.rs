@@ -3,7 +3,7 @@
 use super::Feed;
 use super::lower::{Lowering, Value};
 use super::program::{BufferId, NONE, Storage};
-use crate::network::{Activation, Node};
+use crate::network::{Activation, Linear, Node, Operation};
 use crate::stages::{Cost, Layout, Loss, Work};
 
 /// Where the results of the last layer are.
@@ -19,8 +19,9 @@ pub(super) struct Ending {
 impl Lowering<'_> {
     /// Reads samples as the output of the first of `nodes`.
     pub(super) fn load(&mut self, nodes: &[Node]) -> Value {
-        let compact =
-            !self.goal.trace && nodes.get(1).is_some_and(|first| self.reads_compact(first));
+        // An ungrouped first layer is best given the image's few channels without padding.
+        let first = nodes.get(1).filter(|_| !self.goal.trace).map(|node| &node.operation);
+        let compact = matches!(first, Some(Operation::Linear(Linear { groups: 1, .. })));
         let layout = if compact { Layout::compact } else { Layout::padded }(nodes[0].output);
         let (label, x) = (format!("{} load", nodes[0].name), self.maps(layout));
         let cost = Cost::per_image(100 + 3 * layout.slots());

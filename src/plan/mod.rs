@@ -11,6 +11,7 @@ mod ends;
 mod execute;
 mod feed;
 mod gradients;
+mod linear;
 mod lower;
 mod normalize;
 mod pointwise;

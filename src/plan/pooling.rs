@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lower::{Lowering, Value};
-use super::program::{BufferId, NONE, Storage};
+use super::program::{BufferId, NONE};
 use crate::Result;
 use crate::network::{Node, Operation, PoolMode, TensorId, Window};
 use crate::stages::{Layout, Pool, Pooled, Winners};
@@ -74,15 +74,15 @@ impl<'a> Lowering<'a> {
         let layout = Layout::padded(pooling.node.output);
         Ok(self.record((y, layout), true, move |this, dy| {
             let stage = Winners::new(sizes);
-            let (rearrangement, scratch) = (stage.rearrangement()?, stage.scratch());
-            let sums = this.program.buffer(Storage::Sums, rearrangement.slots);
-            let (label, buffers) =
-                (format!("{name} winners weight gradient"), [x.buffer, dy, winners, sums]);
-            let op = this.program.op(label, sizes.cost(), buffers, move |task, buffers| {
-                stage.weight_gradient(&task.work, layout, buffers);
+            let (rearranged, scratch) = (Arc::new(stage.rearrangement()?), stage.scratch());
+            this.kernel_gradient((name, kernel), Some(rearranged), false, |this, sums| {
+                let label = format!("{name} winners weight gradient");
+                let buffers = [x.buffer, dy, winners, sums];
+                let op = this.program.op(label, sizes.cost(), buffers, move |task, buffers| {
+                    stage.weight_gradient(&task.work, layout, buffers);
+                });
+                op.scratch(scratch);
             });
-            op.scratch(scratch);
-            this.contract(name, Arc::new(rearrangement), sums, kernel);
             Ok(())
         }))
     }

@@ -45,6 +45,8 @@ pub enum Spread {
     /// In parts, once for a set of fixed weights.
     Setup,
     /// In parts, at the start of every run, beside the others of its kind.
+    Rearrange,
+    /// The same, but after those.
     Prepare,
     /// Each shard takes its images block by block through this and its neighbours.
     Images,

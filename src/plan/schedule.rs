@@ -66,8 +66,9 @@ impl Schedule {
         let Program { buffers, mut ops } = program;
         ops.sort_by_key(|op| match op.spread {
             Spread::Setup => 0,
-            Spread::Prepare => 1,
-            _ => 2,
+            Spread::Rearrange => 1,
+            Spread::Prepare => 2,
+            _ => 3,
         });
         let mut phases = cut(&ops);
         for phase in &mut phases {
@@ -134,7 +135,7 @@ fn cut(ops: &[Op]) -> Vec<Phase> {
     let mut phases: Vec<Phase> = Vec::new();
     for (time, op) in ops.iter().enumerate() {
         let spread = if op.spread == Spread::AfterImages { Spread::Images } else { op.spread };
-        let joins = matches!(spread, Spread::Images | Spread::Prepare);
+        let joins = matches!(spread, Spread::Images | Spread::Rearrange | Spread::Prepare);
         if !joins || phases.last().is_none_or(|phase| phase.spread != spread) {
             phases.push(Phase {
                 spread,

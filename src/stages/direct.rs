@@ -160,7 +160,11 @@ impl Direct {
         };
         let sums = used(window.y) * used(window.x) * channels * output.width();
         let image = sums * eighths / 8 + 2 * output.slots();
-        Cost { image, call: 200 + fetch_cycles(shapes.weight_slots()) }
+        // Each region starts its own product, and ends on a partial tile.
+        let regions: usize =
+            [window.y, window.x].map(|slide| 1 + 2 * slide.before / slide.stride).iter().product();
+        let partial_tiles = (regions - 1) * (100 + window.taps() * channels * output.width());
+        Cost { image, call: 200 + partial_tiles + fetch_cycles(shapes.weight_slots()) }
     }
 
     /// Scratch slots for [`Self::input_gradient`].

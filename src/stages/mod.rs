@@ -3,6 +3,7 @@
 //! A stage is built once from shapes. It owns tables of offsets and no data: each call gives it
 //! the buffers of a block of images, and says which part of the work to do.
 
+mod blocks;
 mod direct;
 mod groups;
 mod loss;
@@ -17,6 +18,7 @@ mod winograd;
 
 use std::ops::Range;
 
+pub use blocks::{Blocked, Blocking};
 pub use direct::Direct;
 pub use loss::{Loss, Target};
 pub use norm::{BatchNorm, fold_norm};
@@ -48,7 +50,7 @@ impl Layout {
         Self { shape, pitch: shape.channels.next_multiple_of(LANES) }
     }
 
-    /// No spare lanes. Only the direct convolution can read this.
+    /// No spare lanes. Only a first layer reads this.
     pub fn compact(shape: Shape) -> Self {
         Self { shape, pitch: shape.channels }
     }

@@ -1,7 +1,7 @@
 //! Moves weights between a packed kernel and another layout that an algorithm prefers.
 
-use super::Part;
 use super::regions::check_tables;
+use super::{Cost, Part};
 use crate::Result;
 use crate::error::ensure;
 use crate::memory::{LANES, PANEL, Slot, floats};
@@ -11,7 +11,7 @@ pub(super) fn packed_place(rows: usize, row: usize, map: usize) -> usize {
     (map / PANEL * rows + row) * PANEL + map % PANEL
 }
 
-/// A place in the other layout for each weight.
+/// One or more places in the other layout for each weight.
 pub struct Rearrangement {
     places: Vec<[u32; 2]>,
     /// Slots in the other layout.
@@ -19,6 +19,14 @@ pub struct Rearrangement {
 }
 
 impl Rearrangement {
+    /// Cycles to move one weight.
+    pub const CYCLES: usize = 3;
+
+    /// The cost of moving them all.
+    pub fn cost(&self) -> Cost {
+        Cost::per_call(Self::CYCLES * self.places.len())
+    }
+
     /// From `count` pairs of places: in the packed kernel, and in the other layout.
     pub(super) fn new(
         slots: usize,
@@ -40,11 +48,11 @@ impl Rearrangement {
         }
     }
 
-    /// Picks the packed kernel's gradient out of the other layout's.
+    /// Adds to the packed kernel's gradient from the other layout's.
     pub fn contract(&self, other: &[Slot], packed: &[Slot]) {
         let (packed, other) = (floats(packed), floats(other));
         for &[to, from] in &self.places {
-            packed[to as usize].set(other[from as usize].get());
+            packed[to as usize].update(|sum| sum + other[from as usize].get());
         }
     }
 }

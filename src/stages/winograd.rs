@@ -84,6 +84,11 @@ impl Scheme {
         fits.then_some(Self { shapes, points })
     }
 
+    /// Eight points are a digit less precise than six, which a small kernel does not repay.
+    pub fn wastes_precision(&self) -> bool {
+        self.points == 8 && self.shapes.window.x.kernel <= 3
+    }
+
     fn square(&self) -> bool {
         self.shapes.window.y.kernel > 1
     }

@@ -1,0 +1,170 @@
+//! Rewrites a convolution as one over blocks of pixels, which suits Winograd's method better.
+//!
+//! Each block of f × f inputs becomes one pixel with f² times the channels, and each block of
+//! u × u outputs likewise, where f is u times the stride. The same convolution then has stride 1,
+//! a smaller kernel and more channels: a 7 × 7 kernel over 3 channels becomes 4 × 4 over 12.
+
+use super::rearrangement::{Rearrangement, packed_place};
+use super::regions::pair;
+use super::{Convolution, Cost, Layout, Work};
+use crate::Result;
+use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, copy, floats};
+use crate::network::{Shape, Slide, Window};
+
+/// The most channels or maps that a rewritten convolution may have.
+const MOST_CHANNELS: usize = 2048;
+
+/// Moves maps between their own layout and blocks.
+#[derive(Clone, Copy)]
+pub struct Blocking {
+    /// The maps themselves.
+    pub fine: Layout,
+    /// The maps in blocks.
+    pub blocked: Layout,
+    /// Pixels down and across a block.
+    size: [usize; 2],
+    /// Padding before the first row and column.
+    before: [usize; 2],
+}
+
+/// A convolution, and the same one over blocks.
+#[derive(Clone, Copy)]
+pub struct Blocked {
+    original: Convolution,
+    /// The convolution over blocks.
+    pub shapes: Convolution,
+    /// Its input.
+    pub input: Blocking,
+    /// Its output.
+    pub output: Blocking,
+}
+
+impl Blocked {
+    /// With `outputs` outputs a side to a block, if that changes anything and stays small enough.
+    pub fn new(original: Convolution, outputs: usize) -> Option<Self> {
+        let slides = [original.window.y, original.window.x];
+        let out = slides.map(|slide| if slide.kernel > 1 { outputs } else { 1 });
+        let size = [0, 1].map(|axis| out[axis] * slides[axis].stride);
+        let channels = (size[0] * size[1]).checked_mul(original.input.pitch)?;
+        let maps = out[0] * out[1] * original.output.pitch;
+        let unchanged = size == [1, 1] && original.input.pitch.is_multiple_of(LANES);
+        if original.groups > 1 || unchanged || channels.max(maps) > MOST_CHANNELS {
+            return None;
+        }
+        let [y, x] = [0, 1].map(|axis| {
+            let Slide { output, kernel, stride, .. } = slides[axis];
+            let kernel = (kernel + (out[axis] - 1) * stride).div_ceil(size[axis]);
+            let output = output.div_ceil(out[axis]);
+            Slide { input: output + kernel - 1, output, kernel, stride: 1, before: 0 }
+        });
+        let layout = |height, width, channels| {
+            Layout::padded(Shape { height, width, channels, flat: false })
+        };
+        let (input, output) =
+            (layout(y.input, x.input, channels), layout(y.output, x.output, maps));
+        let before = slides.map(|slide| slide.before);
+        Some(Self {
+            original,
+            shapes: Convolution { window: Window { y, x }, input, output, groups: 1 },
+            input: Blocking { fine: original.input, blocked: input, size, before },
+            output: Blocking { fine: original.output, blocked: output, size: out, before: [0, 0] },
+        })
+    }
+
+    /// Where each weight goes in the new kernel: once for each output of a block.
+    pub fn kernel(&self) -> Result<Rearrangement> {
+        let Convolution { window, input, output, .. } = self.original;
+        let (channels, maps) = (input.shape.channels, output.shape.channels);
+        let (rows, new_channels) = (window.taps() * channels, self.shapes.input.shape.channels);
+        let ([down, across], new) = (self.input.size, self.shapes.window);
+        let pairs = (0..self.output.pixels() * rows).flat_map(|at| {
+            let (place, row) = (at / rows, at % rows);
+            let (tap, channel) = (row / channels, row % channels);
+            let y = place / self.output.size[1] * window.y.stride + tap / window.x.kernel;
+            let x = place % self.output.size[1] * window.x.stride + tap % window.x.kernel;
+            let new_channel = (y % down * across + x % across) * input.pitch + channel;
+            let new_row = (y / down * new.x.kernel + x / across) * new_channels + new_channel;
+            (0..maps).map(move |map| {
+                let moved =
+                    packed_place(new.taps() * new_channels, new_row, place * output.pitch + map);
+                pair(packed_place(rows, row, map), moved)
+            })
+        });
+        Rearrangement::new(self.shapes.weight_slots(), self.copies(), pairs)
+    }
+
+    /// Where each bias goes in the new one.
+    pub fn bias(&self) -> Result<Rearrangement> {
+        let (pitch, maps) = (self.original.output.pitch, self.shapes.output.pitch);
+        let pairs = (0..maps).map(|map| pair(map % pitch, map));
+        Rearrangement::new(maps.div_ceil(PANEL) * PANEL_SLOTS, maps, pairs)
+    }
+
+    /// Weights in the new kernel that are not always zero.
+    pub fn copies(&self) -> usize {
+        let Convolution { window, input, output, .. } = self.original;
+        self.output.pixels() * window.taps() * input.shape.channels * output.shape.channels
+    }
+}
+
+impl Blocking {
+    /// Pixels in a block.
+    pub fn pixels(&self) -> usize {
+        self.size[0] * self.size[1]
+    }
+
+    /// The cost of a move either way.
+    pub fn cost(&self) -> Cost {
+        let runs = self.blocked.shape.pixels() * self.size[0];
+        Cost::per_image(10 * runs + 2 * self.blocked.slots())
+    }
+
+    /// Writes `blocked`, with zeros for padding.
+    pub fn gather(&self, work: &Work, [fine, blocked]: [&[Slot]; 2]) {
+        self.for_each_run(work, [fine, blocked], true);
+    }
+
+    /// Writes `fine`, with zeros where no block reaches. Only if there is none may it be in parts.
+    pub fn scatter(&self, work: &Work, [blocked, fine]: [&[Slot]; 2]) {
+        let (inner, outer) = (self.fine.shape, self.blocked.shape);
+        if outer.height * self.size[0] < self.before[0] + inner.height
+            || outer.width * self.size[1] < self.before[1] + inner.width
+        {
+            clear(fine);
+        }
+        self.for_each_run(work, [fine, blocked], false);
+    }
+
+    /// A row of a block is one run of floats in both layouts.
+    fn for_each_run(&self, work: &Work, [fine, blocked]: [&[Slot]; 2], gather: bool) {
+        let Self { size: [down, across], before: [top, left], .. } = *self;
+        let (Shape { height, width, .. }, pitch) = (self.fine.shape, self.fine.pitch);
+        let (block_rows, row_slots) =
+            (self.blocked.shape.height, self.blocked.shape.width * self.blocked.width());
+        for row in work.part.range(work.images * block_rows) {
+            let image = floats(self.fine.images(fine, &(row / block_rows..row / block_rows + 1)));
+            let blocks = &blocked[row * row_slots..][..row_slots];
+            if gather {
+                clear(blocks);
+            }
+            for inner in 0..down {
+                let Some(y) =
+                    (row % block_rows * down + inner).checked_sub(top).filter(|&y| y < height)
+                else {
+                    continue;
+                };
+                for (column, block) in floats(blocks).chunks_exact(self.blocked.pitch).enumerate() {
+                    let (start, end) =
+                        ((column * across).max(left), ((column + 1) * across).min(left + width));
+                    if start < end {
+                        let own =
+                            &image[(y * width + start - left) * pitch..][..(end - start) * pitch];
+                        let place = &block[(inner * across + start - column * across) * pitch..]
+                            [..own.len()];
+                        if gather { copy(own, place) } else { copy(place, own) }
+                    }
+                }
+            }
+        }
+    }
+}
