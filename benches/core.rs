@@ -168,8 +168,7 @@ fn whole(bench: &mut Bench, name: &str, batch: usize, layers: &[Layer]) -> cnnrs
     for threads in std::collections::BTreeSet::from([1, Engine::default().threads]) {
         let (network, engine) =
             (Network::new(layers.to_vec())?, Engine { threads, ..Engine::default() });
-        let forward =
-            count * network.nodes().iter().map(|node| node.operations() as usize).sum::<usize>();
+        let forward = count * network.operations() as usize;
         let step = 3 * forward - count * network.nodes()[1].operations() as usize;
         let mut trainer = Trainer::new(Optimizer::suited_to(&network), engine.clone(), 0);
         let mut model = Model::new(network, batch, 0)?;

@@ -204,6 +204,11 @@ impl Network {
         }
     }
 
+    /// Floating-point operations to predict one image, done directly.
+    pub fn operations(&self) -> u64 {
+        self.nodes.iter().map(Node::operations).sum()
+    }
+
     /// Slots in a buffer of all the tensors.
     pub fn slots(&self) -> usize {
         self.tensors.last().map_or(0, |tensor| tensor.slots().end)

@@ -7,10 +7,13 @@ use super::{Engine, Goal, Path};
 use crate::memory::LANES;
 use crate::network::{Network, Node, Operation, Window};
 use crate::stages::{
-    Blocked, CACHE_SLOTS, Convolution, Cost, Direct, Pooled, Rearrangement, Scheme, tune,
+    Blocked, CACHE_SLOTS, Convolution, Cost, Direct, Pooled, Rearrangement, Scheme,
 };
 
-/// Cycles from which one image's stage is worth dividing between threads.
+/// One image is divided between threads only in a network of this many operations, and then only
+/// in stages of this many cycles. Below that, moving maps between cores that share no cache takes
+/// longer than the work.
+const SPLIT_OPERATIONS: u64 = 20_000_000;
 const SPLIT_CYCLES: usize = 12_000;
 
 /// How many shards to divide a batch into.
@@ -22,8 +25,7 @@ pub(super) fn shards(network: &Network, goal: &Goal, engine: &Engine) -> usize {
         return engine.threads;
     }
     let weights: usize = network.nodes().iter().map(kernel_weights).sum();
-    let operations: u64 = network.nodes().iter().map(Node::operations).sum();
-    let cycles = (operations as usize / LANES / 2).saturating_mul(goal.batch);
+    let cycles = (network.operations() as usize / LANES / 2).saturating_mul(goal.batch);
     engine.threads.min((cycles / (20_000 + 8 * weights)).max(2))
 }
 
@@ -135,8 +137,7 @@ impl Lowering<'_> {
     /// Whether a layer has so many weights for its pixels that threads should divide those, and
     /// not the images.
     pub(super) fn is_heavy(&self, shapes: &Convolution) -> bool {
-        let heavy =
-            shapes.weight_slots() > CACHE_SLOTS / tune("HV", 2) && shapes.window.outputs() <= 64;
+        let heavy = shapes.weight_slots() > CACHE_SLOTS / 2 && shapes.window.outputs() <= 64;
         shapes.groups == 1 && (heavy || self.engine.forces(Path::Shared))
     }
 
@@ -145,7 +146,11 @@ impl Lowering<'_> {
     pub(super) fn forward_spread(&self, cost: Cost) -> Spread {
         let few = self.goal.learning.is_empty() && self.goal.batch < self.shards;
         let large =
-            self.engine.forces(Path::Split) || cost.of(self.goal.batch) > tune("SP", SPLIT_CYCLES);
-        if few && large { Spread::Parts } else { Spread::Images }
+            cost.of(self.goal.batch) > SPLIT_CYCLES && self.network.operations() > SPLIT_OPERATIONS;
+        if few && (large || self.engine.forces(Path::Split)) {
+            Spread::Parts
+        } else {
+            Spread::Images
+        }
     }
 }

@@ -8,10 +8,10 @@ use std::ops::{Range, RangeInclusive};
 
 use super::program::{BufferId, BufferSpec, Op, Program, Spread, Storage};
 use crate::memory::PANEL_SLOTS;
-use crate::stages::{CACHE_SLOTS, Cost, tune};
+use crate::stages::{CACHE_SLOTS, Cost};
 
 /// A block grows, even out of the cache, until its fixed costs are under one part in this many.
-const AMORTIZED: usize = 16;
+const AMORTIZED: usize = 24;
 /// But not beyond this many slots of maps.
 const BLOCK_SLOTS: usize = 32 * CACHE_SLOTS;
 /// Between buffers, so that equal sizes do not put them all in the same cache sets.
@@ -173,8 +173,8 @@ fn block_size(cost: Cost, ops: &[Op], buffers: &[BufferSpec]) -> usize {
         .map(|id| buffers[id.0].slots)
         .sum::<usize>()
         .max(1);
-    let amortized = (tune("AM", AMORTIZED) * cost.call).div_ceil(cost.image.max(1));
-    (CACHE_SLOTS / tune("BF", 2) / slots).max(amortized.min(BLOCK_SLOTS / slots)).max(1)
+    let amortized = (AMORTIZED * cost.call).div_ceil(cost.image.max(1));
+    (CACHE_SLOTS / slots).max(amortized.min(BLOCK_SLOTS / slots)).max(1)
 }
 
 /// Hands out the lowest room that is free for the whole of a life.

@@ -11,6 +11,7 @@ mod norm;
 mod pool;
 mod rearrangement;
 mod regions;
+mod scheme;
 #[cfg(test)]
 mod tests;
 mod winners;
@@ -24,8 +25,9 @@ pub use loss::{Loss, Target};
 pub use norm::{BatchNorm, fold_norm};
 pub use pool::Pool;
 pub use rearrangement::Rearrangement;
+pub use scheme::Scheme;
 pub use winners::{Pooled, Winners};
-pub use winograd::{Scheme, Winograd, tune};
+pub use winograd::Winograd;
 
 use crate::kernels::Level;
 use crate::memory::{LANES, PANEL_SLOTS, Slot, slots_for};

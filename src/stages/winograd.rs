@@ -14,7 +14,8 @@ use std::ops::Range;
 
 use super::direct::row_runs;
 use super::regions::pair;
-use super::{CACHE_SLOTS, Convolution, Cost, Epilogue, Layout, Part, Work, fetch_cycles, pieces};
+use super::scheme::{Scheme, TILE_ROWS, staggered};
+use super::{Convolution, Epilogue, Layout, Part, Work, pieces};
 use crate::kernels::product::{Panels, Product, Start};
 use crate::kernels::transpose::transpose;
 use crate::kernels::winograd::{Finish, Tile, Transform};
@@ -23,17 +24,6 @@ use crate::network::Slide;
 
 /// Tiles that the tables cover; more images than that are taken in turns.
 const TABLE_TILES: usize = 1024;
-
-/// The rows of the product's usual register tile.
-const TILE_ROWS: usize = 6;
-
-/// The sizes of one way to do a convolution: enough to cost it, before any table is built.
-#[derive(Clone, Copy)]
-pub struct Scheme {
-    shapes: Convolution,
-    /// Points a side.
-    pub points: usize,
-}
 
 /// A convolution through Winograd's transforms.
 pub struct Winograd {
@@ -63,107 +53,6 @@ struct Side {
     channels: Vec<[u32; 2]>,
     /// Slots from one point of a block's spectrum to the next.
     point_stride: usize,
-}
-
-/// An odd number of cache lines, so that the points of a tile fall in different cache sets.
-fn staggered(slots: usize) -> usize {
-    (slots.div_ceil(PANEL_SLOTS) | 1) * PANEL_SLOTS
-}
-
-impl Scheme {
-    /// The scheme with so many points, if it can do this convolution.
-    pub fn new(shapes: Convolution, points: usize) -> Option<Self> {
-        let Convolution { window, input, output, groups } = shapes;
-        let (y, x) = (window.y, window.x);
-        let fits = groups == 1
-            && (y.stride, x.stride) == (1, 1)
-            && (2..points).contains(&x.kernel)
-            && (y.kernel == x.kernel || y.kernel == 1)
-            && input.pitch.is_multiple_of(LANES)
-            && input.pitch * output.pitch <= 1 << 22;
-        fits.then_some(Self { shapes, points })
-    }
-
-    /// Eight points are a digit less precise than six, which a small kernel does not repay.
-    pub fn wastes_precision(&self) -> bool {
-        self.points == 8 && self.shapes.window.x.kernel <= 3
-    }
-
-    fn square(&self) -> bool {
-        self.shapes.window.y.kernel > 1
-    }
-
-    /// Outputs down and across a tile.
-    fn step(&self) -> [usize; 2] {
-        let across = self.points + 1 - self.shapes.window.x.kernel;
-        [if self.square() { across } else { 1 }, across]
-    }
-
-    fn all_points(&self) -> usize {
-        self.points * if self.square() { self.points } else { 1 }
-    }
-
-    /// Tiles in an image.
-    pub fn tiles(&self) -> usize {
-        let (window, [down, across]) = (self.shapes.window, self.step());
-        window.y.output.div_ceil(down) * window.x.output.div_ceil(across)
-    }
-
-    /// Slots from one point of U to the next.
-    fn kernel_stride(&self) -> usize {
-        staggered(self.shapes.weight_slots() / self.shapes.window.taps())
-    }
-
-    fn transposed_stride(&self) -> usize {
-        let Convolution { input, output, .. } = self.shapes;
-        staggered(input.width().next_multiple_of(PANEL_SLOTS) * output.pitch)
-    }
-
-    /// Slots in U, and in its gradient.
-    pub fn kernel_slots(&self) -> usize {
-        self.all_points() * self.kernel_stride()
-    }
-
-    /// Slots in Uᵀ.
-    pub fn transposed_slots(&self) -> usize {
-        self.all_points() * self.transposed_stride()
-    }
-
-    /// Tiles a block: few enough for V and M to stay in cache, unless U is so large that
-    /// fetching it less often matters more.
-    fn block(&self) -> usize {
-        let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
-        let least = match self.kernel_slots() / CACHE_SLOTS {
-            0 => tune("W0", 36),
-            1..16 => tune("W1", 48),
-            _ => tune("W2", 72),
-        };
-        (CACHE_SLOTS / tune("WF", 3) / tile / TILE_ROWS * TILE_ROWS).clamp(least, 144)
-    }
-
-    /// The cost of the forward pass. Each gradient costs about as much.
-    pub fn cost(&self) -> Cost {
-        let Convolution { input, output, .. } = self.shapes;
-        let eighths = if output.width() == 1 { 6 } else { 4 };
-        let products = output.width() * (input.shape.channels * eighths / 8 + tune("C0", 2));
-        let transforms = input.width() * tune("C1", 4) + output.width() * tune("C2", 3);
-        let fetch = fetch_cycles(self.kernel_slots());
-        let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
-        Cost {
-            image: self.tiles() * tile,
-            call: 500 + self.all_points() * (30 + tune("PW", 1) * products) + fetch,
-        }
-    }
-
-    /// The cost of one pass between the kernel and its points.
-    pub fn kernel_cycles(&self) -> usize {
-        2 * self.kernel_slots() + fetch_cycles(self.kernel_slots())
-    }
-}
-
-/// x
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }
 
 impl Side {
@@ -317,7 +206,7 @@ impl Winograd {
         let (input, output, (v, m)) = (&self.input, &self.output, self.spectra(work));
         let width = output.layout.width();
         // With few tiles, threads divide U between them, though each must then make all of V.
-        let few_tiles = work.images * self.scheme.tiles() < work.part.count * self.block;
+        let few_tiles = work.images * self.scheme.tiles() < work.part.count * 2 * TILE_ROWS;
         let (tile_part, columns) = match few_tiles && width >= 4 * work.part.count {
             true => (Part::WHOLE, work.part.lines(width)),
             false => (work.part, 0..width),
