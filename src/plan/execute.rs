@@ -254,12 +254,7 @@ impl Shard<'_> {
             if stopped.load(Ordering::Relaxed) {
                 return;
             }
-            let t0 = std::time::Instant::now();
             (op.run)(&task);
-            if *PROFILE {
-                *TIMES.lock().unwrap().entry(op.label.clone()).or_default() +=
-                    t0.elapsed().as_secs_f64();
-            }
             // Reading the clock would be a noticeable share of a small operation.
             if op.cost.of(task.work.images) > LONG_CYCLES {
                 (self.tick)();
@@ -268,8 +263,3 @@ impl Shard<'_> {
         (self.tick)();
     }
 }
-pub static PROFILE: std::sync::LazyLock<bool> =
-    std::sync::LazyLock::new(|| std::env::var("PROF").is_ok());
-/// x
-pub static TIMES: std::sync::Mutex<std::collections::BTreeMap<String, f64>> =
-    std::sync::Mutex::new(std::collections::BTreeMap::new());

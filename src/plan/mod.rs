@@ -24,7 +24,6 @@ mod team;
 mod watch;
 
 pub(crate) use compile::{Goal, Plan};
-pub use execute::TIMES;
 pub(crate) use execute::{Call, Runner};
 pub(crate) use feed::{Distort, Feed, mix};
 pub use gradients::Ranks;

@@ -31,13 +31,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(write_atomically, module)?)?;
     module.add_function(wrap_pyfunction!(simd_levels, module)?)?;
     module.add_function(wrap_pyfunction!(peak_gflops, module)?)?;
-    module.add_function(wrap_pyfunction!(times, module)?)?;
     readers::register(module)
-}
-
-#[pyfunction]
-fn times() -> std::collections::BTreeMap<String, f64> {
-    std::mem::take(&mut crate::plan::TIMES.lock().unwrap())
 }
 
 /// Parses `what` from JSON. Users never see that text, so errors leave out the position in it.
