@@ -82,11 +82,11 @@ pub fn witness<S: Simd>(activation: Activation, x: f32x8<S>) -> f32x8<S> {
 /// Passes a gradient back. `witness` is the output of a monotonic activation, the input of SiLU.
 #[inline(always)]
 pub fn back<S: Simd>(activation: Activation, witness: f32x8<S>, gradient: f32x8<S>) -> f32x8<S> {
-    let one = f32x8::splat(witness.token(), 1.0);
+    let (zero, one) = (f32x8::splat(witness.token(), 0.0), f32x8::splat(witness.token(), 1.0));
     match activation {
         Activation::Sigmoid => gradient * witness * (one - witness),
         Activation::Tanh => gradient * (one - witness) * (one + witness),
-        Activation::Relu => witness.simd_gt(0.0).select(gradient, one - one),
+        Activation::Relu => witness.simd_gt(0.0).select(gradient, zero),
         Activation::LeakyRelu => witness.simd_gt(0.0).select(gradient, gradient * LEAK),
         Activation::Silu => {
             let gate = sigmoid(witness);

@@ -168,7 +168,9 @@ impl Network {
 
     /// The shape of an image.
     pub fn input(&self) -> Shape {
-        self.nodes[0].output
+        // What the input layer gives out is what the network takes in.
+        let Node { output, .. } = self.nodes[0];
+        output
     }
 
     /// The shape of the last layer's output.

@@ -125,8 +125,8 @@ impl Runner {
         self.for_each_piece(parameters, |memory, gradient, shards, piece| {
             let sums = gradient.sums.filter(|_| !gathered);
             let terms = Gradient { sums, ..gradient }.terms(memory, shards, &piece);
-            // SAFETY: the moments are borrowed exclusively, and pieces do not overlap.
             let moment = |index: usize| {
+                // SAFETY: the moments are borrowed exclusively, and pieces do not overlap.
                 moments.get(index).map_or(&[][..], |all| piece.of(unsafe { all.share() }))
             };
             let weights = piece.of(memory.arena(Arena::Parameters, 0));

@@ -24,6 +24,8 @@ pub struct Trainer(RwLock<train::Trainer>);
 /// Images, loss, accuracy and rate.
 type Figures = (usize, f64, f64, f64);
 
+type Outcome = (Model, Vec<f32>, Figures, Option<Py<PyAny>>);
+
 fn figures(Progress { images, loss, accuracy, rate }: Progress) -> Figures {
     (images, loss, accuracy, rate)
 }
@@ -74,7 +76,7 @@ impl Trainer {
         index: usize,
         report: Option<Py<PyAny>>,
         group: Option<Group>,
-    ) -> PyResult<(Model, Vec<f32>, Figures, Option<Py<PyAny>>)> {
+    ) -> PyResult<Outcome> {
         let (py, before) = (model.py(), model.get());
         let (images, targets) = (data.0.samples()?, data.1.targets()?);
         let lesson = from_json("train", lesson)?;

@@ -98,10 +98,7 @@ impl Scheme {
         let transforms = input.width() * 4 + output.width() * 3;
         let fetch = fetch_cycles(self.kernel_slots());
         let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
-        Cost {
-            image: self.tiles() * tile,
-            call: 500 + self.all_points() * (30 + 1 * products) + fetch,
-        }
+        Cost { image: self.tiles() * tile, call: 500 + self.all_points() * (30 + products) + fetch }
     }
 
     /// The cost of one pass between the kernel and its points.
