@@ -87,7 +87,9 @@ def test_saliency_finds_the_pixels_that_decide_however_sure_the_model_is():
 def test_a_report_has_the_pictures_that_apply(shape, labels, count, tmp_path):
     data = Dataset(np.random.default_rng(0).normal(size=(30, *shape)), labels)
     recipe = auto.choose(data, epochs=2)
-    plot.report(recipe.cnn, data, tmp_path / "page.html", history=recipe.train())
+    recipe.train()
+    recipe.cnn.saveModel(tmp_path / "model.cnn")
+    plot.report(CNN.loadModel(tmp_path / "model.cnn"), data, tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text("utf-8").count("<img") == count
 
 

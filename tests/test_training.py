@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, stripes, trained
 
-from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, optim
+from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, datasets, models, optim
 from cnnrs.errors import DivergedError
 
 MISLABELLED = Dataset(UNSEEN.images, (UNSEEN.labels + 1) % 3)
@@ -201,3 +201,15 @@ def test_progress_is_quiet_unless_asked_for(capsys, monkeypatch):
     for stream in (None, object()):
         monkeypatch.setattr("sys.stderr", stream)
         assert len(plain().train(DATA, 2)) == 2
+
+
+def test_a_saved_model_keeps_its_curves_and_the_same_training_writes_the_same_file(tmp_path):
+    data = datasets.mnist_sample()[1][:200]
+    for name in "ab":
+        cnn = CNN(models.lenet5(), seed=0)
+        assert cnn.history is None
+        history = cnn.train(data, 2, validation=0.2)
+        cnn.saveModel(tmp_path / name)
+    kept = CNN.loadModel(tmp_path / "b").history
+    assert (kept.loss, kept.validation_accuracy) == (history.loss, history.validation_accuracy)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()

@@ -40,6 +40,7 @@ class Model:
         classes: str | None = None,
         target_shape: str | None = None,
         preparation: str | None = None,
+        history: str | None = None,
         batch_size: int | None = None,
         value_range: str | None = None,
     ) -> Model: ...

@@ -11,6 +11,7 @@ from cnnrs.data import Preparation
 from cnnrs.data.labels import Label
 from cnnrs.layers import Layer
 from cnnrs.optim import Optimizer
+from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
 
 
@@ -33,6 +34,12 @@ class WithSettings(Printable):
     def classes(self) -> list[Label] | None:
         """The label of each output, or None if the network regresses."""
         return list(self._learner.snapshot.classes) or None
+
+    @property
+    def history(self) -> History | None:
+        """The learning curves of the latest training that finished. A model file keeps them."""
+        curves = self._learner.snapshot.knowledge["history"]
+        return None if curves is None else History.from_curves(curves)
 
     @property
     def batch_size(self) -> int:

@@ -47,6 +47,7 @@ struct Description {
     target_shape: Option<Vec<usize>>,
     normalization: Normalization,
     preparation: Value,
+    history: Option<Value>,
     batch_size: usize,
     tracked_steps: u64,
     training: Value,
@@ -113,6 +114,7 @@ impl Model {
                 value_range: self.value_range,
             },
             preparation: self.preparation.clone(),
+            history: self.history.clone(),
             batch_size: self.batch_size,
             tracked_steps: self.tracked_steps,
             training: attachment.info,
@@ -207,6 +209,7 @@ impl Model {
         model.classes = description.classes.clone();
         model.target_shape = description.target_shape.clone();
         model.preparation = description.preparation.clone();
+        model.history = description.history.clone();
         model.tracked_steps = description.tracked_steps;
         Ok(model)
     }

@@ -38,6 +38,8 @@ pub struct Model {
     pub target_shape: Option<Vec<usize>>,
     /// How image files are prepared for it. The crate only stores this.
     pub preparation: Value,
+    /// The learning curves of its latest training. The crate only stores these.
+    pub history: Option<Value>,
     /// Samples in a training step.
     pub batch_size: usize,
 }
@@ -61,6 +63,7 @@ impl Model {
             classes: Vec::new(),
             target_shape: None,
             preparation: Value::Null,
+            history: None,
             batch_size,
         })
     }

@@ -104,6 +104,7 @@ impl Model {
         let model = self.0.model();
         to_json(&json!({
             "classes": model.classes,
+            "history": model.history,
             "target_shape": model.target_shape,
             "preparation": model.preparation,
             "batch_size": model.batch_size,
@@ -134,12 +135,13 @@ impl Model {
         Ok(Self(Predictor::new(self.0.model().clone(), engine)))
     }
 
-    #[pyo3(signature = (*, classes=None, target_shape=None, preparation=None, batch_size=None, value_range=None))]
+    #[pyo3(signature = (*, classes=None, target_shape=None, preparation=None, history=None, batch_size=None, value_range=None))]
     fn with_knowledge(
         &self,
         classes: Option<&str>,
         target_shape: Option<&str>,
         preparation: Option<&str>,
+        history: Option<&str>,
         batch_size: Option<usize>,
         value_range: Option<&str>,
     ) -> Result<Self> {
@@ -152,6 +154,9 @@ impl Model {
             }
             if let Some(preparation) = preparation {
                 model.preparation = from_json("preparation", preparation)?;
+            }
+            if let Some(history) = history {
+                model.history = from_json("history", history)?;
             }
             if let Some(range) = value_range {
                 model.value_range = from_json::<Option<ValueRange>>("value_range", range)?;

@@ -155,7 +155,7 @@ def train(
         note(f"\nSaved {output}." + (" On the validation samples:\n" if result else ""))
     if write_report:
         title = f"{output.name} on its {'validation' if result else 'training'} samples"
-        write_report(cnn, recipe.validation or recipe.training, history=history, title=title)
+        write_report(cnn, recipe.validation or recipe.training, title=title)
     if as_json:
         figures = {"validation": result and result.to_dict(), "seconds": sum(history.seconds)}
         print_json({"model": None if failure else str(output), **figures, **recipe.to_dict()})

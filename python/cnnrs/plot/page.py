@@ -19,7 +19,6 @@ from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 from cnnrs.plot import charts, pictures
-from cnnrs.training import History
 
 _MOST_MISTAKES = 500
 _MOST_PAIRS = 10
@@ -58,20 +57,19 @@ def report(
     data: Dataset,
     path: str | os.PathLike[str],
     *,
-    history: History | None = None,
     result: Evaluation | RegressionEvaluation | None = None,
     title: str = "cnnrs report",
 ) -> None:
     """Write the model's figures on labelled data, with every picture that applies, as HTML.
 
-    `history` adds the learning curves, and `result` saves evaluating the data again.
+    `result` saves evaluating the data again.
     """
     jinja2 = require("jinja2", "plot")
     result = result or cnn.evaluate(data)
     some = data[pictures.varied_rows(data, 8)]
     figures = {"samples": pictures.samples(data, cnn=cnn)}
     tables = {}
-    if history:
+    if history := cnn.history:
         figures["history"] = charts.history(history)
     if pictures.first_convolution(cnn) is not None:
         figures |= {"filters": pictures.filters(cnn), "maps": pictures.feature_maps(cnn, some)}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from cnnrs._tables import Printable, Table
 
+_MOST_KEPT_EPOCHS = 10_000
 _COLUMNS = {
     "loss": ("loss", "{:.4f}"),
     "accuracy": ("accuracy", "{:.2%}"),
@@ -42,6 +44,23 @@ class History(Printable):
 
     def __len__(self) -> int:
         return len(self.loss)
+
+    def curves(self) -> dict[str, Any] | None:
+        """Return what a model file keeps: the figures by epoch, if there are not too many.
+
+        Times are left out, so that the same training writes the same file.
+        """
+        kept = {key: getattr(self, key) for key in [*_COLUMNS, "best_epoch"] if key != "seconds"}
+        return kept if len(self) <= _MOST_KEPT_EPOCHS else None
+
+    @classmethod
+    def from_curves(cls, curves: dict[str, Any]) -> History:
+        """Rebuild what `curves` returned."""
+        try:
+            lists: dict[str, Any] = {k: list(map(float, curves.get(k, ()))) for k in _COLUMNS}
+            return cls(**lists, best_epoch=curves["best_epoch"])
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"the model's history is damaged: {error}") from None
 
     def figures(self, epoch: int) -> dict[str, str]:
         """Return one epoch's figures as text, by their headings."""

@@ -134,6 +134,8 @@ class Run:
         if self.best is not None and history.best_epoch != len(history) - 1:
             latest, weights = self.learner.snapshot, self.best.native.state()
             self.learner.snapshot = latest.successor(latest.native.with_state([*weights.items()]))
+        if history:
+            self.learner.snapshot = self.learner.snapshot.told(history=history.curves())
         if self.classifies and history and self.ranks.leads:
             self._warn_of_one_class()
         return history
