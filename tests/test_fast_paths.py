@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engine import MACHINES, check_forward, check_gradients, check_training, load
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from problems import Problem
 from reference.optimizers import SGD
@@ -53,6 +53,20 @@ def test_winograd(points, machine, data):
         assert path in plan(problem, training, force=[path], **machine)
         assert "winograd" not in plan(problem, training, force=["direct"], **machine)
     check_everything(problem, force=[path], **machine)
+
+
+@fewer
+@given(MACHINES, st.integers(1, 8), st.data())
+def test_pairs_of_outputs(machine, maps, data):
+    def middle(drawing):
+        layer = drawing.conv(grouping=(maps, 1))
+        assume(drawing.size[1] % 2 == 0)
+        return [layer, drawing.conv()]
+
+    problem = draw_problem(data, middle)
+    for training in (False, True):
+        assert "pairs" in plan(problem, training, force=["pairs"], **machine)
+    check_everything(problem, force=["pairs"], **machine)
 
 
 @pytest.mark.parametrize("path", ["blocks", "winograd6"])
@@ -173,7 +187,7 @@ WIDE_DENSE = [input_layer((16, 16), 4), dense(1024, "relu"), output(10, "softmax
 @pytest.mark.parametrize(
     ("layers", "in_training", "in_prediction"),
     [
-        pytest.param(described(models.classic()), [], [], id="classic"),
+        pytest.param(described(models.classic()), ["pairs", "winograd"], ["pairs"], id="classic"),
         pytest.param(described(models.lenet5()), ["winners"], [], id="lenet5"),
         pytest.param(described(models.convnet()), ["winners"], ["winograd"], id="convnet"),
         pytest.param(described(models.vgg()), ["winograd"], ["winograd", "folded"], id="vgg"),

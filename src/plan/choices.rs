@@ -41,6 +41,8 @@ fn kernel_weights(node: &Node) -> usize {
 /// How to compute a convolution.
 pub(super) enum Method {
     Direct,
+    /// Direct, two output pixels at a time.
+    Paired(Box<Blocked>),
     Winograd(Scheme),
     Blocked(Box<Blocked>, Scheme),
 }
@@ -54,8 +56,10 @@ impl Method {
         let blocked = blocked.flat_map(|blocked| {
             schemes(blocked.shapes).map(move |scheme| Self::Blocked(Box::new(blocked), scheme))
         });
+        let paired = Blocked::paired(shapes).map(|paired| Self::Paired(Box::new(paired)));
         [Self::Direct]
             .into_iter()
+            .chain(paired)
             .chain(schemes(shapes).map(Self::Winograd))
             .chain(blocked)
             .collect()
@@ -63,7 +67,7 @@ impl Method {
 
     fn scheme(&self) -> Option<&Scheme> {
         match self {
-            Self::Direct => None,
+            Self::Direct | Self::Paired(_) => None,
             Self::Winograd(scheme) | Self::Blocked(_, scheme) => Some(scheme),
         }
     }
@@ -71,7 +75,8 @@ impl Method {
     fn takes(&self, path: Path) -> bool {
         let points = self.scheme().map(|scheme| scheme.points);
         match path {
-            Path::Direct | Path::Shared => points.is_none(),
+            Path::Direct | Path::Shared => matches!(self, Self::Direct),
+            Path::Pairs => matches!(self, Self::Paired(_)),
             Path::Winograd4 => points == Some(4),
             Path::Winograd6 => points == Some(6),
             Path::Winograd8 => points == Some(8),
@@ -84,23 +89,28 @@ impl Method {
 
     /// Cycles for a shard's images in so many passes.
     fn cycles(&self, job: &Job, images: usize, passes: usize) -> usize {
-        let Some(scheme) = self.scheme() else {
-            return passes * Direct::cost(&job.shapes).of(images);
-        };
         let kernel_passes = if job.changes { passes } else { 0 };
-        let moves = match self {
-            Self::Blocked(blocked, _) => {
-                let input =
-                    blocked.input.cost().of(images) * (1 + usize::from(job.x.tracked.is_some()));
-                let output =
-                    if blocked.output.pixels() > 1 { blocked.output.cost().of(images) } else { 0 };
-                input
-                    + output * passes.min(2)
-                    + Rearrangement::CYCLES * blocked.copies() * kernel_passes.min(2)
-            }
-            _ => 0,
+        let direct = |shapes| Direct::cost(shapes).of(images);
+        let winograd = |scheme: &Scheme| {
+            passes * scheme.cost().of(images) + kernel_passes * scheme.kernel_cycles()
         };
-        passes * scheme.cost().of(images) + kernel_passes * scheme.kernel_cycles() + moves
+        let rearranging =
+            |blocked: &Blocked| Rearrangement::CYCLES * blocked.copies() * kernel_passes.min(2);
+        let input_gradient = usize::from(job.x.tracked.is_some());
+        match self {
+            Self::Direct => passes * direct(&job.shapes),
+            // The input gradient's lanes run over channels, so it only gains work.
+            Self::Paired(paired) => {
+                (passes + input_gradient) * direct(&paired.shapes) + rearranging(paired)
+            }
+            Self::Winograd(scheme) => winograd(scheme),
+            Self::Blocked(blocked, scheme) => {
+                let output_moves = if blocked.output.pixels() > 1 { passes.min(2) } else { 0 };
+                let moves = (1 + input_gradient) * blocked.input.cost().of(images)
+                    + output_moves * blocked.output.cost().of(images);
+                winograd(scheme) + rearranging(blocked) + moves
+            }
+        }
     }
 }
 
@@ -126,7 +136,7 @@ impl Lowering<'_> {
         let Some(sizes) = winners else { return (dense, None) };
         let ((forward_cycles, forward), unpooling) = (cheapest(1), 2 * job.shapes.output.slots());
         let cheaper = forward_cycles + sizes.cost().of(images) < dense_cycles + unpooling * images;
-        let free = self.engine.force.is_empty() && !self.is_heavy(&job.shapes);
+        let free = self.engine.force.is_empty() && !self.is_heavy(job);
         if cheaper && free || self.engine.forces(Path::Winners) {
             (forward, winners)
         } else {
@@ -136,9 +146,9 @@ impl Lowering<'_> {
 
     /// Whether a layer has so many weights for its pixels that threads should divide those, and
     /// not the images.
-    pub(super) fn is_heavy(&self, shapes: &Convolution) -> bool {
+    pub(super) fn is_heavy(&self, Job { shapes, rearranged, .. }: &Job) -> bool {
         let heavy = shapes.weight_slots() > CACHE_SLOTS / 2 && shapes.window.outputs() <= 64;
-        shapes.groups == 1 && (heavy || self.engine.forces(Path::Shared))
+        shapes.groups == 1 && rearranged.is_none() && (heavy || self.engine.forces(Path::Shared))
     }
 
     /// How to spread a forward operation that can work in parts. With fewer images than threads,

@@ -10,6 +10,9 @@ use crate::stages::{
     Blocked, Blocking, Convolution, Cost, Direct, Epilogue, Rearrangement, Scheme, Winograd,
 };
 
+/// Up to this, each shard spreads a kernel for itself sooner than it could fetch another core's.
+const OWN_KERNEL_CYCLES: usize = 16_000;
+
 /// One convolution to lower.
 pub(super) struct Job<'a> {
     pub name: &'a str,
@@ -90,7 +93,7 @@ impl<'a> Lowering<'a> {
         let (kind, spread) = match self.forward_spread(cost) {
             spread if shapes.is_depthwise() => ("depthwise", spread),
             Spread::Parts => ("direct split", Spread::Parts),
-            _ if self.is_heavy(&shapes) => ("direct shared", Spread::Parts),
+            _ if self.is_heavy(&job) => ("direct shared", Spread::Parts),
             spread => ("direct", spread),
         };
         let (label, y) = (format!("{name} {kind}"), self.maps(shapes.output));
@@ -107,8 +110,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn direct_backward(&mut self, job: Job, label: &str, stage: Arc<Direct>, dy: BufferId) {
+        let (cost, heavy) = (Direct::cost(&job.shapes), self.is_heavy(&job));
         let Job { name, shapes, x, weights, learned, rearranged, .. } = job;
-        let (cost, heavy) = (Direct::cost(&shapes), self.is_heavy(&shapes));
         let cost = Cost { call: cost.call + 2 * shapes.weight_slots(), ..cost };
         let spread = if heavy { Spread::Parts } else { Spread::Images };
         let dx = x.tracked.map_or(NONE, |_| self.maps(x.layout));
@@ -138,7 +141,10 @@ impl<'a> Lowering<'a> {
         let Job { name, shapes, x, weights, bias, floor, .. } = job;
         let stage = Arc::new(Winograd::new(scheme, self.goal.batch));
         let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
-        let (spread, storage) = job.derivation(Spread::Prepare);
+        let (spread, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
+            true => (Spread::BeforeImages, Storage::Own),
+            false => job.derivation(Spread::Prepare),
+        };
         let kernel = self.program.buffer(storage, scheme.kernel_slots());
         let transposed =
             x.tracked.map_or(NONE, |_| self.program.buffer(storage, scheme.transposed_slots()));
@@ -193,6 +199,22 @@ impl<'a> Lowering<'a> {
         self.pass_back(name, x, dx);
     }
 
+    /// Makes a job that of a convolution over `blocks`, but for its input.
+    fn rewrite(&mut self, job: &mut Job, blocked: &Blocked, blocks: &str) -> Result<()> {
+        self.rearrange_kernel(job, &format!("kernel over {blocks}"), blocked.kernel()?);
+        if job.bias != NONE && blocked.output.pixels() > 1 {
+            let how = Arc::new(blocked.bias()?);
+            job.bias = self.rearrange(job, &format!("bias over {blocks}"), job.bias, how);
+        }
+        job.shapes = blocked.shapes;
+        Ok(())
+    }
+
+    pub(super) fn paired(&mut self, mut job: Job<'a>, paired: &Blocked) -> Result<Value> {
+        self.rewrite(&mut job, paired, "pairs")?;
+        Ok(Value { layout: paired.output.fine, ..self.direct(job)? })
+    }
+
     pub(super) fn blocked(
         &mut self,
         mut job: Job<'a>,
@@ -200,18 +222,13 @@ impl<'a> Lowering<'a> {
         scheme: Scheme,
     ) -> Result<Value> {
         let name = job.name;
-        self.rearrange_kernel(&mut job, "kernel over blocks", blocked.kernel()?);
+        self.rewrite(&mut job, blocked, "blocks")?;
         job.x = self.reblock(name, blocked.input, true, job.x);
-        job.shapes = blocked.shapes;
-        if blocked.output.pixels() == 1 {
-            return Ok(Value { layout: blocked.output.fine, ..self.winograd(job, scheme) });
-        }
-        if job.bias != NONE {
-            job.bias =
-                self.rearrange(&job, "bias over blocks", job.bias, Arc::new(blocked.bias()?));
-        }
         let z = self.winograd(job, scheme);
-        Ok(self.reblock(name, blocked.output, false, z))
+        Ok(match blocked.output.pixels() {
+            1 => Value { layout: blocked.output.fine, ..z },
+            _ => self.reblock(name, blocked.output, false, z),
+        })
     }
 
     /// Moves maps into blocks or out of them. Each is the other's backward pass.

@@ -233,6 +233,7 @@ impl Shard<'_> {
         for &id in &phase.cleared {
             clear(self.memory.slots(id, self.part.index, &(0..0)));
         }
+        self.perform(ops, Spread::BeforeImages, 0..0, Part::WHOLE);
         for block in pieces(self.part.range(images), phase.block) {
             self.perform(ops, Spread::Images, block, Part::WHOLE);
         }

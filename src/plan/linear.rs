@@ -68,6 +68,7 @@ impl<'a> Lowering<'a> {
         let kernel = job.learned.take_if(|_| winners.is_some());
         let z = match method {
             Method::Direct => self.direct(job)?,
+            Method::Paired(paired) => self.paired(job, &paired)?,
             Method::Winograd(scheme) => self.winograd(job, scheme),
             Method::Blocked(blocked, scheme) => self.blocked(job, &blocked, scheme)?,
         };

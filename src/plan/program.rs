@@ -26,6 +26,8 @@ pub enum Storage {
     Shared,
     /// So many slots for each image.
     Maps,
+    /// One for each shard, holding anything at first.
+    Own,
     /// One for each shard, cleared before the first phase that uses it.
     Sums,
 }
@@ -48,6 +50,8 @@ pub enum Spread {
     Rearrange,
     /// The same, but after those.
     Prepare,
+    /// Once for each shard, before its blocks.
+    BeforeImages,
     /// Each shard takes its images block by block through this and its neighbours.
     Images,
     /// Once for each shard, after all its blocks.

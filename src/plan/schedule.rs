@@ -102,6 +102,7 @@ impl Schedule {
                 Storage::Gradients(offset) => (Arena::Gradients, offset),
                 Storage::Derived => (Arena::Derived, derived.take(slots, 0..=usize::MAX)),
                 Storage::Shared => (Arena::Batch, whole.take(slots, 0..=usize::MAX)),
+                Storage::Own => (Arena::Shard, shard.take(slots, through_phases)),
                 Storage::Sums => {
                     phases[first].cleared.push(BufferId(id));
                     (Arena::Shard, shard.take(slots, through_phases))
@@ -134,7 +135,8 @@ impl Schedule {
 fn cut(ops: &[Op]) -> Vec<Phase> {
     let mut phases: Vec<Phase> = Vec::new();
     for (time, op) in ops.iter().enumerate() {
-        let spread = if op.spread == Spread::AfterImages { Spread::Images } else { op.spread };
+        let around = matches!(op.spread, Spread::BeforeImages | Spread::AfterImages);
+        let spread = if around { Spread::Images } else { op.spread };
         let joins = matches!(spread, Spread::Images | Spread::Rearrange | Spread::Prepare);
         if !joins || phases.last().is_none_or(|phase| phase.spread != spread) {
             phases.push(Phase {
@@ -147,7 +149,7 @@ fn cut(ops: &[Op]) -> Vec<Phase> {
         }
         let phase = phases.last_mut().expect("there is one by now");
         phase.ops.end += 1;
-        if op.spread != Spread::AfterImages {
+        if !around {
             phase.cost = Cost {
                 image: phase.cost.image + op.cost.image,
                 call: phase.cost.call + op.cost.call,

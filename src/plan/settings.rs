@@ -19,6 +19,8 @@ pub enum Path {
     Winograd6,
     /// Winograd with eight points a side.
     Winograd8,
+    /// Direct convolutions over pairs of outputs.
+    Pairs,
     /// Winograd over blocks of outputs.
     Blocks,
     /// The backward pass that visits only max-pooling's winners.

@@ -71,6 +71,25 @@ impl Blocked {
         })
     }
 
+    /// With pairs of outputs side by side as blocks, and the inputs as they are. That moves no
+    /// maps, and gives a direct convolution of one slot of maps a tile twice as wide.
+    pub fn paired(original: Convolution) -> Option<Self> {
+        let Convolution { window: Window { y, x }, input, output, groups } = original;
+        if groups > 1 || output.width() > 1 || !x.output.is_multiple_of(2) {
+            return None;
+        }
+        let x =
+            Slide { output: x.output / 2, kernel: x.kernel + x.stride, stride: 2 * x.stride, ..x };
+        let blocked =
+            Layout::padded(Shape { width: x.output, channels: 2 * LANES, ..output.shape });
+        Some(Self {
+            original,
+            shapes: Convolution { window: Window { y, x }, input, output: blocked, groups },
+            input: Blocking { fine: input, blocked: input, size: [1, 1], before: [0, 0] },
+            output: Blocking { fine: output, blocked, size: [1, 2], before: [0, 0] },
+        })
+    }
+
     /// Where each weight goes in the new kernel: once for each output of a block.
     pub fn kernel(&self) -> Result<Rearrangement> {
         let Convolution { window, input, output, .. } = self.original;
