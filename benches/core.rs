@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use cnnrs::data::{Samples, Targets};
 use cnnrs::kernels::update::{Direction, Update};
-use cnnrs::kernels::{Level, elementwise, loss, peak_gflops};
+use cnnrs::kernels::{elementwise, loss, peak_gflops};
 use cnnrs::memory::{LANES, Slot, floats};
 use cnnrs::network::{Activation, Layer, Model, Network, Operation, PoolMode};
 use cnnrs::plan::{Engine, Predictor};
+use cnnrs::simd::Level;
 use cnnrs::stages::*;
 use cnnrs::train::{Lesson, Optimizer, Trainer};
 use criterion::Criterion;

@@ -28,8 +28,11 @@
 //! # Ok::<(), cnnrs::Error>(())
 //! ```
 //!
-//! Imports point one way: [`train`] → [`plan`] → [`stages`] → [`kernels`]. [`network`], [`data`]
-//! and [`memory`] are the plain values that they all read.
+//! Imports point one way: [`train`] → [`plan`] → [`stages`] → [`kernels`] → [`network`] →
+//! [`data`] → [`memory`] and [`simd`].
+
+#[macro_use]
+pub mod simd;
 
 pub mod data;
 mod error;

@@ -54,3 +54,9 @@ def test_a_hot_pixel():
 @pytest.mark.parametrize("network", [models.convnet, models.fashion_recipe, models.small_resnet])
 def test_modern_networks_on_500_images(network):
     assert accuracy(network(28, 1), 8, train=TRAIN.split(0.9)[0]) > 0.85
+
+
+def test_a_loop_of_single_steps_learns():
+    cnn, batch = CNN(models.lenet5(), seed=0), TRAIN[:50]
+    losses = [cnn.train(batch, 1).loss[0] for _ in range(30)]
+    assert losses[-1] < losses[0] / 10

@@ -8,7 +8,7 @@ from problems import Problem, float32
 from reference.layers import activate
 from strategies import conv, input_layer, output
 
-from cnnrs import _native
+from cnnrs import CNN, Layer, _native
 
 every_level = pytest.mark.parametrize("simd", _native.simd_levels())
 
@@ -68,3 +68,10 @@ def test_image_targets_of_any_scale_can_be_reached(activation, bounds):
     cnn = build(layers, batch=8)
     train(cnn, images, images, 60)
     assert np.std(cnn.predict(images) - images) < 0.2 * images.std()
+
+
+def test_a_global_mean_over_a_million_pixels():
+    cnn = CNN([Layer.buildInputLayer(1024, normalize=None), Layer.buildGlobalSampLayer()])
+    values = np.float32([0.1, 0.3, 0.7])
+    means = cnn.forward(np.broadcast_to(values[:, None, None], (3, 1024, 1024)))
+    np.testing.assert_allclose(means[:, 0], values, rtol=2e-6)

@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::Samples;
 use crate::Result;
 use crate::error::ensure;
-use crate::kernels::{Level, vectorized};
+use crate::simd::Level;
 
 /// Images that a verdict rests on, and the few that decide whether one is needed.
 const SURVEYED: usize = 256;
 const GLANCED: usize = 2;
+/// Ranking values is slow, so fewer large images are.
+const RANKED_VALUES: usize = 1 << 24;
 /// One value in this many may be a hot pixel, and is not taken as a sign of the scale.
 const HOT_PIXELS: usize = 50;
 /// Values this many times the brightest in training are on another scale. Bytes are 255 times
@@ -33,7 +35,7 @@ impl ValueRange {
     pub fn survey(samples: &Samples) -> Result<Self> {
         let mut all = Extremes::NONE;
         let (mut low, mut high, mut dimmest) = (f32::MAX, f32::MIN, f32::MAX);
-        samples.survey(SURVEYED, |image| {
+        samples.survey(SURVEYED.min(RANKED_VALUES / samples.values()).max(4), |image| {
             let extremes = Extremes::of(image);
             all = all.join(extremes);
             let hot = hot_pixels(image.len());

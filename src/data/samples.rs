@@ -6,9 +6,12 @@ use ndarray::{ArrayView4, Axis};
 
 use crate::Result;
 use crate::error::ensure;
-use crate::kernels::{Level, vectorized};
 use crate::memory::{self, Buffer, Slot, slots_for};
-use crate::network::Shape;
+use crate::simd::Level;
+
+/// A survey reads no more values than this. It then ends within a fraction of a second, on
+/// figures that more data would not move.
+const SURVEYED_VALUES: usize = 1 << 28;
 
 /// A type that pixels can be stored in. Its values keep their meaning: 200 is 200.0.
 pub trait Pixel: Copy + Sync {
@@ -93,16 +96,6 @@ impl<'a> Samples<'a> {
         self.sides().iter().product()
     }
 
-    /// Refuses samples of another shape. `what` they are goes into the message.
-    pub(crate) fn check_shape(&self, what: &str, shape: Shape) -> Result<()> {
-        let [height, width, channels] = self.sides();
-        ensure!(
-            self.sides() == shape.sides(),
-            "the {what} are {height}×{width}×{channels}, but the network needs {shape}"
-        );
-        Ok(())
-    }
-
     /// Writes one sample, unpadded, to the start of `into`, and zeroes the rest of its last slot.
     pub(crate) fn read<'s>(&self, level: Level, index: usize, into: &'s [Slot]) -> &'s [Slot] {
         let into = &into[..slots_for(self.values())];
@@ -115,7 +108,7 @@ impl<'a> Samples<'a> {
     /// Calls `visit` with each of at most `limit` samples, evenly spread.
     pub(super) fn survey(&self, limit: usize, mut visit: impl FnMut(&mut [f32])) -> Result<()> {
         let mut buffer = Buffer::zeroed(slots_for(self.values()), "an image")?;
-        let count = self.len().min(limit);
+        let count = self.len().min(limit).min((SURVEYED_VALUES / self.values()).max(1));
         for step in 0..count {
             self.read(Level::new(), step * self.len() / count, buffer.slots());
             visit(&mut buffer.values_mut()[..self.values()]);

@@ -5,13 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::Samples;
 use crate::Result;
 use crate::error::ensure;
-use crate::kernels::{Level, vectorized};
 use crate::memory::PANEL;
-use crate::network::Normalize;
-
-/// Beyond this many values, fitting reads an even spread of the samples. It then ends within
-/// a fraction of a second, on a figure that more data would not move.
-const FITTED_VALUES: usize = 1 << 28;
+use crate::simd::Level;
 
 /// `(value − mean) / std`, channel by channel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,17 +22,6 @@ impl Scaling {
     /// Leaves values alone.
     pub fn identity(channels: usize) -> Self {
         Self { mean: vec![0.0; channels], std: vec![1.0; channels] }
-    }
-
-    /// What an input layer's description gives before any fitting.
-    pub(crate) fn declared(normalize: &Normalize, channels: usize) -> Result<Self> {
-        match normalize {
-            Normalize::Standard => Ok(Self::identity(channels)),
-            Normalize::Divide(divisor) => {
-                Self { mean: vec![0.0], std: vec![*divisor] }.for_channels(channels)
-            }
-            Normalize::Explicit(scaling) => scaling.clone().for_channels(channels),
-        }
     }
 
     /// Checks the figures, and repeats a single one for every channel.
@@ -67,7 +51,7 @@ impl Scaling {
         let run = (channels * PANEL).min(samples.values());
         let (mut pivots, mut sums, mut squares) = (Vec::new(), vec![0.0; run], vec![0.0; run]);
         let mut pixels = 0.0;
-        samples.survey(Self::limit(samples), |image| {
+        samples.survey(usize::MAX, |image| {
             if pivots.is_empty() {
                 pivots = (0..run).map(|at| f64::from(image[at % channels])).collect();
             }
@@ -94,7 +78,7 @@ impl Scaling {
     pub(crate) fn into_range(samples: &Samples, floor: f32) -> Result<Self> {
         let channels = samples.sides()[2];
         let mut ranges = vec![(f32::MAX, f32::MIN); channels];
-        samples.survey(Self::limit(samples), |image| {
+        samples.survey(usize::MAX, |image| {
             for pixel in image.chunks_exact(channels) {
                 for ((low, high), &value) in ranges.iter_mut().zip(pixel) {
                     (*low, *high) = (low.min(value), high.max(value));
@@ -114,10 +98,6 @@ impl Scaling {
             })
             .unzip();
         Self { mean, std }.for_channels(channels)
-    }
-
-    fn limit(samples: &Samples) -> usize {
-        (FITTED_VALUES / samples.values()).max(1)
     }
 }
 

@@ -121,7 +121,7 @@ mod tests {
     use fearless_simd::dispatch;
 
     use super::*;
-    use crate::kernels::levels;
+    use crate::simd::levels;
 
     #[test]
     fn smooth_activations_keep_their_error_bound() {

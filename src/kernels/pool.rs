@@ -1,9 +1,14 @@
 //! Mean and max pooling over windows given as tables. Offsets count slots.
 
+use std::ops::Range;
+
 use fearless_simd::{Level, f32x8, prelude::*, u32x8};
 
 use super::{Offsets, largest, unpack};
 use crate::memory::Slot;
+
+/// Taps that are summed plainly.
+const RUN: usize = 32;
 
 /// Windows that all have the same taps.
 pub struct Windows<'a> {
@@ -22,6 +27,15 @@ struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    #[inline(always)]
+    fn sum<S: Simd>(&self, simd: S, taps: Range<usize>) -> f32x8<S> {
+        let mut sum = self.tap(taps.start).0.load(simd);
+        for index in taps.start + 1..taps.end {
+            sum += self.tap(index).0.load(simd);
+        }
+        sum
+    }
+
     /// A tap's slot and its number.
     #[inline(always)]
     fn tap(&self, index: usize) -> (&Slot, u32) {
@@ -66,11 +80,16 @@ impl Windows<'_> {
     /// `y = scale × the sum of each window`.
     pub fn mean(&self, level: Level, scale: f32, x: &[Slot], y: &[Slot]) {
         vectorized!(level, simd => for_each_output!(simd, self, x, |inputs, output, _| {
-            let mut sum = inputs.tap(0).0.load(simd);
-            for index in 1..inputs.taps.len() {
-                sum += inputs.tap(index).0.load(simd);
+            let taps = inputs.taps.len();
+            let mut total = inputs.sum(simd, 0..taps.min(RUN));
+            // Kahan's sum of the runs, since a global window can have millions of taps.
+            let mut lost = f32x8::splat(simd, 0.0);
+            for first in (RUN..taps).step_by(RUN) {
+                let run = inputs.sum(simd, first..taps.min(first + RUN)) + lost;
+                lost = run - ((total + run) - total);
+                total += run;
             }
-            y[output].store(sum * scale);
+            y[output].store(total * scale);
         }));
     }
 

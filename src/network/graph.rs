@@ -4,6 +4,8 @@ use std::fmt;
 
 use super::{Activation, Layer, Normalize, PoolMode, Tensor, TensorId, Window};
 use crate::Result;
+use crate::data::Samples;
+use crate::error::ensure;
 
 /// The shape of one sample's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,16 @@ impl Shape {
     /// Height, width and channels.
     pub fn sides(&self) -> [usize; 3] {
         [self.height, self.width, self.channels]
+    }
+
+    /// Refuses samples of another shape. `what` they are goes into the message.
+    pub(crate) fn check(&self, what: &str, samples: &Samples) -> Result<()> {
+        let [height, width, channels] = samples.sides();
+        ensure!(
+            samples.sides() == self.sides(),
+            "the {what} are {height}×{width}×{channels}, but the network needs {self}"
+        );
+        Ok(())
     }
 
     /// The shape of an array that holds one sample.

@@ -66,6 +66,17 @@ pub enum Normalize {
     Explicit(Scaling),
 }
 
+impl Normalize {
+    /// What it does to so many channels before any fitting.
+    pub(super) fn scaling(&self, channels: usize) -> crate::Result<Scaling> {
+        match self {
+            Self::Standard => Ok(Scaling::identity(channels)),
+            Self::Divide(by) => Scaling { mean: vec![0.0], std: vec![*by] }.for_channels(channels),
+            Self::Explicit(scaling) => scaling.clone().for_channels(channels),
+        }
+    }
+}
+
 /// One layer. Sizes are `[height, width]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]

@@ -89,7 +89,7 @@ impl Model {
         let channels = self.network.input().channels;
         match (&self.input_fit, self.network.normalize()) {
             (Fit::Fitted(scaling), _) => scaling.clone(),
-            (_, Some(rule)) => Scaling::declared(rule, channels).expect("the network checked it"),
+            (_, Some(rule)) => rule.scaling(channels).expect("the network checked it"),
             (_, None) => Scaling::identity(channels),
         }
     }
@@ -125,19 +125,19 @@ impl Model {
 
     /// Refuses images on a plainly different scale from those that it was trained on.
     pub fn check_scale(&self, images: &Samples) -> Result<()> {
-        images.check_shape("images", self.network.input())?;
+        self.network.input().check("images", images)?;
         self.value_range.map_or(Ok(()), |range| range.check(images))
     }
 
     /// Learns whatever is still pending from a training set: the scalings and the value range.
     pub fn fit(&mut self, images: &Samples, targets: &Targets) -> Result<()> {
         ensure!(!images.is_empty(), "there are no images to train on");
-        images.check_shape("images", self.network.input())?;
+        self.network.input().check("images", images)?;
         if self.awaits_fit() {
             self.input_fit = Fit::Fitted(Scaling::standard(images)?);
         }
         if let (Fit::Pending, Targets::Values(targets)) = (&self.target_fit, targets) {
-            targets.check_shape("targets", self.network.output())?;
+            self.network.output().check("targets", targets)?;
             self.target_fit = Fit::Fitted(match self.network.final_activation() {
                 Activation::Linear | Activation::Softmax => Scaling::standard(targets)?,
                 Activation::Tanh => Scaling::into_range(targets, -1.0)?,

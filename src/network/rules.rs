@@ -5,7 +5,6 @@ use super::{
     Activation, Form, Layer, Linear, Node, Norm, Offset, Operation, Padding, Shape, Tensor,
     TensorId, Window,
 };
-use crate::data::Scaling;
 use crate::error::{ensure, invalid};
 use crate::memory::{LANES, PANEL};
 use crate::{Error, Result};
@@ -87,7 +86,7 @@ impl Resolver {
                     "channels must be from 1 to {MAX_INPUT_CHANNELS}, not {channels}"
                 );
                 if let Some(normalize) = normalize {
-                    Scaling::declared(normalize, channels)?;
+                    normalize.scaling(channels)?;
                 }
                 Ok((Operation::Input, Shape { height, width, channels, flat: false }))
             }

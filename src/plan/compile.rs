@@ -50,6 +50,7 @@ pub struct Plan {
 impl Plan {
     /// Plans from shapes alone, so the same request always gives the same plan.
     pub fn new(network: &Arc<Network>, goal: Goal, engine: &Engine) -> Result<Self> {
+        engine.check()?;
         let nodes = &network.nodes()[goal.layers.clone()];
         let largest = nodes.iter().map(|node| Layout::padded(node.output).slots()).max();
         check_available(largest.unwrap_or(0) * size_of::<Slot>(), "one image's maps")?;

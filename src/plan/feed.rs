@@ -64,7 +64,7 @@ impl<'a> Feed<'a> {
         targets: Option<&'a Targets>,
     ) -> Result<Self> {
         let network = model.network();
-        images.check_shape("images", network.nodes()[entry].output)?;
+        network.nodes()[entry].output.check("images", images)?;
         let count = match (targets, network.classes()) {
             (None, _) => images.len(),
             (Some(Targets::Classes(labels)), Some(classes)) => {
@@ -75,7 +75,7 @@ impl<'a> Feed<'a> {
                 labels.len()
             }
             (Some(Targets::Values(values)), None) => {
-                values.check_shape("targets", network.output())?;
+                network.output().check("targets", values)?;
                 values.len()
             }
             _ => {

@@ -126,10 +126,11 @@ impl Predictor {
         let nodes = &self.model.network().nodes()[layers.clone()];
         let largest =
             nodes.iter().map(|node| Layout::padded(node.output).slots()).max().unwrap_or(1);
-        let few = (self.engine.threads - 1).max(1);
+        let threads = self.engine.threads.max(1);
+        let few = (threads - 1).max(1);
         let batch =
             [1, few, SMALL_BATCH].into_iter().find(|&batch| images <= batch).unwrap_or(LARGE_BATCH);
-        let fitting = (BATCH_SLOTS / largest).max(1).next_multiple_of(self.engine.threads);
+        let fitting = (BATCH_SLOTS / largest).max(1).next_multiple_of(threads);
         Goal {
             batch: batch.min(fitting),
             layers,

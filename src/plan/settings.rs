@@ -2,8 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::kernels::Level;
+use crate::Result;
+use crate::error::ensure;
+use crate::simd::Level;
 
+const MAX_THREADS: usize = 1024;
 /// Cycles of work below which handing it to another thread costs more than it saves.
 const SHARE_CYCLES: usize = 8_000;
 
@@ -52,8 +55,14 @@ impl Default for Engine {
 }
 
 impl Engine {
-    /// The most threads that can be asked for.
-    pub const MAX_THREADS: usize = 1024;
+    /// Refuses a number of threads that makes no sense.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_THREADS).contains(&self.threads),
+            "threads must be from 1 to {MAX_THREADS}"
+        );
+        Ok(())
+    }
 
     pub(super) fn forces(&self, path: Path) -> bool {
         self.force.contains(&path)

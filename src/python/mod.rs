@@ -68,7 +68,7 @@ fn write_atomically(py: Python, path: PathBuf, content: &[u8]) -> Result<()> {
 
 #[pyfunction]
 fn simd_levels() -> Vec<&'static str> {
-    kernels::levels().into_iter().map(|(name, _)| name).collect()
+    crate::simd::levels().into_iter().map(|(name, _)| name).collect()
 }
 
 #[pyfunction]

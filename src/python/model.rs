@@ -12,12 +12,12 @@ use serde_json::json;
 use super::arrays::{Answers, Images, NamedArrays, to_dict, to_state};
 use super::hooks::interruptibly;
 use super::{from_json, to_json};
+use crate::Result;
 use crate::data::ValueRange;
-use crate::error::{ensure, invalid};
+use crate::error::invalid;
 use crate::network::{self, Attachment, Network};
 use crate::plan::{Engine, Predictor};
 use crate::train::Optimizer;
-use crate::{Result, kernels};
 
 #[pyclass(frozen, module = "cnnrs._native")]
 pub struct Model(pub Predictor);
@@ -123,13 +123,9 @@ impl Model {
     fn with_engine(&self, threads: Option<usize>, simd: Option<&str>, force: &str) -> Result<Self> {
         let mut engine = Engine { force: from_json("force", force)?, ..Engine::default() };
         engine.threads = threads.unwrap_or(engine.threads);
-        ensure!(
-            (1..=Engine::MAX_THREADS).contains(&engine.threads),
-            "threads must be from 1 to {}",
-            Engine::MAX_THREADS
-        );
+        engine.check()?;
         if let Some(simd) = simd {
-            let level = kernels::levels().into_iter().find(|(name, _)| *name == simd);
+            let level = crate::simd::levels().into_iter().find(|(name, _)| *name == simd);
             engine.level = level.ok_or_else(|| invalid!("this CPU has no SIMD level {simd}"))?.1;
         }
         Ok(Self(Predictor::new(self.0.model().clone(), engine)))

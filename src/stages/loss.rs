@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Cost, Layout};
-use crate::kernels::Level;
 use crate::kernels::loss::{cross_entropy, softmax, squared_error};
 use crate::memory::{Slot, floats};
+use crate::simd::Level;
 
 /// What is known of a sample's target, besides its values.
 #[derive(Clone, Copy)]

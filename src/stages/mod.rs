@@ -29,9 +29,9 @@ pub use scheme::Scheme;
 pub use winners::{Pooled, Winners};
 pub use winograd::Winograd;
 
-use crate::kernels::Level;
 use crate::memory::{LANES, PANEL_SLOTS, Slot, slots_for};
 use crate::network::{Shape, Window};
+use crate::simd::Level;
 
 /// The second-level cache, in slots, that blocks are sized for: 512 KB.
 pub const CACHE_SLOTS: usize = 16_384;

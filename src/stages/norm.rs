@@ -7,10 +7,10 @@
 use std::cell::Cell;
 
 use super::{Layout, Work};
-use crate::kernels::Level;
 use crate::kernels::elementwise::{Affine, moments};
 use crate::memory::{LANES, PANEL_SLOTS, Slot, clear, doubles, floats};
 use crate::network::Activation;
+use crate::simd::Level;
 
 /// Added to the variance, as in PyTorch.
 const EPSILON: f64 = 1e-5;

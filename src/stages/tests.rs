@@ -2,9 +2,9 @@
 
 use super::rearrangement::packed_place;
 use super::*;
-use crate::kernels::levels;
 use crate::memory::{clear, floats};
 use crate::network::{PoolMode, Slide};
+use crate::simd::levels;
 use crate::testing::{assert_close, random_slots, values};
 
 const IMAGES: usize = 3;

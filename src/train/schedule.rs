@@ -81,6 +81,8 @@ impl Rate {
             Self::OneCycle { peak, pct_start, div_factor, final_div_factor } => {
                 let (first, top) = (peak / div_factor, pct_start * steps - 1.0);
                 match now <= top {
+                    // A run of one step would otherwise take the final rate, and learn nothing.
+                    _ if steps == 1.0 => peak,
                     true if top == 0.0 => peak,
                     true => first + (peak - first) * now / top,
                     false => {

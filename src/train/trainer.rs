@@ -31,7 +31,8 @@ pub struct Lesson {
     pub clip_norm: Option<f64>,
     /// Random changes to the images.
     pub augment: Option<Augment>,
-    /// The samples are this layer's outputs: 0 for images, more for a frozen body's features.
+    /// The samples are this layer's outputs: 0 for images, more for a frozen body's features,
+    /// on which nothing is fitted.
     pub entry: usize,
 }
 
@@ -77,7 +78,7 @@ pub struct Epoch<'a> {
 
 /// An optimiser with its moments, and the stream of random draws.
 pub struct Trainer {
-    /// The optimiser. Changing its settings keeps the moments; changing its kind drops them.
+    /// The optimiser. The moments carry over to another that keeps as many of them.
     pub optimizer: Optimizer,
     /// Top-level layers that do not learn, and keep their running statistics.
     pub frozen: Vec<usize>,
@@ -127,7 +128,9 @@ impl Trainer {
         lesson: &Lesson,
     ) -> Result<Vec<Progress>> {
         let mut fitted = model.clone();
-        fitted.fit(images, targets)?;
+        if lesson.entry == 0 {
+            fitted.fit(images, targets)?;
+        }
         self.check(&fitted, images, targets, lesson)?;
         *model = fitted;
         let progress = Cell::default();
@@ -175,6 +178,7 @@ impl Trainer {
             "layer {} learns, so samples cannot enter after it",
             first.layer
         );
+        ensure!(*entry == 0 || augment.is_none(), "only images can be augmented, not features");
         augment.map_or(Ok(()), |augment| augment.check(network))?;
         Feed::new(model, *entry, images, Some(targets))
     }

@@ -13,6 +13,8 @@ class OneCycle:
     final_div_factor: float = 1e4
 
     def at(self, step, steps, epoch):
+        if steps == 1:
+            return self.peak
         start = self.peak / self.div_factor
         corners = [0, self.pct_start * steps - 1, steps - 1]
         rates = [start, self.peak, start / self.final_div_factor]

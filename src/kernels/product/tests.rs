@@ -1,7 +1,7 @@
 use fearless_simd::{f32x4, f32x16};
 
 use super::*;
-use crate::kernels::levels;
+use crate::simd::levels;
 use crate::testing::{assert_close, random_slots, values};
 
 #[derive(Clone, Debug)]
