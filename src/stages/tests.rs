@@ -174,7 +174,7 @@ fn winograd_at_every_size_and_partial_tile() {
             let across = slide(kernel + extra, kernel, 1, extra % kernel);
             for down in [slide(kernel + 2, kernel, 1, extra % 2), slide(2, 1, 1, 0)] {
                 let shapes =
-                    convolution(Window { y: down, x: across }, 3 + 4 * extra, 20 - 3 * extra, 1);
+                    convolution(Window { y: down, x: across }, 3 + 4 * extra, 23 - 3 * extra, 1);
                 let (problem, scheme) =
                     (Problem::new(shapes), Scheme::new(shapes, points).unwrap());
                 let stage = Winograd::new(scheme, IMAGES - 1);
