@@ -2,14 +2,18 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from cnnrs import datasets, errors, models, optim
+from cnnrs import errors, optim
 from cnnrs._native import __version__
 from cnnrs.cnn import CNN, LayerTrace
 from cnnrs.data import Dataset, Preparation
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 from cnnrs.layers import Layer, LayerBuilder, Size
 from cnnrs.training import Augment, EarlyStopping, History
+
+if TYPE_CHECKING:
+    from cnnrs import datasets, models
 
 __all__ = [
     "CNN",
@@ -34,6 +38,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # Imported on first use, so that `import cnnrs` stays quick and needs no extra.
-    if name in ("auto", "plot"):
+    if name in ("auto", "datasets", "models", "plot"):
         return importlib.import_module(f"cnnrs.{name}")
     raise AttributeError(f"module 'cnnrs' has no attribute {name!r}")

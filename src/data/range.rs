@@ -10,6 +10,7 @@ use crate::simd::Level;
 /// Images that a verdict rests on, and the few that decide whether one is needed.
 const SURVEYED: usize = 256;
 const GLANCED: usize = 2;
+const GLANCED_VALUES: usize = 8192;
 /// Ranking values is slow, so fewer large images are.
 const RANKED_VALUES: usize = 1 << 24;
 /// One value in this many may be a hot pixel, and is not taken as a sign of the scale.
@@ -57,10 +58,10 @@ impl ValueRange {
 
     /// Refuses images on a plainly different scale. Blank, dark and hot-pixel images pass.
     pub fn check(&self, samples: &Samples) -> Result<()> {
-        if self.misfit(samples, GLANCED)?.is_none() {
+        if self.misfit(samples, true)?.is_none() {
             return Ok(());
         }
-        let Some(Extremes { low, high, .. }) = self.misfit(samples, SURVEYED)? else {
+        let Some(Extremes { low, high, .. }) = self.misfit(samples, false)? else {
             return Ok(());
         };
         Err(crate::error::invalid!(
@@ -73,10 +74,15 @@ impl ValueRange {
     }
 
     /// The extremes of the surveyed images, if they are on another scale.
-    fn misfit(&self, samples: &Samples, limit: usize) -> Result<Option<Extremes>> {
+    fn misfit(&self, samples: &Samples, glance: bool) -> Result<Option<Extremes>> {
+        let (limit, step) = if glance {
+            (GLANCED, samples.values().div_ceil(GLANCED_VALUES))
+        } else {
+            (SURVEYED, 1)
+        };
         let bound = TOO_BRIGHT * self.high.max(-self.low);
         let (mut all, mut varied, mut glaring) = (Extremes::NONE, 0, 0);
-        samples.survey(limit, |image| {
+        samples.survey_lines(limit, step, |image| {
             let extremes = Extremes::of(image);
             all = all.join(extremes);
             varied += usize::from(extremes.low < extremes.high);
@@ -86,7 +92,6 @@ impl ValueRange {
             }
         })?;
         // A glance errs towards suspicion, since a full survey follows.
-        let glance = samples.len() > limit && limit == GLANCED;
         let too_bright = 2 * glaring > varied || glance && (glaring > 0 || varied == 0);
         let fractions = all.fractional && (0.1..=1.0).contains(&all.magnitude());
         Ok((too_bright || self.counts && fractions && varied > 0).then_some(all))

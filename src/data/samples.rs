@@ -1,6 +1,7 @@
 //! Borrowed images of any numeric type and strides, read as floats one at a time.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use ndarray::{ArrayView4, Axis};
 
@@ -32,21 +33,23 @@ macro_rules! pixel_types {
 pixel_types!(u8 i8 u16 i16 u32 i32 u64 i64 f32 f64);
 
 trait Source: Sync {
-    fn read(&self, level: Level, row: usize, into: &[Cell<f32>]);
+    /// Fills `into` with whole lines of an image, from `line`.
+    fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]);
 }
 
 impl<T: Pixel> Source for ArrayView4<'_, T> {
-    fn read(&self, level: Level, row: usize, into: &[Cell<f32>]) {
+    fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]) {
         let image = self.index_axis(Axis(0), row);
+        let (_, width, channels) = image.dim();
         if let Some(values) = image.as_slice() {
+            let values = &values[line * width * channels..];
             return vectorized!(level, _ => {
                 for (to, value) in into.iter().zip(values) {
                     to.set(value.to_f32());
                 }
             });
         }
-        let (_, width, channels) = image.dim();
-        for (line, into) in image.outer_iter().zip(into.chunks_exact(width * channels)) {
+        for (line, into) in image.outer_iter().skip(line).zip(into.chunks_exact(width * channels)) {
             for (channel, values) in line.columns().into_iter().enumerate() {
                 for x in 0..width {
                     into[x * channels + channel].set(values[x].to_f32());
@@ -96,22 +99,47 @@ impl<'a> Samples<'a> {
         self.sides().iter().product()
     }
 
-    /// Writes one sample, unpadded, to the start of `into`, and zeroes the rest of its last slot.
-    pub(crate) fn read<'s>(&self, level: Level, index: usize, into: &'s [Slot]) -> &'s [Slot] {
-        let into = &into[..slots_for(self.values())];
+    fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
+        self.source.read(level, self.rows.map_or(index, |rows| rows[index]), line, into);
+    }
+
+    /// Writes some lines of a sample, unpadded, to the start of `into`, and returns the slots that
+    /// they take, the last filled up with zeros.
+    pub(crate) fn read<'s>(
+        &self,
+        level: Level,
+        index: usize,
+        lines: Range<usize>,
+        into: &'s [Slot],
+    ) -> &'s [Slot] {
+        let values = lines.len() * self.shape[2] * self.shape[3];
+        let into = &into[..slots_for(values)];
         memory::clear(&into[into.len() - 1..]);
-        let row = self.rows.map_or(index, |rows| rows[index]);
-        self.source.read(level, row, &memory::floats(into)[..self.values()]);
+        self.read_floats(level, index, lines.start, &memory::floats(into)[..values]);
         into
     }
 
     /// Calls `visit` with each of at most `limit` samples, evenly spread.
-    pub(super) fn survey(&self, limit: usize, mut visit: impl FnMut(&mut [f32])) -> Result<()> {
-        let mut buffer = Buffer::zeroed(slots_for(self.values()), "an image")?;
-        let count = self.len().min(limit).min((SURVEYED_VALUES / self.values()).max(1));
-        for step in 0..count {
-            self.read(Level::new(), step * self.len() / count, buffer.slots());
-            visit(&mut buffer.values_mut()[..self.values()]);
+    pub(super) fn survey(&self, limit: usize, visit: impl FnMut(&mut [f32])) -> Result<()> {
+        self.survey_lines(limit, 1, visit)
+    }
+
+    /// The same, with only one line in every `step` of each.
+    pub(super) fn survey_lines(
+        &self,
+        limit: usize,
+        step: usize,
+        mut visit: impl FnMut(&mut [f32]),
+    ) -> Result<()> {
+        let values = self.shape[1].div_ceil(step) * self.shape[2] * self.shape[3];
+        let run = if step == 1 { values } else { self.shape[2] * self.shape[3] };
+        let mut buffer = Buffer::zeroed(slots_for(values), "an image")?;
+        let count = self.len().min(limit).min((SURVEYED_VALUES / values).max(1));
+        for index in (0..count).map(|number| number * self.len() / count) {
+            for (line, into) in memory::floats(buffer.slots())[..values].chunks(run).enumerate() {
+                self.read_floats(Level::new(), index, line * step, into);
+            }
+            visit(&mut buffer.values_mut()[..values]);
         }
         Ok(())
     }

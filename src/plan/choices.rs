@@ -4,16 +4,16 @@ use super::convolve::Job;
 use super::lower::Lowering;
 use super::program::Spread;
 use super::{Engine, Goal, Path};
-use crate::memory::LANES;
+use crate::memory::{LANES, slots_for};
 use crate::network::{Network, Node, Operation, Window};
 use crate::stages::{
     Blocked, CACHE_SLOTS, Convolution, Cost, Direct, Pooled, Rearrangement, Scheme,
 };
 
-/// One image is divided between threads only in a network of this many operations, and then only
-/// in stages of this many cycles. Below that, moving maps between cores that share no cache takes
-/// longer than the work.
-const SPLIT_OPERATIONS: u64 = 20_000_000;
+/// One image is divided between threads only in a network of this many cycles, and then only in
+/// stages of this many. Below that, moving maps between cores that share no cache takes longer
+/// than the work.
+const SPLIT_NETWORK_CYCLES: usize = 800_000;
 const SPLIT_CYCLES: usize = 12_000;
 
 /// How many shards to divide a batch into.
@@ -25,8 +25,14 @@ pub(super) fn shards(network: &Network, goal: &Goal, engine: &Engine) -> usize {
         return engine.threads;
     }
     let weights: usize = network.nodes().iter().map(kernel_weights).sum();
-    let cycles = (network.operations() as usize / LANES / 2).saturating_mul(goal.batch);
-    engine.threads.min((cycles / (20_000 + 8 * weights)).max(2))
+    let cycles = (3 * rough_cycles(network)).saturating_mul(goal.batch);
+    engine.threads.min((cycles / (40_000 + 16 * weights)).max(2))
+}
+
+/// One image's forward pass, before any choice is made: its arithmetic, and its maps' traffic.
+fn rough_cycles(network: &Network) -> usize {
+    let slots: usize = network.nodes().iter().map(|node| slots_for(node.output.values())).sum();
+    network.operations() as usize / (4 * LANES) + 6 * slots
 }
 
 /// The weights of a node's convolutions.
@@ -155,8 +161,8 @@ impl Lowering<'_> {
     /// one that is large enough is divided between them.
     pub(super) fn forward_spread(&self, cost: Cost) -> Spread {
         let few = self.goal.learning.is_empty() && self.goal.batch < self.shards;
-        let large =
-            cost.of(self.goal.batch) > SPLIT_CYCLES && self.network.operations() > SPLIT_OPERATIONS;
+        let large = cost.of(self.goal.batch) > SPLIT_CYCLES
+            && rough_cycles(self.network) > SPLIT_NETWORK_CYCLES;
         if few && (large || self.engine.forces(Path::Split)) {
             Spread::Parts
         } else {

@@ -2,7 +2,7 @@
 
 use super::Feed;
 use super::lower::{Lowering, Value};
-use super::program::{BufferId, NONE, Storage};
+use super::program::{BufferId, NONE, Spread, Storage};
 use crate::network::{Activation, Linear, Node, Operation};
 use crate::stages::{Cost, Layout, Loss, Work};
 
@@ -25,12 +25,13 @@ impl Lowering<'_> {
         let layout = if compact { Layout::compact } else { Layout::padded }(nodes[0].output);
         let (label, x) = (format!("{} load", nodes[0].name), self.maps(layout));
         let cost = Cost::per_image(100 + 3 * layout.slots());
+        let spread = if compact { self.forward_spread(cost) } else { Spread::Images };
         let op = self.program.op(label, cost, [x], move |task, [x]| {
             for (position, image) in task.positions().zip(x.chunks(layout.slots())) {
                 task.call().feed.image(&task.work, position, layout, image);
             }
         });
-        op.scratch(Feed::scratch(layout));
+        op.scratch(Feed::scratch(layout)).spread(spread);
         self.record((x, layout), self.goal.trace, |_, _| Ok(()))
     }
 

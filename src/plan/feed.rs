@@ -10,6 +10,8 @@ use crate::memory::{LANES, Slot, clear, floats, slots_for};
 use crate::network::{Activation, Model};
 use crate::stages::{Layout, Target, Work};
 
+const BAND_VALUES: usize = 2048;
+
 /// A random change to a training image.
 pub trait Distort: Sync {
     /// Writes an unpadded image of these `sides`, changed as `key` decides. A target image moves
@@ -144,6 +146,7 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
+    /// Writes an image. One that is neither distorted nor padded may be written in parts.
     pub(super) fn image(&self, work: &Work, position: usize, layout: Layout, into: &[Slot]) {
         self.read(work, position, None, layout, into);
     }
@@ -203,22 +206,24 @@ impl<'a> Feed<'a> {
         let (first, second) =
             work.scratch[..Self::scratch(layout)].split_at(Self::scratch(layout) / 2);
         let unpadded = if layout.pitch == shape.channels { into } else { second };
-        match self.distort.filter(|_| targets.is_none() || !shape.flat) {
-            Some(distort) => {
-                clear(&unpadded[unpadded.len() - 1..]);
-                let original = samples.read(work.level, sample, first);
-                distort.apply(
-                    self.key(position),
-                    shape.sides(),
-                    targets.is_some(),
-                    original,
-                    unpadded,
-                );
+        let normalize = |slots: &[Slot]| {
+            if !standardize(work.level, pattern, slots, slots) {
+                self.unreadable.fetch_min(sample, Ordering::Relaxed);
             }
-            None => _ = samples.read(work.level, sample, unpadded),
-        }
-        if !standardize(work.level, pattern, unpadded, unpadded) {
-            self.unreadable.fetch_min(sample, Ordering::Relaxed);
+        };
+        if let Some(distort) = self.distort.filter(|_| targets.is_none() || !shape.flat) {
+            clear(&unpadded[unpadded.len() - 1..]);
+            let original = samples.read(work.level, sample, 0..shape.height, first);
+            distort.apply(self.key(position), shape.sides(), targets.is_some(), original, unpadded);
+            normalize(unpadded);
+        } else {
+            // Bands stay in cache between the two steps. Eight lines fill whole slots.
+            let line = shape.width * shape.channels;
+            let lines = (BAND_VALUES / line).max(1).next_multiple_of(LANES);
+            for top in work.part.range(shape.height.div_ceil(lines)).map(|band| band * lines) {
+                let band = top..shape.height.min(top + lines);
+                normalize(samples.read(work.level, sample, band, &unpadded[top * line / LANES..]));
+            }
         }
         if layout.pitch != shape.channels {
             clear(into);

@@ -15,7 +15,7 @@ import numpy as np
 from cnnrs import CNN, Dataset, auto
 from cnnrs.cli.output import note
 from cnnrs.data.images import broken_error, read_images
-from cnnrs.data.loading import Loaded
+from cnnrs.data.loaded import Loaded
 
 Reading = dict[str, Any]
 """The options of `Dataset.load`."""

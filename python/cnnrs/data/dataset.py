@@ -11,11 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cnnrs.data import loading
 from cnnrs.data.checks import checked_images, checked_labels, pieces
 from cnnrs.data.images import broken_error, read_images
 from cnnrs.data.labels import class_numbers
-from cnnrs.data.loading import Loaded
+from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.splitting import split_rows
 
@@ -83,6 +82,9 @@ class Dataset:
             part: "train" (the default) or "test", for a .npz or .mat file that holds both.
             channels_first: The file's array is (N, C, H, W).
         """
+        # The readers are imported on first use, to keep `import cnnrs` quick.
+        from cnnrs.data import loading
+
         path = Path(path).expanduser()
         options = loading.Options(
             separator=separator,

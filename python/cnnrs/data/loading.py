@@ -17,6 +17,7 @@ from cnnrs import _native
 from cnnrs.data import arrays, folders, images
 from cnnrs.data.checks import memory_for
 from cnnrs.data.labels import check_typed_labels, labels_from_text
+from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 
 _NO_LABELS = -1
@@ -47,18 +48,6 @@ class Options:
     file_column: str | None
     image_folder: Path | None
     part: str | None
-
-
-@dataclasses.dataclass
-class Loaded:
-    """What a path held."""
-
-    images: np.ndarray
-    labels: np.ndarray | None
-    paths: np.ndarray | None = None
-    sizes: np.ndarray | None = None
-    preparation: Preparation | None = None
-    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @contextlib.contextmanager
