@@ -154,6 +154,14 @@ def test_work_divided_within_a_layer(path, training, machine, threads, data):
     check_everything(problem, force=[path], **machine)
 
 
+@fewer
+@given(MACHINES, st.sampled_from([1, 24, 129, 290]), st.data())
+def test_a_dense_gradient_streamed_into_the_update(machine, units, data):
+    problem = draw_problem(data, lambda drawing: [drawing.dense(units), drawing.dense(9)])
+    assert "streamed" in plan(problem, True, force=["shared", "streamed"], **machine)
+    check_everything(problem, force=["shared", "streamed"], **machine)
+
+
 @pytest.mark.parametrize("simd", _native.simd_levels())
 @pytest.mark.parametrize("force", [["direct"], ["direct", "winners"]], ids=" ".join)
 @pytest.mark.parametrize("batch_norm", [False, True])
@@ -192,7 +200,7 @@ WIDE_DENSE = [input_layer((16, 16), 4), dense(1024, "relu"), output(10, "softmax
         pytest.param(described(models.convnet()), ["winners"], ["winograd"], id="convnet"),
         pytest.param(described(models.vgg()), ["winograd"], ["winograd", "folded"], id="vgg"),
         pytest.param(described(models.small_resnet()), ["winograd"], ["folded"], id="resnet"),
-        pytest.param(WIDE_DENSE, ["shared"], [], id="wide dense"),
+        pytest.param(WIDE_DENSE, ["shared", "streamed"], [], id="wide dense"),
     ],
 )
 def test_real_networks_take_fast_paths_unasked(layers, in_training, in_prediction):

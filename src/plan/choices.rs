@@ -89,7 +89,7 @@ impl Method {
             Path::Blocks => {
                 matches!(self, Self::Blocked(blocked, _) if blocked.output.pixels() > 1)
             }
-            Path::Winners | Path::Split | Path::Shards => false,
+            Path::Winners | Path::Streamed | Path::Split | Path::Shards => false,
         }
     }
 
@@ -155,6 +155,12 @@ impl Lowering<'_> {
     pub(super) fn is_heavy(&self, Job { shapes, rearranged, .. }: &Job) -> bool {
         let heavy = shapes.weight_slots() > CACHE_SLOTS / 2 && shapes.window.outputs() <= 64;
         shapes.groups == 1 && rearranged.is_none() && (heavy || self.engine.forces(Path::Shared))
+    }
+
+    /// Whether a heavy layer's gradient is too large for the caches, and can go straight into the update.
+    pub(super) fn streams(&self, shapes: &Convolution, stage: &Direct) -> bool {
+        let large = shapes.weight_slots() > 2 * CACHE_SLOTS || self.engine.forces(Path::Streamed);
+        large && self.goal.streaming && stage.can_stream(self.goal.batch)
     }
 
     /// How to spread a forward operation that can work in parts. With fewer images than threads,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::ends::Ending;
-use super::gradients::Gradient;
+use super::gradients::{Gradient, Streamed};
 use super::lower::{Lowering, Value};
 use super::program::{BufferId, Spread};
 use super::schedule::Schedule;
@@ -27,6 +27,8 @@ pub struct Goal {
     pub learning: Vec<bool>,
     /// Every layer's output and delta are kept, and so nothing is fused across layers.
     pub trace: bool,
+    /// Only the update needs the gradients, so some may be computed as late as that.
+    pub streaming: bool,
 }
 
 /// A scheduled program, and where it leaves its results.
@@ -43,6 +45,7 @@ pub struct Plan {
     /// For each image, its loss and whether it was classified rightly.
     pub(super) verdicts: BufferId,
     pub(super) gradients: Vec<Gradient>,
+    pub(super) streamed: Vec<Streamed>,
     /// The batch norms that track statistics, with their coefficients.
     pub(super) norms: Vec<(BatchNorm, Norm, BufferId)>,
 }
@@ -77,7 +80,7 @@ impl Plan {
             outputs.clear();
         }
         outputs.extend(output);
-        let Lowering { mut program, gradients, norms, .. } = lowering;
+        let Lowering { mut program, gradients, streamed, norms, .. } = lowering;
         for id in outputs.iter().map(|output| output.buffer).chain(deltas.iter().copied()) {
             program.keep(id);
         }
@@ -93,6 +96,7 @@ impl Plan {
             deltas,
             verdicts,
             gradients,
+            streamed,
             norms,
         })
     }
@@ -112,7 +116,8 @@ impl Plan {
 
     /// The tensors whose gradients it computes.
     pub fn learned(&self) -> impl Iterator<Item = TensorId> {
-        self.gradients.iter().map(|gradient| gradient.tensor)
+        let streamed = self.streamed.iter().map(|gradient| gradient.tensor);
+        self.gradients.iter().map(|gradient| gradient.tensor).chain(streamed)
     }
 
     /// A line for each stage, saying how its work is divided.
@@ -132,6 +137,12 @@ impl Plan {
                 lines.push(format!("{} [{how}]", op.label));
             }
         }
+        let name = |gradient: &Streamed| &self.network.tensors()[gradient.tensor].name;
+        lines.extend(
+            self.streamed
+                .iter()
+                .map(|it| format!("{} gradient [streamed into the update]", name(it))),
+        );
         lines
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::gradients::Streamed;
 use super::lower::{Lowering, Value};
 use super::program::{BufferId, NONE, Spread, Storage};
 use crate::Result;
@@ -122,7 +123,11 @@ impl<'a> Lowering<'a> {
             });
             op.scratch(stage.scratch()).spread(spread);
         }
-        if let Some(kernel) = learned {
+        if let Some(tensor) = learned.filter(|_| heavy && self.streams(&shapes, &stage)) {
+            let maps = [x.buffer, dy].map(|id| self.program.keep(id));
+            self.program.scratch = Direct::STREAM_SCRATCH;
+            self.streamed.push(Streamed { tensor, stage, maps });
+        } else if let Some(kernel) = learned {
             let (label, x) = (
                 format!("{label} weight gradient"),
                 if heavy { x.buffer } else { self.recall(name, x) },

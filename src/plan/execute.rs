@@ -56,6 +56,10 @@ impl<'a> Memory<'a> {
         unsafe { buffer.share() }
     }
 
+    pub fn scratch(&self, shard: usize) -> &'a [Slot] {
+        &self.arena(Arena::Shard, shard)[..self.plan.schedule.scratch]
+    }
+
     /// A buffer's slots, for `images` if it holds maps.
     pub fn slots(&self, id: BufferId, shard: usize, images: &Range<usize>) -> &'a [Slot] {
         let place = self.plan.schedule.places[id.0];
@@ -137,7 +141,7 @@ impl Runner {
     /// Another runner on the same derived weights.
     pub(super) fn sharing(plan: Arc<Plan>, derived: Arc<Buffer>) -> Result<Self> {
         let schedule = &plan.schedule;
-        let gradient_slots = if plan.gradients.is_empty() { 0 } else { plan.network.slots() };
+        let gradient_slots = if plan.goal.learning.is_empty() { 0 } else { plan.network.slots() };
         let shard = |_| Buffer::zeroed(schedule.shard_slots, "a thread's maps");
         Ok(Self {
             gradients: Buffer::zeroed(gradient_slots, "the gradients")?,
@@ -243,7 +247,7 @@ impl Shard<'_> {
     fn perform(&self, ops: &[Op], spread: Spread, images: Range<usize>, part: Part) {
         let Self { memory, call, stopped, .. } = *self;
         let shard = self.part.index;
-        let scratch = &memory.arena(Arena::Shard, shard)[..memory.plan.schedule.scratch];
+        let scratch = memory.scratch(shard);
         let proceed = &|| {
             (self.tick)();
             !stopped.load(Ordering::Relaxed)

@@ -1,6 +1,7 @@
 //! What follows a backward pass: summing the shards' gradients, and stepping the weights.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Runner;
@@ -12,7 +13,7 @@ use crate::kernels::elementwise::{activate, add};
 use crate::kernels::update::{Update, sum_of_squares};
 use crate::memory::{Buffer, LANES, Slot, floats};
 use crate::network::{Activation, Network, TensorId};
-use crate::stages::Part;
+use crate::stages::{Direct, Part, Work};
 
 /// Cycles to sum and step one slot of weights.
 const UPDATE_CYCLES: usize = 12;
@@ -35,6 +36,15 @@ pub struct Gradient {
     pub tensor: TensorId,
     /// Each shard's own sums; `None` if it is written straight to the shared gradient.
     pub sums: Option<BufferId>,
+}
+
+/// A dense layer's weight gradient that is computed only during the update, which uses each piece
+/// while it is in cache. It never passes through memory, where a large one spends most of its time.
+pub struct Streamed {
+    pub tensor: TensorId,
+    pub stage: Arc<Direct>,
+    /// The layer's input and the gradient at its output.
+    pub maps: [BufferId; 2],
 }
 
 impl Gradient {
@@ -75,8 +85,6 @@ impl Runner {
         let total: usize = plan.gradients.iter().map(|gradient| slots(gradient).len()).sum();
         let count = plan.engine.worth(plan.shards, total * UPDATE_CYCLES);
         team.run(count, &|| {}, &|index, _| {
-            // Last layer first: its gradient is the oldest, and the first layer's weights are
-            // the next to be needed.
             for gradient in &plan.gradients {
                 let slots = slots(gradient);
                 let piece =
@@ -112,28 +120,46 @@ impl Runner {
         sum_of_squares(self.plan.engine.level, &self.gradients.slots()[learned]).sqrt()
     }
 
-    /// Steps every learned tensor, from the `gathered` gradient or else from the shards' own.
+    /// Steps every learned tensor, from the shards' own gradients if the plan streams, and else
+    /// from the gathered one.
     /// False if a weight would have stopped being finite.
     pub fn update(
         &mut self,
         parameters: &mut Buffer,
         moments: &mut [Buffer],
-        gathered: bool,
         update: impl Fn(TensorId) -> Update + Sync,
     ) -> bool {
         let (level, finite, moments) = (self.plan.engine.level, AtomicBool::new(true), &*moments);
-        self.for_each_piece(parameters, |memory, gradient, shards, piece| {
-            let sums = gradient.sums.filter(|_| !gathered);
-            let terms = Gradient { sums, ..gradient }.terms(memory, shards, &piece);
+        let step = |memory: &Memory, tensor: TensorId, piece: &Piece, terms: [&[Slot]; 2]| {
             let moment = |index: usize| {
                 // SAFETY: the moments are borrowed exclusively, and pieces do not overlap.
                 moments.get(index).map_or(&[][..], |all| piece.of(unsafe { all.share() }))
             };
             let weights = piece.of(memory.arena(Arena::Parameters, 0));
-            if !update(gradient.tensor).apply(level, weights, terms, [0, 1, 2].map(moment)) {
+            if !update(tensor).apply(level, weights, terms, [0, 1, 2].map(moment)) {
                 finite.store(false, Ordering::Relaxed);
             }
+        };
+        self.for_each_piece(parameters, |memory, gradient, shards, piece| {
+            let sums = gradient.sums.filter(|_| memory.plan.goal.streaming);
+            let terms = Gradient { sums, ..gradient }.terms(memory, shards, &piece);
+            step(memory, gradient.tensor, &piece, terms);
         });
+        let images = self.images;
+        let (memory, team) = self.split(parameters);
+        for Streamed { tensor, stage, maps } in &memory.plan.streamed {
+            let (first, count) =
+                (memory.plan.network.tensors()[*tensor].slots().start, memory.plan.shards);
+            team.run(count, &|| {}, &|index, _| {
+                let (part, scratch) = (Part { index, count }, memory.scratch(index));
+                let work = Work { level, images, part, scratch, proceed: &|| true };
+                let maps = maps.map(|id| memory.slots(id, index, &(0..images)));
+                stage.stream_weight_gradient(&work, maps, |start, gradient| {
+                    let piece = Piece { first, within: start..start + gradient.len() };
+                    step(&memory, *tensor, &piece, [gradient, &[]]);
+                });
+            });
+        }
         finite.into_inner()
     }
 

@@ -4,7 +4,7 @@
 //! its backward pass. The tape is then played in reverse. The steps themselves are in `ends`,
 //! `convolve`, `normalize`, `pooling` and `pointwise`.
 
-use super::gradients::Gradient;
+use super::gradients::{Gradient, Streamed};
 use super::normalize::Recipe;
 use super::pooling::Pooling;
 use super::program::{BufferId, Program, Storage};
@@ -33,6 +33,7 @@ pub(super) struct Lowering<'a> {
     pub shards: usize,
     pub program: Program,
     pub gradients: Vec<Gradient>,
+    pub streamed: Vec<Streamed>,
     pub norms: Vec<(BatchNorm, Norm, BufferId)>,
     /// For each tracked value: the gradient gathered at it so far, and how to pass that on.
     tape: Vec<(Option<BufferId>, Option<Undo<'a>>)>,
@@ -40,8 +41,18 @@ pub(super) struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     pub fn new(network: &'a Network, goal: &'a Goal, engine: &'a Engine, shards: usize) -> Self {
-        let (gradients, norms, tape) = Default::default();
-        Self { network, goal, engine, shards, program: Program::new(), gradients, norms, tape }
+        let (gradients, streamed, norms, tape) = Default::default();
+        Self {
+            network,
+            goal,
+            engine,
+            shards,
+            program: Program::new(),
+            gradients,
+            streamed,
+            norms,
+            tape,
+        }
     }
 
     pub fn maps(&mut self, layout: Layout) -> BufferId {

@@ -137,6 +137,7 @@ impl Predictor {
             training: false,
             learning: Vec::new(),
             trace: false,
+            streaming: false,
         }
     }
 

@@ -95,12 +95,14 @@ impl Op {
 pub struct Program {
     pub buffers: Vec<BufferSpec>,
     pub ops: Vec<Op>,
+    /// Scratch slots for work that follows the operations.
+    pub scratch: usize,
 }
 
 impl Program {
     pub fn new() -> Self {
         let none = BufferSpec { storage: Storage::Parameters(0), slots: 0, kept: false };
-        Self { buffers: vec![none], ops: Vec::new() }
+        Self { buffers: vec![none], ops: Vec::new(), scratch: 0 }
     }
 
     pub fn buffer(&mut self, storage: Storage, slots: usize) -> BufferId {

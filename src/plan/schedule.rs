@@ -63,7 +63,7 @@ pub struct Schedule {
 impl Schedule {
     /// Schedules for batches of up to `batch` images in `shards` shards.
     pub fn new(program: Program, batch: usize, shards: usize) -> Self {
-        let Program { buffers, mut ops } = program;
+        let Program { buffers, mut ops, scratch } = program;
         ops.sort_by_key(|op| match op.spread {
             Spread::Setup => 0,
             Spread::Rearrange => 1,
@@ -82,7 +82,7 @@ impl Schedule {
             }
         }
 
-        let scratch = ops.iter().map(|op| op.scratch).max().unwrap_or(0);
+        let scratch = ops.iter().map(|op| op.scratch).fold(scratch, usize::max);
         let [mut derived, mut whole, mut shard] = [0, 0, scratch].map(Allocator::after);
         let unused = Place { arena: Arena::Parameters, offset: 0, slots: 0, per_image: false };
         let mut places = vec![unused; buffers.len()];

@@ -30,6 +30,8 @@ pub enum Path {
     Winners,
     /// Threads divide a layer's channels, over one shared gradient.
     Shared,
+    /// A shared dense layer's weight gradient goes straight into the update.
+    Streamed,
     /// Threads divide one image.
     Split,
     /// As many shards as threads, however small the work.

@@ -26,6 +26,10 @@ const TABLE_PIXELS: usize = 4096;
 /// Maps transposed at a time in a dense layer, so that its weights are read in long runs.
 const MAP_BLOCK: usize = 256;
 
+/// The rows, and the slots across, of one piece of a streamed weight gradient.
+const STREAM_ROWS: usize = 288;
+const STREAM_SLOTS: usize = 16;
+
 /// A convolution computed term by term.
 pub struct Direct {
     shapes: Convolution,
@@ -120,6 +124,9 @@ impl Tables {
 }
 
 impl Direct {
+    /// Scratch slots for [`Self::stream_weight_gradient`].
+    pub const STREAM_SCRATCH: usize = STREAM_ROWS * STREAM_SLOTS;
+
     /// Builds the tables for up to `images` at a time, and the input gradient's if asked.
     pub fn new(shapes: Convolution, images: usize, input_gradient: bool) -> Result<Self> {
         let Convolution { window, input, output, .. } = shapes;
@@ -249,6 +256,43 @@ impl Direct {
                     }
                     .run(work.level);
                 }
+            }
+        }
+    }
+
+    /// Whether [`Self::stream_weight_gradient`] can take so many images.
+    pub fn can_stream(&self, images: usize) -> bool {
+        self.shapes.is_dense() && images <= self.turn
+    }
+
+    /// Hands a dense layer's weight gradient to `consume` piece by piece, while each is in cache,
+    /// with its first slot. It needs [`Self::STREAM_SCRATCH`].
+    pub fn stream_weight_gradient(
+        &self,
+        work: &Work,
+        [x, dy]: [&[Slot]; 2],
+        mut consume: impl FnMut(usize, &[Slot]),
+    ) {
+        let (pixels, taps) =
+            (self.forward.regions[0].pixels(work.images), &self.forward.depths[0][0]);
+        let (width, row_blocks) = (self.shapes.output.width(), taps.len().div_ceil(STREAM_ROWS));
+        for block in work.part.range(width.div_ceil(STREAM_SLOTS) * row_blocks) {
+            let (column, row) =
+                (block / row_blocks * STREAM_SLOTS, block % row_blocks * STREAM_ROWS);
+            let (columns, count) =
+                (STREAM_SLOTS.min(width - column), STREAM_ROWS.min(taps.len() - row));
+            let mut rows = [[0; 2]; STREAM_ROWS];
+            for (index, (entry, tap)) in rows.iter_mut().zip(&taps[row..]).enumerate() {
+                *entry = [tap[0], (index * PANEL) as u32];
+            }
+            let piece = &work.scratch[..columns.next_multiple_of(PANEL_SLOTS) * count];
+            if !columns.is_multiple_of(PANEL_SLOTS) {
+                clear(piece);
+            }
+            let (dy, dw) = (Panels::contiguous(&dy[column..]), Panels::packed(piece, count));
+            Product::new(x, dy, dw, &rows[..count], pixels, 0..columns).run(work.level);
+            for (index, panel) in piece.chunks(count * PANEL_SLOTS).enumerate() {
+                consume((column + index * PANEL_SLOTS) * taps.len() + row * PANEL_SLOTS, panel);
             }
         }
     }

@@ -61,7 +61,8 @@ impl Trainer {
 
     /// A line for each stage of a step on so many images.
     pub fn describe(&self, model: &Model, images: usize) -> Result<Vec<String>> {
-        Ok(self.plan(model.network(), self.goal(model.network(), images.max(1), 0))?.describe())
+        let goal = Goal { streaming: true, ..self.goal(model.network(), images.max(1), 0) };
+        Ok(self.plan(model.network(), goal)?.describe())
     }
 
     fn run_once(

@@ -189,7 +189,14 @@ impl Trainer {
 
     pub(super) fn goal(&self, network: &Network, batch: usize, entry: usize) -> Goal {
         let layers = entry..=network.nodes().len() - 1;
-        Goal { batch, layers, training: true, learning: self.learning(network), trace: false }
+        Goal {
+            batch,
+            layers,
+            training: true,
+            learning: self.learning(network),
+            trace: false,
+            streaming: false,
+        }
     }
 
     pub(super) fn plan(&self, network: &Arc<Network>, goal: Goal) -> Result<Arc<Plan>> {
@@ -221,7 +228,10 @@ impl Trainer {
 
         let batch = model.batch_size.min(images.len());
         let (rank, ranks) = epoch.ranks.map_or((0, 1), Ranks::place);
-        let mut runner = self.runner_for(model, batch.div_ceil(ranks), lesson.entry, watch)?;
+        let mut goal = self.goal(model.network(), batch.div_ceil(ranks), lesson.entry);
+        // Clipping and other ranks need the whole gradient before any weight moves.
+        goal.streaming = lesson.clip_norm.is_none() && epoch.ranks.is_none();
+        let mut runner = self.runner_for(model, goal, watch)?;
         self.prepare_moments(model.network())?;
         let steps = images.len().div_ceil(batch);
         let [mut losses, mut hits, mut weights] = [0.0; 3];
@@ -269,14 +279,7 @@ impl Trainer {
         Ok(())
     }
 
-    fn runner_for(
-        &mut self,
-        model: &Model,
-        batch: usize,
-        entry: usize,
-        watch: &Watch,
-    ) -> Result<Runner> {
-        let goal = self.goal(model.network(), batch, entry);
+    fn runner_for(&mut self, model: &Model, goal: Goal, watch: &Watch) -> Result<Runner> {
         match self.runner.take().filter(|runner| runner.plan().serves(model.network(), &goal)) {
             Some(mut runner) => runner.derive(model.parameters(), watch).map(|()| runner),
             None => Runner::new(self.plan(model.network(), goal)?, model.parameters(), watch),
@@ -307,8 +310,7 @@ impl Trainer {
         rate: f64,
         share: f32,
     ) -> Result<bool> {
-        let gathered = lesson.clip_norm.is_some() || call.ranks.is_some();
-        if gathered {
+        if !runner.plan().goal.streaming {
             runner.gather(model.parameters(), call.ranks)?;
         }
         let scale =
@@ -321,7 +323,7 @@ impl Trainer {
         }
         let update =
             |tensor: usize| self.optimizer.update(rate, self.counters.steps[tensor], scale as f32);
-        let finite = runner.update(parameters, &mut self.moments, gathered, update);
+        let finite = runner.update(parameters, &mut self.moments, update);
         runner.track_statistics(parameters, momentum * share);
         model.tracked_steps += 1;
         Ok(finite)

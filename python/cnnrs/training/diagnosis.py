@@ -12,7 +12,7 @@ from cnnrs.data.labels import Label
 _CLEAR_MARGIN = 0.3
 
 
-def only_class(snapshot: Snapshot, data: Labelled, accuracy: float) -> Label | None:
+def only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int) -> Label | None:
     """Return the class that a classifier predicts for images of every class, if there is one."""
     counts = np.bincount(data.answers)
     commonest = counts.max() / len(data)
@@ -21,8 +21,8 @@ def only_class(snapshot: Snapshot, data: Labelled, accuracy: float) -> Label | N
     # Each class gets an equal share of the sample, so that a rare one is not missed.
     shares = (1 / np.maximum(counts, 1)).take(data.answers).cumsum()
     predicted: set[int] = set()
-    # A few images nearly always settle it.
-    for size in (8, min(max(len(data) // 16, 64), 1024)):
+    # A few images nearly always settle it, and the rest cost about 1% of the training.
+    for size in (4, min(max(epochs * len(data) // 32, 8), 1024)):
         rows = np.unique(shares.searchsorted((np.arange(size) + 0.5) * (shares[-1] / size)))
         outputs, _ = data.subset(rows).outputs_and_loss(snapshot)
         predicted.update(predicted_numbers(outputs).tolist())

@@ -201,7 +201,8 @@ class Run:
 
     def _warn_of_one_class(self) -> None:
         kept = -1 if self.history.best_epoch is None else self.history.best_epoch
-        label = only_class(self.learner.snapshot, self.data, self.history.accuracy[kept])
+        accuracy, epochs = self.history.accuracy[kept], len(self.history)
+        label = only_class(self.learner.snapshot, self.data, accuracy, epochs)
         if label is not None:
             warnings.warn(
                 f"training ended with one class, {label!r}, predicted for everything. Try more "
