@@ -86,3 +86,13 @@ def test_gradients_and_trace_take_one_image_or_a_batch():
         cnn.gradients(IMAGES[:3], [0, 1])
     with pytest.raises(ValueError, match="no layer 4"):
         cnn.forward(IMAGES, 4)
+
+
+def test_many_classes_are_predicted_in_pieces_to_the_same_labels():
+    cnn = CNN(
+        [Layer.buildInputLayer(3), Layer.buildOutputLayer(3000, activation="softmax")], seed=0
+    )
+    images = np.random.default_rng(0).normal(size=(1000, 3, 3))
+    expected = cnn.forward(images).argmax(axis=1)
+    np.testing.assert_array_equal(cnn.predict(images), expected)
+    np.testing.assert_array_equal(cnn.predict(Dataset(images)[::-1]), expected[::-1])

@@ -12,7 +12,7 @@ from cnnrs._snapshot import Images, Snapshot, image_count, predicted_numbers, pr
 from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 
-_OUTPUTS_AT_A_TIME = 1 << 22
+_OUTPUTS_AT_A_TIME = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,24 @@ def require_dataset(name: str, data: Any) -> None:
     """Refuse data that cannot hold labels."""
     if not isinstance(data, Dataset):
         raise wrong_type(name, "a Dataset(images, labels) or a Dataset.load(path)", data)
+
+
+def answers_for(snapshot: Snapshot, images: Images, check_scale: bool) -> np.ndarray:
+    """Return labels or values. A classifier's outputs are held only a piece at a time."""
+    native, structure, count = snapshot.native, snapshot.structure, image_count(images)
+    if count * (classes := structure.class_count or 0) <= _OUTPUTS_AT_A_TIME:
+        return snapshot.decode(native.forward(images, structure.last, check_scale))
+    if check_scale:
+        native.check_scale(images)
+    (array, rows), step, labels = images, max(1, _OUTPUTS_AT_A_TIME // classes), []
+    for start in range(0, count, step):
+        span = slice(start, start + step)
+        piece = (array[span], None) if rows is None else (array, rows[span])
+        try:
+            labels.append(snapshot.decode(native.forward(piece, structure.last, False)))
+        except ValueError as error:
+            raise type(error)(f"counting from sample {start}, {error}") from None
+    return np.concatenate(labels)
 
 
 def judge(snapshot: Snapshot, data: Labelled) -> Evaluation | RegressionEvaluation:

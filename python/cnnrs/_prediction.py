@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath, file_path
-from cnnrs._judging import Labelled, judge, require_dataset
+from cnnrs._judging import Labelled, answers_for, judge, require_dataset
 from cnnrs._settings import WithSettings
 from cnnrs._snapshot import probabilities, unpacked
 from cnnrs._writing import csv_text
@@ -63,7 +63,7 @@ class WithPrediction(WithSettings):
             _native.check_writable(path := file_path("path", path))
         snapshot = self._learner.snapshot
         images, check = snapshot.images(data, prepare), check_scale and self.check_scale
-        answers = snapshot.decode(snapshot.native.forward(images, snapshot.structure.last, check))
+        answers = answers_for(snapshot, images, check)
         if path is not None:
             _native.write_atomically(path, csv_text(_rows(answers)).encode())
         return answers
