@@ -13,7 +13,7 @@ use crate::stages::{
 /// One image is divided between threads only in a network of this many cycles, and then only in
 /// stages of this many. Below that, moving maps between cores that share no cache takes longer
 /// than the work.
-const SPLIT_NETWORK_CYCLES: usize = 800_000;
+const SPLIT_NETWORK_CYCLES: usize = 300_000;
 const SPLIT_CYCLES: usize = 12_000;
 
 /// How many shards to divide a batch into.

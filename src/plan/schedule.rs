@@ -107,22 +107,24 @@ impl Schedule {
                     phases[first].cleared.push(BufferId(id));
                     (Arena::Shard, shard.take(slots, through_phases))
                 }
-                Storage::Maps if local => {
-                    let dying = ops[*life.start()].in_place.filter(|[input, output]| {
-                        output.0 == id
-                            && places[input.0].arena == Arena::Shard
-                            && lives[input.0]
-                                .as_ref()
-                                .is_some_and(|other| other.end() == life.start())
-                    });
-                    let slots = slots * phases[first].block;
-                    let offset = match dying {
-                        Some([input, _]) => shard.claim(places[input.0].offset, slots, life),
-                        None => shard.take(slots, life),
+                Storage::Maps => {
+                    let (arena, allocator, images, life_there) = match local {
+                        true => (Arena::Shard, &mut shard, phases[first].block, life.clone()),
+                        false => (Arena::Batch, &mut whole, batch, through_phases),
                     };
-                    (Arena::Shard, offset)
+                    let dying = ops[*life.start()].in_place.filter(|[input, output]| {
+                        let last_use = lives[input.0].as_ref().map(RangeInclusive::end);
+                        let dies = last_use == Some(life.start()) && !buffers[input.0].kept;
+                        output.0 == id && dies && places[input.0].arena == arena
+                    });
+                    let offset = match dying {
+                        Some([input, _]) => {
+                            allocator.claim(places[input.0].offset, slots * images, life_there)
+                        }
+                        None => allocator.take(slots * images, life_there),
+                    };
+                    (arena, offset)
                 }
-                Storage::Maps => (Arena::Batch, whole.take(slots * batch, through_phases)),
             };
             places[id] = Place { arena, offset, slots, per_image: storage == Storage::Maps };
         }
