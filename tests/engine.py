@@ -47,7 +47,8 @@ def build(layers, batch=50, optimizer=None, simd=None, force=None, threads=None,
     builder = LayerBuilder([to_layer(layer) for layer in layers])
     cnn = CNN(builder, batch, optimizer=to_optim(optimizer), seed=seed, threads=threads)
     cnn.check_scale = False
-    cnn._tune(simd=simd, force=force)
+    # Unforced, threads beyond this machine's cores would not be used.
+    cnn._tune(simd=simd, force=force or (["shards"] if (threads or 0) > 2 else None))
     return cnn
 
 

@@ -192,14 +192,18 @@ impl<'a> Product<'a> {
         if const { V::LEN == 4 } {
             self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, left)
         } else if const { V::LEN == 8 } {
+            // An odd slot joins the last two, since a narrow tile is slower.
+            let pairs = (left / 2).saturating_sub(left % 2);
             match left {
                 4.. if !LANEWISE && self.rows.len() <= 2 => {
                     self.strips::<S, V, 4, 2, 1, false>(simd, first, left / 4)
                 }
                 1 => self.strips::<S, V, 1, 9, 7, LANEWISE>(simd, first, 1),
                 3 => self.strips::<S, V, 3, 3, 2, LANEWISE>(simd, first, 1),
-                // An odd slot joins the last two, since a narrow tile is slower.
-                _ => self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, left / 2 - left % 2),
+                _ if !LANEWISE && matches!(self.rows.len(), 5 | 9 | 13) => {
+                    self.strips::<S, V, 2, 5, 4, false>(simd, first, pairs)
+                }
+                _ => self.strips::<S, V, 2, 6, 4, LANEWISE>(simd, first, pairs),
             }
         } else {
             match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {

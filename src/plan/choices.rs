@@ -3,6 +3,7 @@
 use super::convolve::Job;
 use super::lower::Lowering;
 use super::program::Spread;
+use super::team::cores;
 use super::{Engine, Goal, Path};
 use crate::memory::{LANES, slots_for};
 use crate::network::{Network, Node, Operation, Window};
@@ -19,14 +20,20 @@ const SPLIT_CYCLES: usize = 12_000;
 /// How many shards to divide a batch into.
 ///
 /// Each shard of a training step clears, finishes and sums a gradient of its own, so beyond some
-/// number more of them only add work.
+/// number, and beyond the cores, more of them only add work.
 pub(super) fn shards(network: &Network, goal: &Goal, engine: &Engine) -> usize {
-    if goal.learning.is_empty() || engine.forces(Path::Shards) {
+    if engine.forces(Path::Shards) {
         return engine.threads;
+    }
+    // A forced path is under test, and gets the threads that it asks for.
+    let threads =
+        if engine.force.is_empty() { engine.threads.min(cores().max(2)) } else { engine.threads };
+    if goal.learning.is_empty() {
+        return threads;
     }
     let weights: usize = network.nodes().iter().map(kernel_weights).sum();
     let cycles = (3 * rough_cycles(network)).saturating_mul(goal.batch);
-    engine.threads.min((cycles / (40_000 + 16 * weights)).max(2))
+    threads.min((cycles / (40_000 + 16 * weights)).max(2))
 }
 
 /// One image's forward pass, before any choice is made: its arithmetic, and its maps' traffic.

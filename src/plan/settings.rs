@@ -41,7 +41,7 @@ pub enum Path {
 /// The threads and instructions to use.
 #[derive(Clone, Debug)]
 pub struct Engine {
-    /// The most threads. Results depend on this number, and not on the cores that there are.
+    /// The most threads. More than there are cores, or than two on one core, count as that many.
     pub threads: usize,
     /// The SIMD level.
     pub level: Level,

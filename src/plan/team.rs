@@ -109,7 +109,7 @@ impl Team {
         self.staff(shards);
 
         board.perform(0, tick);
-        board.claim_all(shards - 1, tick);
+        board.claim_all((1..shards).rev(), tick);
         let done = || board.unfinished.load(SeqCst) == 0;
         if !wait_awake(done) {
             board.caller_sleeps.store(true, SeqCst);
@@ -145,17 +145,17 @@ impl Board {
     fn help(&self, number: usize) {
         let seat = &self.seats[number];
         loop {
-            self.claim_all(number, &|| {});
+            self.claim_all((number..self.seats.len()).chain(1..number), &|| {});
             if !wait_awake(|| seat.open.load(SeqCst)) {
                 return seat.staffed.store(false, SeqCst);
             }
         }
     }
 
-    /// Does every shard still open, from `first`: the same thread then tends to get the same
-    /// shard, whose buffers are in its cache.
-    fn claim_all(&self, first: usize, tick: &dyn Fn()) {
-        for shard in (first..self.seats.len()).chain(1..first) {
+    /// Does each of `shards` that is still open. Helpers count up from their own and the caller
+    /// counts down, so a thread tends to get the same shards, whose buffers are in its cache.
+    fn claim_all(&self, shards: impl Iterator<Item = usize>, tick: &dyn Fn()) {
+        for shard in shards {
             let open = &self.seats[shard].open;
             if open.load(SeqCst) && open.swap(false, SeqCst) {
                 self.perform(shard, tick);
