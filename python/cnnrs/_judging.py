@@ -62,12 +62,13 @@ def require_dataset(name: str, data: Any) -> None:
 
 def answers_for(snapshot: Snapshot, images: Images, check_scale: bool) -> np.ndarray:
     """Return labels or values. A classifier's outputs are held only a piece at a time."""
-    native, structure, count = snapshot.native, snapshot.structure, image_count(images)
+    native, structure, (array, rows) = snapshot.native, snapshot.structure, images
+    count = len(array if rows is None else rows)
     if count * (classes := structure.class_count or 0) <= _OUTPUTS_AT_A_TIME:
         return snapshot.decode(native.forward(images, structure.last, check_scale))
     if check_scale:
         native.check_scale(images)
-    (array, rows), step, labels = images, max(1, _OUTPUTS_AT_A_TIME // classes), []
+    step, labels = max(1, _OUTPUTS_AT_A_TIME // classes), []
     for start in range(0, count, step):
         span = slice(start, start + step)
         piece = (array[span], None) if rows is None else (array, rows[span])

@@ -199,7 +199,7 @@ impl Runner {
         let images = call.map_or(0, |call| call.positions.len());
         let (memory, team) = self.split(parameters);
         let (plan, stopped) = (memory.plan, watch.stopped());
-        team.survive_fork();
+        let mut team_checked = false;
         for phase in &plan.schedule.phases {
             if (phase.spread == Spread::Setup) != call.is_none() {
                 continue;
@@ -209,6 +209,10 @@ impl Runner {
                 Spread::Once => 1,
                 _ => plan.engine.worth(plan.shards, phase.cost.of(images)),
             };
+            // The check is a system call, which a small run on one thread would feel.
+            if count > 1 && !std::mem::replace(&mut team_checked, true) {
+                team.survive_fork();
+            }
             team.run(count, &|| watch.tick(), &|index, tick| {
                 Shard { memory, call, stopped, tick, part: Part { index, count } }
                     .run(phase, images);
@@ -240,6 +244,7 @@ impl Shard<'_> {
         self.perform(ops, Spread::BeforeImages, 0..0, Part::WHOLE);
         for block in pieces(self.part.range(images), phase.block) {
             self.perform(ops, Spread::Images, block, Part::WHOLE);
+            (self.tick)();
         }
         self.perform(ops, Spread::AfterImages, 0..0, Part::WHOLE);
     }
@@ -265,6 +270,5 @@ impl Shard<'_> {
                 (self.tick)();
             }
         }
-        (self.tick)();
     }
 }

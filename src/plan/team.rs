@@ -91,7 +91,7 @@ impl Team {
 
     /// Forgets helpers that were left behind in a parent process.
     pub fn survive_fork(&mut self) {
-        if self.board.seats.len() > 1 && self.process != std::process::id() {
+        if self.process != std::process::id() {
             *self = Self::new(self.board.seats.len());
         }
     }
