@@ -22,13 +22,10 @@ const SPLIT_CYCLES: usize = 12_000;
 /// Each shard of a training step clears, finishes and sums a gradient of its own, so beyond some
 /// number, and beyond the cores, more of them only add work.
 pub(super) fn shards(network: &Network, goal: &Goal, engine: &Engine) -> usize {
-    if engine.forces(Path::Shards) {
-        return engine.threads;
-    }
     // A forced path is under test, and gets the threads that it asks for.
     let threads =
         if engine.force.is_empty() { engine.threads.min(cores().max(2)) } else { engine.threads };
-    if goal.learning.is_empty() {
+    if goal.learning.is_empty() || engine.forces(Path::Shards) {
         return threads;
     }
     let weights: usize = network.nodes().iter().map(kernel_weights).sum();
@@ -164,7 +161,8 @@ impl Lowering<'_> {
         shapes.groups == 1 && rearranged.is_none() && (heavy || self.engine.forces(Path::Shared))
     }
 
-    /// Whether a heavy layer's gradient is too large for the caches, and can go straight into the update.
+    /// Whether a heavy layer's gradient is too large for the caches, and can go straight into the
+    /// update.
     pub(super) fn streams(&self, shapes: &Convolution, stage: &Direct) -> bool {
         let large = shapes.weight_slots() > 2 * CACHE_SLOTS || self.engine.forces(Path::Streamed);
         large && self.goal.streaming && stage.can_stream(self.goal.batch)
@@ -174,9 +172,11 @@ impl Lowering<'_> {
     /// one that is large enough is divided between them.
     pub(super) fn forward_spread(&self, cost: Cost) -> Spread {
         let few = self.goal.learning.is_empty() && self.goal.batch < self.shards;
-        let large = cost.of(self.goal.batch) > SPLIT_CYCLES
-            && rough_cycles(self.network) > SPLIT_NETWORK_CYCLES;
-        if few && (large || self.engine.forces(Path::Split)) {
+        let large = || {
+            cost.of(self.goal.batch) > SPLIT_CYCLES
+                && rough_cycles(self.network) > SPLIT_NETWORK_CYCLES
+        };
+        if few && (large() || self.engine.forces(Path::Split)) {
             Spread::Parts
         } else {
             Spread::Images

@@ -199,13 +199,13 @@ impl Runner {
         let images = call.map_or(0, |call| call.positions.len());
         let (memory, team) = self.split(parameters);
         let (plan, stopped) = (memory.plan, watch.stopped());
-        let mut team_checked = false;
+        let (busy_shards, mut team_checked) = (plan.busy_shards(images), false);
         for phase in &plan.schedule.phases {
             if (phase.spread == Spread::Setup) != call.is_none() {
                 continue;
             }
             let count = match phase.spread {
-                Spread::Images => plan.busy_shards(images),
+                Spread::Images => busy_shards,
                 Spread::Once => 1,
                 _ => plan.engine.worth(plan.shards, phase.cost.of(images)),
             };

@@ -1,8 +1,8 @@
 //! Lowers a network to stages over buffers, and runs them on the threads.
 //!
-//! `compile` makes a plan. `lower` writes a `program`: a list of operations on numbered buffers. `schedule` cuts it into
-//! phases and gives each buffer a place. `execute` runs the phases on a `team`, with samples from
-//! a `feed`.
+//! `compile` makes a plan. `lower` writes a `program`: a list of operations on numbered buffers.
+//! `schedule` cuts it into phases and gives each buffer a place. `execute` runs the phases on a
+//! `team`, with samples from a `feed`.
 
 mod choices;
 mod compile;
