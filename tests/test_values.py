@@ -240,3 +240,14 @@ def test_images_and_signals_come_back_in_the_shape_of_their_targets(
     cnn.train(Dataset(inputs, targets), 40)
     assert cnn.predict(inputs).shape == targets.shape
     assert np.abs(cnn.predict(inputs) - targets).mean() < 0.3 * targets.std()
+
+
+def test_fractions_are_refused_even_if_the_first_images_looked_at_are_dark():
+    images = np.random.default_rng(0).integers(0, 256, (20, 8, 8))
+    cnn = CNN([Layer.buildInputLayer(8), Layer.buildOutputLayer(2)], seed=0)
+    cnn.train(Dataset(images, np.arange(20) % 2), 1)
+    fractions = images / 255
+    fractions[::2] *= 0.05
+    cnn.predict(fractions[::2])
+    with pytest.raises(ValueError, match="trained on values"):
+        cnn.predict(fractions)

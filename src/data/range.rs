@@ -93,7 +93,8 @@ impl ValueRange {
         })?;
         // A glance errs towards suspicion, since a full survey follows.
         let too_bright = 2 * glaring > varied || glance && (glaring > 0 || varied == 0);
-        let fractions = all.fractional && (0.1..=1.0).contains(&all.magnitude());
+        let darkest = if glance { 0.0 } else { 0.1 };
+        let fractions = all.fractional && (darkest..=1.0).contains(&all.magnitude());
         Ok((too_bright || self.counts && fractions && varied > 0).then_some(all))
     }
 }
