@@ -58,10 +58,12 @@ class PyTorch:
         outputs = self.model(torch.tensor(self.problem.images[rows]).permute(0, 3, 1, 2))
         labels = torch.tensor(self.problem.labels[rows])
         if self.problem.layers[-1]["activation"] == "softmax":
-            weight = None if class_weight is None else torch.tensor(class_weight).double()
-            return torch.nn.functional.cross_entropy(
-                outputs, labels, weight, label_smoothing=label_smoothing
+            # PyTorch's own `weight` goes by each smoothed term's class, and ours by the sample's.
+            weights = torch.tensor(class_weight or [1] * self.problem.classes).double()[labels]
+            losses = torch.nn.functional.cross_entropy(
+                outputs, labels, reduction="none", label_smoothing=label_smoothing
             )
+            return (losses * weights).sum() / weights.sum()
         if self.problem.classes:
             labels = torch.eye(self.problem.classes).double()[labels, -outputs.shape[1] :]
         return torch_model.half_squared_error(

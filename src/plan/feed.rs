@@ -7,7 +7,7 @@ use crate::data::{Samples, Scaling, Targets};
 use crate::error::ensure;
 use crate::kernels::elementwise::standardize;
 use crate::memory::{LANES, Slot, clear, floats, slots_for};
-use crate::network::{Activation, Model};
+use crate::network::Model;
 use crate::stages::{Layout, Target, Work};
 
 const BAND_VALUES: usize = 2048;
@@ -43,7 +43,6 @@ pub struct Feed<'a> {
     targets: Option<&'a Targets<'a>>,
     input_pattern: Pattern,
     target_pattern: Pattern,
-    softmax: bool,
     /// The sample at each position; `None` takes them as they come.
     pub order: Option<&'a [usize]>,
     /// The root of every random draw.
@@ -94,7 +93,6 @@ impl<'a> Feed<'a> {
             targets,
             input_pattern: pattern(&scaling),
             target_pattern: if regresses { pattern(&model.target_scaling()) } else { Vec::new() },
-            softmax: network.final_activation() == Activation::Softmax,
             order: None,
             key: 0,
             smoothing: 0.0,
@@ -176,17 +174,9 @@ impl<'a> Feed<'a> {
         if let Some(own) = class.checked_sub(usize::from(outputs.len() == 1)) {
             outputs[own].set(1.0 - self.smoothing + spread);
         }
-        // PyTorch's cross-entropy weighs each class's term, the smoothed ones too.
-        if self.softmax {
-            outputs
-                .iter()
-                .zip(self.class_weights)
-                .for_each(|(output, weight)| output.update(|share| share * weight));
-        }
-        Target {
-            weight: if self.softmax { 1.0 } else { self.class_weight(class) },
-            class: Some(class),
-        }
+        // PyTorch weighs each smoothed term by that term's class, which pulls every sample
+        // towards the rarest one.
+        Target { weight: self.class_weight(class), class: Some(class) }
     }
 
     /// Reads, distorts, normalises and pads an image, or one of `targets`.

@@ -28,5 +28,5 @@ def loss(last_layer, outputs, labels, label_smoothing=0.0, class_weight=None):
         targets = targets[:, -last_layer["outputs"] :]
         return squared_error(outputs, targets, weights[labels] / total_weight)
 
-    shares = (targets * weights / total_weight).reshape(outputs.shape)
+    shares = (targets * weights[labels, None] / total_weight).reshape(outputs.shape)
     return -(shares * np.log(outputs)).sum(), -shares / outputs
