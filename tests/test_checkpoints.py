@@ -137,3 +137,17 @@ def test_a_copy_is_independent_and_trains_on_to_the_same_bits(clone, epochs):
     cnn.train(DATA, 2, augment=SHAKEN)
     assert bits(cnn) == bits(twin)
     np.testing.assert_array_equal(cnn.forward(UNSEEN), twin.forward(UNSEEN))
+
+
+def test_a_saved_model_keeps_its_frozen_layers(tmp_path):
+    cnn, path = frozen_body(), tmp_path / "model.cnn"
+    cnn.train(DATA, 2)
+    cnn.saveModel(path)
+    loaded = CNN.loadModel(path)
+    assert loaded.frozen == (1, 2)
+    loaded.train(DATA, 2)
+    np.testing.assert_array_equal(loaded.state_dict()["1.weight"], cnn.state_dict()["1.weight"])
+    assert bits(loaded) != bits(cnn)
+    loaded.frozen = ()
+    loaded.saveModel(path)
+    assert CNN.loadModel(path).frozen == ()

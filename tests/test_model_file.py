@@ -152,6 +152,7 @@ HUGE = [Layer.buildInputLayer(1000).to_dict(), *[Layer.buildDenseLayer(1000).to_
         ({"preparation": {"height": 9000, "width": 9000}}, "does not fit its input"),
         ({"target_shape": [7]}, "shape does not fit"),
         ({"batch_size": 0}, "impossible"),
+        ({"frozen": [4]}, "a layer that it does not have"),
         ({"tracked_steps": 2**64 - 1}, "impossible"),
         ({"training": [1]}, "not valid"),
         ({"training": {"optimizer": {"kind": "sgd"}}}, "not valid"),

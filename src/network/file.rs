@@ -49,6 +49,8 @@ struct Description {
     preparation: Value,
     history: Option<Value>,
     batch_size: usize,
+    #[serde(default)]
+    frozen: Vec<usize>,
     tracked_steps: u64,
     training: Value,
 }
@@ -116,6 +118,7 @@ impl Model {
             preparation: self.preparation.clone(),
             history: self.history.clone(),
             batch_size: self.batch_size,
+            frozen: self.frozen.clone(),
             tracked_steps: self.tracked_steps,
             training: attachment.info,
         };
@@ -210,6 +213,7 @@ impl Model {
         model.target_shape = description.target_shape.clone();
         model.preparation = description.preparation.clone();
         model.history = description.history.clone();
+        model.frozen = description.frozen.clone();
         model.tracked_steps = description.tracked_steps;
         Ok(model)
     }

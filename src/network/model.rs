@@ -42,6 +42,8 @@ pub struct Model {
     pub history: Option<Value>,
     /// Samples in a training step.
     pub batch_size: usize,
+    /// Top-level layers that are not to learn. The crate only stores these.
+    pub frozen: Vec<usize>,
 }
 
 impl Model {
@@ -65,6 +67,7 @@ impl Model {
             preparation: Value::Null,
             history: None,
             batch_size,
+            frozen: Vec::new(),
         })
     }
 

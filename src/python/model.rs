@@ -108,6 +108,7 @@ impl Model {
             "target_shape": model.target_shape,
             "preparation": model.preparation,
             "batch_size": model.batch_size,
+            "frozen": model.frozen,
             "value_range": model.value_range,
             "input_pending": model.awaits_fit(),
             "input_scaling": model.input_scaling(),
@@ -160,6 +161,12 @@ impl Model {
             model.batch_size = batch_size.unwrap_or(model.batch_size);
             Ok(())
         })
+    }
+
+    fn with_frozen(&self, frozen: Vec<usize>) -> Self {
+        let mut model = self.0.model().clone();
+        model.frozen = frozen;
+        self.successor(model)
     }
 
     fn with_state(&self, py: Python, arrays: NamedArrays) -> Result<Self> {

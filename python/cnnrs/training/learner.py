@@ -31,10 +31,11 @@ class Settings:
     force: tuple[str, ...] = ()
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
-        """Return the same model on these threads and instructions."""
+        """Return the same model with these frozen layers, threads and instructions."""
         threads = None if self.threads is None else count("threads", self.threads, 1)
         force = to_json("force", self.force)
-        return snapshot.successor(snapshot.native.with_engine(threads, self.simd, force))
+        native = snapshot.native.with_frozen(self.frozen)
+        return snapshot.successor(native.with_engine(threads, self.simd, force))
 
 
 class Learner:
@@ -56,6 +57,8 @@ class Learner:
         learner = cls(saved.snapshot, 0)
         if saved.training:
             learner.restore(saved)
+        elif frozen := saved.frozen():
+            learner.configure(frozen=frozen)
         return learner
 
     @contextmanager
@@ -110,11 +113,7 @@ class Learner:
     def save(self) -> Saved:
         """Return all that training needs to carry on."""
         counters, moments = self.trainer.export(self.snapshot.native)
-        training = {
-            "counters": json.loads(counters),
-            "optimizer": self.optimizer.to_dict(),
-            "frozen": self.settings.frozen,
-        }
+        training = {"counters": json.loads(counters), "optimizer": self.optimizer.to_dict()}
         return Saved(self.snapshot, training, moments)
 
     def restore(self, saved: Saved) -> None:

@@ -49,18 +49,23 @@ class Saved:
             shape = snapshot.knowledge["target_shape"]
             if shape is not None and math.prod(shape) != math.prod(snapshot.structure.sides(-1)):
                 raise ValueError("its targets' shape does not fit its last layer")
+            if max(saved.frozen(), default=0) > snapshot.structure.last:
+                raise ValueError("it freezes a layer that it does not have")
             if saved.training:
                 saved.settings()
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{name}: its description is not valid ({error})") from None
         return saved
 
     def settings(self) -> dict[str, Any]:
         """Return a checkpoint's optimiser and frozen layers."""
-        return {
-            "optimizer": Optimizer.from_dict(self.training["optimizer"]),
-            "frozen": tuple(count("frozen", layer) for layer in self.training["frozen"]),
-        }
+        optimizer = Optimizer.from_dict(self.training["optimizer"])
+        return {"optimizer": optimizer, "frozen": self.frozen()}
+
+    def frozen(self) -> tuple[int, ...]:
+        """Return the frozen layers, which cnnrs 0.1 kept in checkpoints alone."""
+        layers = self.training.get("frozen", self.snapshot.knowledge["frozen"])
+        return tuple(count("frozen", layer) for layer in layers)
 
     def to_bytes(self) -> bytes:
         """Return the file's content."""
