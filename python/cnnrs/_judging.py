@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,19 +65,25 @@ def answers_for(snapshot: Snapshot, images: Images, check_scale: bool) -> np.nda
     """Return labels or values. A classifier's outputs are held only a piece at a time."""
     native, structure, (array, rows) = snapshot.native, snapshot.structure, images
     count = len(array if rows is None else rows)
-    if count * (classes := structure.class_count or 0) <= _OUTPUTS_AT_A_TIME:
+    if count * (structure.class_count or 0) <= _OUTPUTS_AT_A_TIME:
         return snapshot.decode(native.forward(images, structure.last, check_scale))
+    return np.concatenate([*map(snapshot.decode, output_pieces(snapshot, images, check_scale))])
+
+
+def output_pieces(snapshot: Snapshot, images: Images, check_scale: bool) -> Iterator[np.ndarray]:
+    """Yield a classifier's outputs, for as many samples at a time as take little memory."""
+    native, structure, (array, rows) = snapshot.native, snapshot.structure, images
     if check_scale:
         native.check_scale(images)
-    step, labels = max(1, _OUTPUTS_AT_A_TIME // classes), []
-    for start in range(0, count, step):
+    step = max(1, _OUTPUTS_AT_A_TIME // (structure.class_count or 1))
+    for start in range(0, image_count(images), step):
         span = slice(start, start + step)
         piece = (array[span], None) if rows is None else (array, rows[span])
         try:
-            labels.append(snapshot.decode(native.forward(piece, structure.last, False)))
+            yield native.forward(piece, structure.last, False)
         except ValueError as error:
-            raise type(error)(f"counting from sample {start}, {error}") from None
-    return np.concatenate(labels)
+            place = f"counting from sample {start}, " if start else ""
+            raise type(error)(f"{place}{error}") from None
 
 
 def judge(snapshot: Snapshot, data: Labelled) -> Evaluation | RegressionEvaluation:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath, file_path
-from cnnrs._judging import Labelled, answers_for, judge, require_dataset
+from cnnrs._judging import Labelled, answers_for, judge, output_pieces, require_dataset
 from cnnrs._settings import WithSettings
 from cnnrs._snapshot import probabilities, unpacked
-from cnnrs._writing import csv_text
+from cnnrs._writing import check_output, csv_lines
 from cnnrs.data import Dataset, prepare_images
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
 
@@ -56,16 +57,17 @@ class WithPrediction(WithSettings):
     ) -> np.ndarray:
         """Return labels as they were given in training, or values in the targets' units and shape.
 
-        With `path`, also write them, one sample a line. `prepare="digit"` makes a photo of a
-        handwritten digit look like MNIST's.
+        Several images go in one list. With `path`, also write the answers there, one sample a line.
+        `prepare="digit"` makes a photo of a handwritten digit look like MNIST's.
         """
         if path is not None:
-            _native.check_writable(path := file_path("path", path))
+            data, path = unpacked(data), file_path("path", path)
+            check_output(path, "text", data, self._learner.sources)
         snapshot = self._learner.snapshot
         images, check = snapshot.images(data, prepare), check_scale and self.check_scale
         answers = answers_for(snapshot, images, check)
         if path is not None:
-            _native.write_atomically(path, csv_text(_rows(answers)).encode())
+            _native.write_atomically(path, b"".join(csv_lines(_rows(answers))))
         return answers
 
     def predict_proba(
@@ -73,7 +75,15 @@ class WithPrediction(WithSettings):
     ) -> np.ndarray:
         """Return (N, classes) probabilities, in the order of `classes`. Each row sums to 1."""
         self._require_classifier("predict_proba", "predict")
-        outputs = self.forward(data, prepare=prepare, check_scale=check_scale)
+        return self._probabilities(self.forward(data, prepare=prepare, check_scale=check_scale))
+
+    def _probability_pieces(self, data: Any) -> Iterator[np.ndarray]:
+        """Yield the rows of `predict_proba`, a few at a time."""
+        snapshot = self._learner.snapshot
+        pieces = output_pieces(snapshot, snapshot.images(data), self.check_scale)
+        return map(self._probabilities, pieces)
+
+    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
         softmax = self._learner.snapshot.structure.layers[-1]["activation"] == "softmax"
         return outputs if softmax else probabilities(outputs)
 

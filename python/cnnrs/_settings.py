@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from cnnrs._checks import count, wrong_type
 from cnnrs._summary import Summary, layer_table
@@ -14,11 +15,46 @@ from cnnrs.optim import Optimizer
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
 
+_SETTINGS = ("optimizer", "batch_size", "threads", "frozen", "preparation", "check_scale")
+# What other libraries call a setting, and how it is made here.
+_ELSEWHERE = {
+    "learning_rate lr rate alpha momentum weight_decay optimiser scheduler": (
+        "Set cnn.optimizer, as in cnn.optimizer = optim.AdamW(0.001)"
+    ),
+    "trainable requires_grad freeze": "Set cnn.frozen to the indices of layers that must not learn",
+    "n_jobs num_threads workers": "Set cnn.threads",
+    "epochs num_epochs": "Pass it to train, as in cnn.train(data, 5)",
+    "validation shuffle label_smoothing class_weight clip_norm augment early_stopping checkpoint": (
+        "Pass it to train, as in cnn.train(data, 5, {name}=...)"
+    ),
+    "classes seed": "Pass it when the model is made, as in CNN(layers, {name}=...)",
+}
+
+
+def _no_such_setting(name: str) -> AttributeError:
+    from difflib import get_close_matches
+
+    advice = {word: text for words, text in _ELSEWHERE.items() for word in words.split()}
+    advice |= {setting: f"Set cnn.{setting}" for setting in _SETTINGS}
+    nearest = [advice[word].format(name=word) for word in get_close_matches(name, advice, 1, 0.8)]
+    listed = f"The settings are {', '.join(_SETTINGS)}"
+    return AttributeError(". ".join([f"{name} is not a setting of a CNN", *nearest, listed]))
+
 
 class WithSettings(Printable):
     """A model's settings and summary."""
 
     _learner: Learner
+
+    # Hidden from type checkers, which would otherwise let any name be set.
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # A user's subclass may have attributes of its own.
+            is_ours = type(self).__module__.startswith("cnnrs.")
+            if is_ours and name not in _SETTINGS and not name.startswith("_"):
+                raise _no_such_setting(name)
+            super().__setattr__(name, value)
 
     @property
     def layers(self) -> tuple[Layer, ...]:

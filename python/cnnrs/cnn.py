@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from cnnrs._judging import Labelled, require_dataset
 from cnnrs._labels import declared_classes
 from cnnrs._prediction import WithPrediction
 from cnnrs._snapshot import Snapshot
+from cnnrs._writing import check_output
 from cnnrs.data import Dataset
 from cnnrs.data.checks import as_array
 from cnnrs.layers import Layer, LayerBuilder
@@ -77,12 +79,13 @@ class CNN(WithPrediction):
         check_scale: bool = True,
     ) -> None:
         layers = to_json("the layers", [layer.to_dict() for layer in LayerBuilder(builder)])
-        seed = _seed(seed)
+        is_seeded, seed = seed is not None, _seed(seed)
         snapshot = Snapshot(_native.Model(layers, count("batch_size", batch_size, 1), seed))
         if classes is not None:
             labels = declared_classes(classes, snapshot.structure.class_count)
             snapshot = snapshot.told(classes=labels)
         self._learner, self.check_scale = Learner(snapshot, seed), check_scale
+        self._learner.is_seeded = is_seeded
         if optimizer is not None or threads is not None:
             self._learner.configure(optimizer=optimizer, threads=threads)
 
@@ -101,6 +104,7 @@ class CNN(WithPrediction):
         early_stopping: EarlyStopping | None = None,
         callback: Callable[[CNN, History], object] | None = None,
         checkpoint: FilePath | None = None,
+        checkpoint_share: float | None = None,
         resume: bool = False,
         comm: Any = None,
         check_scale: bool = True,
@@ -121,6 +125,8 @@ class CNN(WithPrediction):
             early_stopping: When to stop, with the best weights restored. It needs `validation`.
             callback: Called with the model and the history after each epoch; True stops the run.
             checkpoint: A file to replace after each epoch, with all that the run needs to go on.
+            checkpoint_share: The share of the time that writing it may take, such as 0.02. Quick
+                epochs are then passed over, and the latest is written when the run stops.
             resume: Go on from `checkpoint` if it exists, to the same bits as an unbroken run.
             comm: An mpi4py communicator, whose ranks all make this call and share each batch.
         """
@@ -141,6 +147,7 @@ class CNN(WithPrediction):
                 early_stopping=early_stopping,
                 callback=None if callback is None else partial(callback, self),
                 checkpoint=None if checkpoint is None else file_path("checkpoint", checkpoint),
+                checkpoint_share=checkpoint_share,
                 resume=resume,
                 check_scale=check_scale and self.check_scale,
             )
@@ -206,16 +213,20 @@ class CNN(WithPrediction):
         with self._learner.held() as learner:
             latest = learner.snapshot
             learner.snapshot = latest.successor(latest.native.with_state(arrays))
+            learner.origin = None
 
     def saveModel(self, path: FilePath) -> None:
         """Write one safetensors file with all that prediction needs, replacing any atomically."""
-        Saved(self._learner.snapshot).write(file_path("path", path))
+        check_output(path := file_path("path", path), "model", self._learner.sources)
+        Saved(self._learner.snapshot).write(path)
+        self._learner.sources |= {Path(path).absolute()}
 
     @classmethod
     def loadModel(cls, path: FilePath) -> CNN:
         """Read a model file, or a checkpoint with its optimiser. Loading never runs code."""
-        cnn = cls.__new__(cls)
-        cnn._learner, cnn.check_scale = Learner.of(Saved.read(file_path("path", path))), True
+        cnn, path = cls.__new__(cls), file_path("path", path)
+        cnn._learner, cnn.check_scale = Learner.of(Saved.read(path)), True
+        cnn._learner.sources |= {Path(path).absolute()}
         return cnn
 
     def to_onnx(self, path: FilePath) -> None:
@@ -225,7 +236,8 @@ class CNN(WithPrediction):
         """
         from cnnrs.interop.onnx_export import export
 
-        _native.write_atomically(file_path("path", path), export(self._learner.snapshot))
+        check_output(path := file_path("path", path), "binary", self._learner.sources)
+        _native.write_atomically(path, export(self._learner.snapshot))
 
     @classmethod
     def from_onnx(cls, path: FilePath, *, output: str | None = None, **options: Any) -> CNN:

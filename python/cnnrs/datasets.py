@@ -82,17 +82,22 @@ def cifar10(folder: str | os.PathLike[str] | None = None) -> tuple[Dataset, Data
         folder = _download("cifar-10", (_CIFAR_ARCHIVE,), unpack)
     inner = Path(folder).expanduser() / _CIFAR_FOLDER
     *train, test = _find_all(inner if inner.is_dir() else folder, _CIFAR_BATCHES)
-    return _dataset(*_native.read_cifar(train)), _dataset(*_native.read_cifar([test]))
+    return _dataset(*_native.read_cifar(train), train), _dataset(
+        *_native.read_cifar([test]), [test]
+    )
 
 
-def _dataset(images: np.ndarray, labels: np.ndarray) -> Dataset:
+def _dataset(images: np.ndarray, labels: np.ndarray, files: list[Path]) -> Dataset:
     # Arithmetic on byte labels would wrap around.
-    return Dataset(images, labels.astype(np.int64))
+    data = Dataset(images, labels.astype(np.int64))
+    data._all.notes["sources"] = [file.absolute() for file in files]
+    return data
 
 
 def _idx_pair(folder: str | os.PathLike[str]) -> tuple[Dataset, Dataset]:
-    arrays = [_native.read_idx(file) for file in _find_all(folder, _IDX_FILES)]
-    return _dataset(*arrays[:2]), _dataset(*arrays[2:])
+    files = _find_all(folder, _IDX_FILES)
+    arrays = [_native.read_idx(file) for file in files]
+    return _dataset(arrays[0], arrays[1], files[:2]), _dataset(arrays[2], arrays[3], files[2:])
 
 
 def _find_all(folder: str | os.PathLike[str], names: tuple[str, ...]) -> list[Path]:

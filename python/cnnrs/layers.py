@@ -223,10 +223,10 @@ def _layer(kind: str, **options: Any) -> Layer:
 
 
 class LayerBuilder:
-    """A list of layers, from which any number of networks can be made."""
+    """A list of layers, from which any number of networks can be made. It may start with some."""
 
-    def __init__(self, layers: Iterable[Layer] = ()) -> None:
-        self._layers = _checked("the builder", layers)
+    def __init__(self, layers: Iterable[Layer] | Layer = ()) -> None:
+        self._layers = _checked("the builder", [layers] if isinstance(layers, Layer) else layers)
 
     def addLayer(self, layer: Layer) -> LayerBuilder:
         """Append a layer, and return the builder."""

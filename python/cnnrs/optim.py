@@ -1,13 +1,14 @@
-"""Optimisers and learning-rate schedules, with PyTorch's arguments, defaults and formulas.
+"""Optimisers and learning-rate schedules, with PyTorch's formulas.
 
-A rate is a number or a schedule, and a schedule spans one call of `CNN.train`.
+A rate is a number or a schedule, and a schedule spans one call of `CNN.train`. The other arguments
+have PyTorch's names and, except in `OneCycle`, its defaults.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 from cnnrs import _native
 from cnnrs._checks import number, settle_fields, to_json
@@ -16,7 +17,18 @@ __all__ = ["SGD", "Adam", "AdamW", "Cosine", "OneCycle", "Optimizer", "Schedule"
 
 
 @dataclass(frozen=True)
-class Schedule:
+class _Rated:
+    """Takes a rate first, and says so to those who call it by another library's name."""
+
+    def __new__(cls, *_: Any, **named: Any) -> Self:
+        for name in named.keys() & {"lr", "learning_rate", "max_lr"}:
+            own = fields(cls)[0].name
+            raise TypeError(f"write {cls.__name__}({own}={named[name]!r}): there is no {name}=")
+        return super().__new__(cls)
+
+
+@dataclass(frozen=True)
+class Schedule(_Rated):
     """A learning rate that changes as training goes on."""
 
     _kind: ClassVar[str]
@@ -62,7 +74,7 @@ class Step(Schedule):
 
 
 @dataclass(frozen=True)
-class Optimizer:
+class Optimizer(_Rated):
     """How gradients move the weights. It holds settings alone: the moments belong to the model."""
 
     rate: float | Schedule

@@ -93,6 +93,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             seed=check_random_state(self.random_state).randint(2**31 - 1),
             threads=self._threads(),
         )
+        cnn._learner.is_seeded = self.random_state is not None
         self.history_ = cnn.train(
             data,
             recipe.epochs if self.epochs is None else self.epochs,

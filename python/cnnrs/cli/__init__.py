@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 from cnnrs import __version__
+from cnnrs._tables import printable_lines
 from cnnrs.cli.demo import demo
 from cnnrs.cli.evaluate import evaluate
 from cnnrs.cli.export import export
 from cnnrs.cli.info import info
+from cnnrs.cli.output import show
 from cnnrs.cli.predict import predict
 from cnnrs.cli.train import train
 
@@ -23,7 +25,7 @@ _INTERRUPTED = 130
 _SPELLINGS = {
     r"\bheader=False\b": "--no-header",
     r"\bcheck_scale=False\b": "--no-check-scale",
-    r"\b(header|skip_broken|channels_first)=True\b": lambda m: f"--{m[1].replace('_', '-')}",
+    r"\b(header|skip_broken|channels_first|resume)=True\b": lambda m: f"--{m[1].replace('_', '-')}",
     r"\b(label_index|image_folder|file_column)\b(=?)": lambda m: (
         f"--{m[1].replace('_', '-')}{' ' * len(m[2])}"
     ),
@@ -42,7 +44,7 @@ def _worded(problem: BaseException | str) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {_worded(message)}", err=True)
+    show(f"Warning: {_worded(message)}", err=True)
 
 
 class _Commands(click.Group):
@@ -60,8 +62,12 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_INTERRUPTED)
+        except click.ClickException as error:
+            # Click's own messages quote the command's words, which a wildcard may have supplied.
+            vars(error)["message"] = printable_lines(error.message)
+            raise
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            raise click.ClickException(_worded(error)) from error
+            raise click.ClickException(printable_lines(_worded(error))) from error
 
 
 @click.group(

@@ -15,6 +15,7 @@ from cnnrs.cli.output import (
     print_json,
     report_writer,
     shortfall,
+    show,
 )
 from cnnrs.cli.reading import labelled, load_for, load_model, suit_to_photos
 from cnnrs.data.loading import naming
@@ -41,7 +42,7 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Measure MODEL on labelled DATA, class by class."""
-    check_outputs([report], [model, data])
+    check_outputs([(report, "text")], model, data)
     write_report = report_writer(report)
     cnn = load_model(model, threads, check_scale, reading["prepare"])
     check_has_accuracy(cnn, min_accuracy)
@@ -53,6 +54,6 @@ def evaluate(
     if as_json:
         print_json(result.to_dict())
     else:
-        click.echo(result)
+        show(result)
     if failure := shortfall(result, min_accuracy):
         raise BelowAccuracy(failure)

@@ -21,6 +21,6 @@ def export(model: Path, output: Path, quiet: bool) -> None:
     The graph takes unnormalised float32 (N, C, H, W). Its metadata holds the classes and the
     preparation of image files.
     """
-    check_outputs([output], [model])
+    check_outputs([(output, "binary")], model)
     CNN.loadModel(model).to_onnx(output)
     note(f"Wrote {output}")

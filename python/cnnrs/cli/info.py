@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from cnnrs import CNN, Dataset, auto
-from cnnrs._tables import Table
+from cnnrs._tables import Table, printable
 from cnnrs.cli import options
-from cnnrs.cli.output import print_json
+from cnnrs.cli.output import print_json, show
 from cnnrs.cli.reading import Reading, find_labels
 
 _MOST_SIZES = 5
@@ -38,7 +38,7 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
         "operations": cnn.operations,
         "layers": [layer.to_dict() for layer in cnn.layers],
     }
-    lines = [repr(cnn), ""]
+    lines = [*repr(cnn).splitlines(), ""]
     if cnn.classes:
         lines.append(f"classes: {', '.join(map(str, cnn.classes))}")
     # A model for signals or for unusual values takes no image files.
@@ -46,7 +46,7 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
         facts["preparation"] = fields = cnn.preparation.to_dict()
         settings = (f"{name} {value}" for name, value in fields.items() if value is not None)
         lines.append(f"image files: {', '.join(settings)}")
-    return facts, "\n".join(lines)
+    return facts, "\n".join(map(printable, lines))
 
 
 def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
@@ -69,7 +69,7 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
         rows = [
             [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
         ]
-        lines += ["", Table(["class", "samples", "share"], rows).text()]
+        lines += ["", *Table(["class", "samples", "share"], rows).text().splitlines()]
     elif data.labels is None:
         lines.append("no labels")
     else:
@@ -79,7 +79,7 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
     if skipped := facts["skipped"]:
         lines += ["", "files that cannot be used:"]
         lines += [f"  {file['path']}: {file['reason']}" for file in skipped]
-    return facts, "\n".join(lines)
+    return facts, "\n".join(map(printable, lines))
 
 
 @click.command()
@@ -94,4 +94,4 @@ def info(path: Path, as_json: bool, **reading: Any) -> None:
     if as_json:
         print_json(facts)
     else:
-        click.echo(text)
+        show(text)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cnnrs import CNN, Evaluation, RegressionEvaluation, _native
+from cnnrs import CNN, Evaluation, RegressionEvaluation
 from cnnrs._extras import require
-from cnnrs.data.arrays import labels_file
-from cnnrs.data.folders import IMAGE_SUFFIXES
+from cnnrs._tables import printable_lines
+from cnnrs._writing import Content, check_output
+
+Outputs = list[tuple[Path | None, Content]]
 
 
 class BelowAccuracy(click.ClickException):
@@ -22,10 +25,15 @@ class BelowAccuracy(click.ClickException):
     exit_code = 3
 
 
+def show(message: object, *, err: bool = False) -> None:
+    """Print text, in which no name can give the terminal orders."""
+    click.echo(printable_lines(message), err=err)
+
+
 def note(message: object) -> None:
     """Say what is going on, unless the command was given `--quiet`."""
     if not click.get_current_context().params.get("quiet"):
-        click.echo(message, err=True)
+        show(message, err=True)
 
 
 def print_json(value: Any) -> None:
@@ -33,19 +41,13 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value))
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+def check_outputs(outputs: Outputs, *inputs: Any) -> None:
     """Fail before any work if an output cannot be written, or would replace what is read."""
-    wanted = [path for path in outputs if path is not None]
-    if len({path.resolve() for path in wanted}) < len(wanted):
+    wanted = [(path, content) for path, content in outputs if path is not None]
+    if len({os.path.realpath(path) for path, _ in wanted}) < len(wanted):
         raise ValueError("two outputs have the same path")
-    for path in wanted:
-        if path.is_file():
-            if path.resolve().name.lower().endswith(IMAGE_SUFFIXES):
-                raise ValueError(f"{path} is an image, so it will not be replaced")
-            for source in inputs:
-                if any(path.samefile(read) for read in (source, labels_file(source)) if read):
-                    raise ValueError(f"{path} is one of the inputs, so it will not be replaced")
-        _native.check_writable(path)
+    for path, content in wanted:
+        check_output(path, content, *inputs)
 
 
 def report_writer(path: Path | None) -> Callable[..., None] | None:

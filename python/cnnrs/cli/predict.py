@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import itertools
+import json
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,17 @@ import click
 import numpy as np
 
 from cnnrs import CNN, Dataset, _native
-from cnnrs._writing import csv_text
+from cnnrs._tables import printable
+from cnnrs._writing import csv_lines
 from cnnrs.cli import options
-from cnnrs.cli.output import check_outputs, note, print_json
+from cnnrs.cli.output import Outputs, check_outputs, note
 from cnnrs.cli.reading import Reading, load_files, load_for, load_model, suit_to_photos
 from cnnrs.data.folders import IMAGE_SUFFIXES, image_paths
 from cnnrs.data.loading import naming
 
 _VALUES_AT_A_TIME = 1 << 26
-Columns = list[tuple[str, Sequence[Any]]]
+Answer = tuple[Any, ...]
+"""A label, its confidence and perhaps all the probabilities, or else a regression's values."""
 
 
 def _holds_images(path: Path) -> bool:
@@ -48,19 +52,52 @@ def _parts(cnn: CNN, inputs: Sequence[Path], reading: Reading) -> Iterator[tuple
                 yield Path(files[start]), part
 
 
-def _answers(cnn: CNN, data: Dataset, probabilities: bool) -> Columns:
+def _columns(cnn: CNN, first: Answer, probabilities: bool) -> list[str]:
     if (classes := cnn.classes) is None:
-        # Through text, which has float32's digits and no more.
-        values = cnn.predict(data).reshape(len(data), -1).T.astype(str).astype(float).tolist()
-        names = [f"value{at + 1}" if len(values) > 1 else "value" for at in range(len(values))]
-        return list(zip(names, values, strict=True))
-    shares = cnn.predict_proba(data)
-    labels = [classes[number] for number in shares.argmax(axis=1).tolist()]
-    shares = shares.astype(float).round(6)
-    columns: Columns = [("label", labels), ("confidence", shares.max(axis=1).tolist())]
-    if probabilities:
-        columns += zip((f"p({label})" for label in classes), shares.T.tolist(), strict=True)
-    return columns
+        count = len(first[-1])
+        return [f"value{at + 1}" if count > 1 else "value" for at in range(count)]
+    return ["label", "confidence", *(f"p({label})" for label in classes if probabilities)]
+
+
+def _answers(cnn: CNN, data: Dataset, probabilities: bool) -> Iterator[Answer]:
+    """Yield each sample's answer. Many numbers stay an array, at four bytes each."""
+    if (classes := cnn.classes) is None:
+        yield from zip(cnn.predict(data).reshape(len(data), -1), strict=True)
+        return
+    for shares in cnn._probability_pieces(data):
+        labels = [classes[number] for number in shares.argmax(axis=1).tolist()]
+        columns = [labels, _rounded(shares.max(axis=1)), shares]
+        yield from zip(*columns[: 3 if probabilities else 2], strict=True)
+
+
+def _rounded(shares: np.ndarray) -> list[float]:
+    return list(shares.astype(float).round(6).tolist())
+
+
+def _cells(answer: Answer) -> Answer:
+    if not isinstance(numbers := answer[-1], np.ndarray):
+        return answer
+    # A regression's values go through text, which has float32's digits and no more.
+    return (*answer[:-1], *(_rounded(numbers) if answer[:-1] else map(float, map(str, numbers))))
+
+
+def _print_json_rows(header: list[str], rows: Iterable[Answer]) -> None:
+    for at, row in enumerate(rows):
+        sys.stdout.write((", " if at else "[") + json.dumps(dict(zip(header, row, strict=True))))
+    click.echo("]")
+
+
+def _print_csv(rows: Iterable[Sequence[Any]]) -> None:
+    # A file or a pipe gets each name exactly, so that a program can find the file by it.
+    if sys.stdout.isatty():
+        rows = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+    sys.stdout.buffer.writelines(csv_lines(rows))
+    sys.stdout.buffer.flush()
+
+
+def _write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    (content := io.BytesIO()).writelines(csv_lines(rows))
+    _native.write_atomically(path, content.getvalue())
 
 
 def _write_array(path: Path, array: np.ndarray) -> None:
@@ -105,17 +142,18 @@ def predict(
         raise click.UsageError("--kaggle cannot go with --probabilities or --skip-broken")
     if as_json and output:
         raise click.UsageError("--json prints its results, so it cannot go with --output")
-    check_outputs([output, embeddings], [model, *inputs])
+    outputs: Outputs = [(output, "text"), (embeddings, "binary")]
+    check_outputs(outputs, model, inputs)
     cnn = load_model(model, threads, check_scale, reading["prepare"])
 
     places: list[tuple[Any, ...]] = []
-    answers: list[tuple[Any, ...]] = []
+    answers: list[Answer] = []
     vectors = []
     for path, part in _parts(cnn, inputs, reading):
+        check_outputs(outputs, part)
         data = suit_to_photos(cnn, part, reading)
         with naming(path):
-            names, columns = zip(*_answers(cnn, data, probabilities), strict=True)
-        answers += zip(*columns, strict=True)
+            answers += _answers(cnn, data, probabilities)
         if data.paths:
             places += [(str(file), None) for file in data.paths]
         else:
@@ -125,25 +163,22 @@ def predict(
     if not answers:
         raise ValueError("none of the images can be read")
 
-    rows: list[tuple[Any, ...]]
+    rows: Iterable[Answer]
     if kaggle:
         header = ["ImageId", "Label"]
-        rows = [(number, answer[0]) for number, answer in enumerate(answers, 1)]
+        rows = ((number, _cells(answer)[0]) for number, answer in enumerate(answers, 1))
     else:
         has_rows = any(row for _, row in places)
         # Images need no row, and the rows of a single file need no name.
         shown = slice(1) if not has_rows else slice(1, 2) if len(inputs) == 1 else slice(2)
-        header = [*("file", "row")[shown], *names]
-        rows = [place[shown] + answer for place, answer in zip(places, answers, strict=True)]
+        header = [*("file", "row")[shown], *_columns(cnn, answers[0], probabilities)]
+        rows = (place[shown] + _cells(one) for place, one in zip(places, answers, strict=True))
     if embeddings:
         _write_array(embeddings, np.concatenate(vectors))
     if as_json:
-        print_json([dict(zip(header, row, strict=True)) for row in rows])
-        return
-    # A file's name keeps its bytes, even if they are not UTF-8.
-    content = csv_text([header, *rows]).encode(errors="surrogateescape")
-    if output:
-        _native.write_atomically(output, content)
-        note(f"Wrote {len(rows):,} predictions to {output}")
+        _print_json_rows(header, rows)
+    elif output:
+        _write_csv(output, itertools.chain([header], rows))
+        note(f"Wrote {len(answers):,} predictions to {output}")
     else:
-        click.echo(content, nl=False)
+        _print_csv(itertools.chain([header], rows))

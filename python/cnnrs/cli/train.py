@@ -10,17 +10,21 @@ import click
 
 from cnnrs import CNN, Dataset, History, Preparation, auto, models
 from cnnrs.cli import options
+from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, keeping
 from cnnrs.cli.options import POSITIVE
 from cnnrs.cli.output import (
     BelowAccuracy,
+    Outputs,
     check_has_accuracy,
     check_outputs,
     note,
     print_json,
     report_writer,
     shortfall,
+    show,
 )
 from cnnrs.cli.reading import Reading, find_labels, labelled, load, load_unseen
+from cnnrs.interop import timm
 from cnnrs.training.progress import wanted
 
 _NETWORKS = ["classic", "lenet5", "convnet", "vgg", "small_resnet"]
@@ -44,8 +48,6 @@ def _share_or_path(text: str) -> float | Path:
 
 
 def _as_resnet18_reads(reading: Reading) -> Preparation:
-    from cnnrs.interop import timm
-
     height, width = reading["size"] or (224, 224)
     channels, style = reading["channels"] or 3, reading["prepare"] or "plain"
     return Preparation(height, width, channels, 255, timm.INTERPOLATION, timm.CROP, style)
@@ -71,6 +73,7 @@ def _log_epoch(_: CNN, history: History) -> None:
     help="The share of DATA to hold out, 0 for none, or other data.",
 )
 @options.judging
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint of a run that was stopped.")
 @click.option("--epochs", type=POSITIVE, metavar="N", help="Passes over the data.")
 @click.option("--batch-size", type=POSITIVE, metavar="N", help="Samples in a step.")
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="The peak learning rate.")
@@ -97,6 +100,7 @@ def train(
     validation: float | Path | None,
     min_accuracy: float | None,
     report: Path | None,
+    resume: bool,
     network: str | None,
     pretrained: str | None,
     weights: Path | None,
@@ -110,6 +114,7 @@ def train(
 
     The network, the split, the epochs and all else that is not given are chosen to suit the data.
     The model file is replaced in one step, and only if training ends and passes --min-accuracy.
+    Until then a checkpoint is kept beside it, so that --resume can finish a run that was stopped.
     """
     choices = {name: reading.pop(name) for name in ("epochs", "batch_size", "rate", "regress")}
     choices |= {name: reading.pop(name) for name in ("seed", "threads")}
@@ -117,8 +122,9 @@ def train(
     changes |= dict.fromkeys(_FLIPS.get(flip or "", []), True)
     if weights and not pretrained:
         raise click.UsageError("--weights needs --pretrained")
-    inputs = [path for path in (data, validation, weights) if isinstance(path, Path)]
-    check_outputs([output, report], inputs)
+    checkpoint = checkpoint_beside(output)
+    outputs: Outputs = [(output, "model"), (checkpoint, "model"), (report, "text")]
+    check_outputs(outputs, data, validation, weights and timm.weights_file(weights))
     write_report = report_writer(report)
 
     if pretrained:
@@ -139,6 +145,8 @@ def train(
     given = {name: value for name, value in changes.items() if value is not None}
     recipe.augment = dataclasses.replace(recipe.augment, **given)
     recipe.balance = recipe.balance if balance is None else balance
+    # Only now is it known which images a list names.
+    check_outputs(outputs, samples, recipe.validation)
     check_has_accuracy(cnn, min_accuracy)
     if recipe.validation is None and min_accuracy is not None:
         raise ValueError("--min-accuracy needs samples to validate on. Give --validation")
@@ -147,11 +155,18 @@ def train(
     if not pretrained and _are_few_photos(samples):
         note("With so few photos, --pretrained resnet18 is likely to do much better.\n")
     shows_bar = wanted(None) and not quiet
-    history = recipe.train(progress=shows_bar, callback=None if shows_bar else _log_epoch)
-    result = cnn.evaluate(recipe.validation) if recipe.validation else None
-    failure = shortfall(result, min_accuracy)
+    with keeping(checkpoint, resume):
+        history = recipe.train(
+            progress=shows_bar,
+            callback=None if shows_bar else _log_epoch,
+            checkpoint=checkpoint,
+            checkpoint_share=TIME_SHARE,
+            resume=resume,
+        )
+        result = cnn.evaluate(recipe.validation) if recipe.validation else None
+        if not (failure := shortfall(result, min_accuracy)):
+            cnn.saveModel(output)
     if not failure:
-        cnn.saveModel(output)
         note(f"\nSaved {output}." + (" On the validation samples:\n" if result else ""))
     if write_report:
         title = f"{output.name} on its {'validation' if result else 'training'} samples"
@@ -160,6 +175,6 @@ def train(
         figures = {"validation": result and result.to_dict(), "seconds": sum(history.seconds)}
         print_json({"model": None if failure else str(output), **figures, **recipe.to_dict()})
     elif result:
-        click.echo(result)
+        show(result)
     if failure:
         raise BelowAccuracy(f"{failure}, so {output} was not written")

@@ -101,6 +101,7 @@ class Dataset:
         )
         with loading.naming(path):
             loaded = loading.load(path, options)
+            loaded.notes["sources"] = [path.absolute()] if path.is_file() else []
             if loaded.preparation is not None:
                 return cls._of(loaded)
             data = cls(loaded.images, loaded.labels, channels_first=channels_first)
@@ -123,6 +124,11 @@ class Dataset:
         """Each image's file, or None if the images did not come from image files."""
         paths = self._select(self._all.paths)
         return None if paths is None else [Path(path) for path in paths]
+
+    @property
+    def sources(self) -> list[Path]:
+        """The data files that it was loaded from. Image files are in `paths`."""
+        return list(self._all.notes.get("sources", ()))
 
     @property
     def preparation(self) -> Preparation | None:

@@ -38,12 +38,17 @@ def _names() -> dict[str, str]:
     return names
 
 
+def weights_file(source: str | os.PathLike[str]) -> Path:
+    """Return the file that a path to the weights, or to their folder, stands for."""
+    return Path(source, FILE) if Path(source).is_dir() else Path(source)
+
+
 def resnet18_state(source: str | os.PathLike[str] | None) -> dict[str, np.ndarray]:
     """Return the weights under our keys, from a file, a folder that holds it, or else the Hub."""
     safetensors = require("safetensors", "pretrained")
     if source is None:
         source = require("huggingface_hub", "pretrained").hf_hub_download(REPOSITORY, FILE)
-    path = Path(source, FILE) if Path(source).is_dir() else Path(source)
+    path = weights_file(source)
     try:
         arrays = require("safetensors.numpy", "pretrained").load_file(path)
     except safetensors.SafetensorError as error:

@@ -14,7 +14,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cnnrs import _native
+from cnnrs._checks import file_path
 from cnnrs._extras import require
+from cnnrs._tables import printable_lines
+from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, RegressionEvaluation
@@ -52,6 +55,11 @@ def _commonest_pairs(result: Evaluation) -> list[tuple[Any, ...]]:
     return [(*(result.classes[side] for side in pairs[at]), counts[at]) for at in commonest]
 
 
+def _as_text(value: object) -> object:
+    """Spell out control codes. What a macro gives is already markup, and must stay so."""
+    return value if hasattr(value, "__html__") else printable_lines(value)
+
+
 def report(
     cnn: CNN,
     data: Dataset,
@@ -65,6 +73,7 @@ def report(
     `result` saves evaluating the data again.
     """
     jinja2 = require("jinja2", "plot")
+    check_output(path := file_path("path", path), "text", data, cnn._learner.sources)
     result = result or cnn.evaluate(data)
     some = data[pictures.varied_rows(data, 8)]
     figures = {"samples": pictures.samples(data, cnn=cnn)}
@@ -80,11 +89,11 @@ def report(
         tables = {"mistakes": _mistakes(data, result), "pairs": _commonest_pairs(result)}
 
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True).render(
+    page = jinja2.Template(source, autoescape=True, finalize=_as_text).render(
         title=title,
         scores=result.to_dict(),
         layers=repr(cnn),
         images={name: _embedded(figure) for name, figure in figures.items()},
         **tables,
     )
-    _native.write_atomically(path, page.encode(errors="replace"))
+    _native.write_atomically(path, page.encode())

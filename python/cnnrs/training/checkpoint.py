@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import json
+import time
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cnnrs import _native
 from cnnrs._checks import to_json
 from cnnrs._judging import Labelled
 from cnnrs._snapshot import Snapshot
+from cnnrs.data.checks import pieces
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
 from cnnrs.training.saved import Saved
@@ -37,13 +41,39 @@ def identity(learner: Learner, start: Snapshot, **arguments: Any) -> Identity:
 
 
 def fingerprint(data: Labelled) -> list[int]:
-    """Return the number of samples, and a checksum of all class numbers and of a few samples."""
+    """Return the number of samples, a checksum of a few, and one of them all.
+
+    The checkpoints of cnnrs 0.1 have only the first two.
+    """
     few = data.subset(np.arange(0, len(data), max(1, len(data) // _FINGERPRINTED)))
     array, rows = few.images
+    some = [array[rows], data.answers if data.answers.ndim == 1 else few.answers]
+    every = (piece for part in (data.images, (data.answers,)) for _, piece in pieces(*part))
+    return [len(data), _checksum(some), _checksum(every)]
+
+
+def origin(learner: Learner) -> Identity:
+    """Describe what a run starts from: the seed, and a checksum of the weights.
+
+    A script that gives no seed draws another each time, so that seed is left out, with the weights
+    that it drew.
+    """
+    snapshot, seed = learner.snapshot, learner.save().training["counters"]["seed"]
+    weights = snapshot.native.state()
+    if not learner.is_seeded:
+        drawn = _native.Model(json.dumps(snapshot.structure.layers), 1, seed).state()
+        weights = {k: v for k, v in weights.items() if not np.array_equal(v, drawn.get(k, ()))}
+    return {
+        "seed": seed if learner.is_seeded else None,
+        "starting weights": _checksum(weights.values()),
+    }
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> int:
     checksum = 0
-    for values in (array[rows], data.answers if data.answers.ndim == 1 else few.answers):
+    for values in arrays:
         checksum = zlib.crc32(np.ascontiguousarray(values, np.float32).data, checksum)
-    return [len(data), checksum]
+    return checksum
 
 
 @dataclass
@@ -65,13 +95,13 @@ class Checkpoint:
         Saved(self.saved.snapshot, training, arrays).write(path)
 
     @classmethod
-    def parse(cls, content: bytes, path: str, run: Identity) -> Checkpoint:
-        """Read the content of the file at `path`, which must be a checkpoint of this `run`."""
+    def parse(cls, content: bytes, path: str, run: Identity, learner: Learner) -> Checkpoint:
+        """Read the content of the file at `path`, a checkpoint of this `run` by this `learner`."""
         try:
             saved = Saved.from_bytes(content)
             if "run" not in saved.training:
                 raise ValueError("this is a model, not a checkpoint, so there is no run to resume")
-            _check_same(run, saved.training)
+            _refuse(_changes(run, saved.training) + _changes_of_origin(learner, saved))
             batch_loss = saved.arrays["batch_loss"].ravel().tolist()
             history = History(**saved.training["run"]["history"], batch_loss=batch_loss)
             named = saved.arrays.items()
@@ -85,19 +115,60 @@ class Checkpoint:
         return cls(saved, history, best)
 
 
+class Keeper:
+    """Writes a run's checkpoints: all of them, or as many as fit in a `share` of its time."""
+
+    def __init__(self, path: str, run: Identity, share: float | None) -> None:
+        self._path, self._run, self._share = path, run, share
+        self._unwritten: tuple[Checkpoint, int] | None = None
+        self._next_time = 0.0
+
+    def offer(self, checkpoint: Checkpoint) -> None:
+        """Write the latest epoch now, or hold it for `flush`."""
+        self._unwritten = checkpoint, len(checkpoint.history)
+        if (began := time.monotonic()) >= self._next_time:
+            self.flush()
+            if self._share is not None:
+                self._next_time = began + (time.monotonic() - began) / self._share
+
+    def flush(self) -> None:
+        """Write the epoch that is held, if there is one."""
+        if self._unwritten is not None:
+            (checkpoint, epochs), self._unwritten = self._unwritten, None
+            # The history is the run's own, and Ctrl-C may have come just after it grew.
+            if len(checkpoint.history) == epochs:
+                checkpoint.write(self._path, self._run)
+
+
 def content_of(path: str) -> bytes | None:
     """Return a file's content, or None if there is no such file yet."""
     return Path(path).read_bytes() if Path(path).exists() else None
 
 
-def _check_same(run: Identity, training: dict[str, Any]) -> None:
+def _changes(run: Identity, training: dict[str, Any]) -> list[str]:
     theirs = training["run"]["of"]
+    run = run | {
+        k: run[k][: len(theirs[k])] for k in ("data", "validation") if run[k] and theirs[k]
+    }
     changed = [key for key, own in run.items() if own != theirs[key]]
     # A callback may have changed the optimiser, and the same model may now be resuming.
     if "optimizer" in changed and run["optimizer"] == training["optimizer"]:
         changed.remove("optimizer")
+    return changed
+
+
+def _changes_of_origin(learner: Learner, saved: Saved) -> list[str]:
+    theirs = saved.training.get("origin")
+    # cnnrs 0.1 recorded none. A model that is part of the way through the run has moved on from it.
+    if theirs in (None, learner.origin):
+        return []
+    own, latest = (_checksum(of.snapshot.native.state().values()) for of in (learner, saved))
+    return [] if own == latest else [k for k, v in origin(learner).items() if v != theirs[k]]
+
+
+def _refuse(changed: list[str]) -> None:
     if changed:
         raise ValueError(
             f"this checkpoint is of a run that differs in: {', '.join(changed)}. Resume with the "
-            "same arguments, or train on from it with CNN.loadModel"
+            "same data and arguments, or leave out resume=True to start again"
         )

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from cnnrs import _native
@@ -41,13 +42,21 @@ class Settings:
 class Learner:
     """The latest snapshot, the optimiser's state and the random stream.
 
-    Any thread may read `snapshot` at any time. All else needs `held` or `training`.
+    Any thread may read `snapshot` and `sources` at any time. All else needs `held` or `training`.
+
+    Attributes:
+        is_seeded: Whether the seed was chosen. One that was drawn does not tell runs apart.
+        origin: The start of the checkpointed run that the weights come from, if they do.
+        sources: Its own files and the data files that it has trained on, which outputs must spare.
     """
 
     def __init__(self, snapshot: Snapshot, seed: int) -> None:
         self.snapshot = snapshot
         self.trainer = _native.Trainer(snapshot.native, seed)
         self.settings = Settings()
+        self.is_seeded = True
+        self.origin: dict[str, Any] | None = None
+        self.sources: frozenset[Path] = frozenset()
         self._lock = threading.RLock()
         self._training_thread: int | None = None
 
@@ -113,7 +122,12 @@ class Learner:
     def save(self) -> Saved:
         """Return all that training needs to carry on."""
         counters, moments = self.trainer.export(self.snapshot.native)
-        training = {"counters": json.loads(counters), "optimizer": self.optimizer.to_dict()}
+        training = {
+            "counters": json.loads(counters),
+            "optimizer": self.optimizer.to_dict(),
+            "seeded": self.is_seeded,
+            "origin": self.origin,
+        }
         return Saved(self.snapshot, training, moments)
 
     def restore(self, saved: Saved) -> None:
@@ -122,12 +136,14 @@ class Learner:
         trainer = _native.Trainer(native, 0)
         trainer.restore(native, counters, list(saved.arrays.items()))
         self._take_up(saved.snapshot, trainer, replace(self.settings, **saved.settings()))
+        self.is_seeded = saved.training.get("seeded", True)
+        self.origin = saved.training.get("origin")
 
     def __deepcopy__(self, _: object) -> Learner:
         # A snapshot never changes, so only the optimiser's state need be copied.
         with self.held(in_callback=True):
             twin = Learner(self.snapshot, 0)
-            twin.settings = self.settings
+            twin.settings, twin.sources = self.settings, self.sources
             twin.restore(self.save())
         return twin
 

@@ -28,10 +28,12 @@ class ProgressBar:
             unit=" images",
             unit_scale=True,
             leave=False,
+            # tqdm would read TQDM_ASCII=1 as a bar drawn with the one character "1", and fail.
+            ascii=None,
             bar_format="{desc}{bar}| {remaining} left, {rate_fmt}{postfix}",
         )
         # Room for the terminal to echo ^C. On a full line that would wrap, and strand the bar.
-        if self._bar.ncols:
+        if not self._bar.disable and self._bar.ncols:
             self._bar.ncols -= 2
             self._bar.clear()
 

@@ -26,6 +26,7 @@ class Request:
     early_stopping: EarlyStopping | None
     callback: Callable[[History], object] | None
     checkpoint: str | None
+    checkpoint_share: float | None
     resume: bool
     check_scale: bool
 
@@ -35,6 +36,10 @@ class Request:
         self.label_smoothing = number("label_smoothing", self.label_smoothing)
         if self.clip_norm is not None:
             self.clip_norm = number("clip_norm", self.clip_norm)
+        if (share := self.checkpoint_share) is not None and not 0 < number(
+            "checkpoint_share", share
+        ) <= 1:
+            raise ValueError(f"checkpoint_share must be above 0 and at most 1, not {share}")
         for name, kind in [("augment", Augment), ("early_stopping", EarlyStopping)]:
             if (value := getattr(self, name)) is not None and not isinstance(value, kind):
                 raise wrong_type(name, f"a cnnrs.{kind.__name__}(...)", value)

@@ -10,14 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs import _native
 from cnnrs._checks import to_json
 from cnnrs._judging import Labelled, judge
 from cnnrs._snapshot import Snapshot
+from cnnrs._writing import check_output
 from cnnrs.data import Dataset
 from cnnrs.data.splitting import split_rows
 from cnnrs.errors import DivergedError
-from cnnrs.training.checkpoint import Checkpoint, Identity, content_of, fingerprint, identity
+from cnnrs.training.checkpoint import (
+    Checkpoint,
+    Identity,
+    Keeper,
+    content_of,
+    fingerprint,
+    identity,
+    origin,
+)
 from cnnrs.training.diagnosis import check_resolution, only_class
 from cnnrs.training.features import cached_layer
 from cnnrs.training.history import History
@@ -41,7 +49,7 @@ class Run:
         if stopping and stopping.monitor != "loss" and not self.classifies:
             raise ValueError("a network that regresses can stop early only on its loss")
         if request.checkpoint is not None and ranks.leads:
-            _native.check_writable(request.checkpoint)
+            check_output(request.checkpoint, "model", data, request.validation, learner.sources)
         if ranks.group is not None:
             learner.restore(Saved.from_bytes(ranks.from_leader(lambda: learner.save().to_bytes())))
 
@@ -63,6 +71,12 @@ class Run:
         if resumed is not None:
             learner.restore(resumed.saved)
             self.history, self.best = resumed.history, resumed.best
+        self.keeper, self.origin = None, None
+        if request.checkpoint is not None:
+            self.keeper = Keeper(request.checkpoint, self.identity, request.checkpoint_share)
+            self.origin = origin(learner) if resumed is None else learner.origin
+        for part in (data, request.validation):
+            learner.sources |= set(part.sources if isinstance(part, Dataset) else ())
 
     def _read(self, data: Dataset) -> None:
         """Read the samples, and fit a copy of the model to them."""
@@ -101,7 +115,7 @@ class Run:
             return None
         if (content := self.ranks.from_leader(partial(content_of, path))) is None:
             return None
-        resumed = Checkpoint.parse(content, path, self.identity)
+        resumed = Checkpoint.parse(content, path, self.identity, self.learner)
         self.start = self.learner.settings.applied_to(resumed.saved.snapshot)
         return resumed
 
@@ -131,6 +145,8 @@ class Run:
         finally:
             if bar is not None:
                 bar.close()
+            if self.keeper is not None:
+                self.keeper.flush()
         if self.best is not None and history.best_epoch != len(history) - 1:
             latest, weights = self.learner.snapshot, self.best.native.state()
             self.learner.snapshot = latest.successor(latest.native.with_state([*weights.items()]))
@@ -154,6 +170,7 @@ class Run:
         )
         if losses:
             self.learner.snapshot = snapshot = snapshot.successor(native)
+            self.learner.origin = self.origin
         if failure is not None:
             raise failure
         figures = {"loss": loss, "rate": rate} | ({"accuracy": accuracy} if self.classifies else {})
@@ -183,9 +200,9 @@ class Run:
 
     def _report(self, bar: ProgressBar | None) -> bool:
         """Show and save the latest epoch, and return whether the callback asks to stop."""
+        self._write_checkpoint()
         if bar is not None:
             bar.end_epoch(self.history)
-        self._write_checkpoint()
         if self.request.callback is None:
             return False
         settings = self.learner.settings
@@ -196,17 +213,21 @@ class Run:
         return isinstance(answer, bool | np.bool_) and bool(answer)
 
     def _write_checkpoint(self) -> None:
-        if (path := self.request.checkpoint) is not None:
-            Checkpoint(self.learner.save(), self.history, self.best).write(path, self.identity)
+        if self.keeper is not None:
+            self.keeper.offer(Checkpoint(self.learner.save(), self.history, self.best))
 
     def _warn_of_one_class(self) -> None:
         kept = -1 if self.history.best_epoch is None else self.history.best_epoch
         accuracy, epochs = self.history.accuracy[kept], len(self.history)
         label = only_class(self.learner.snapshot, self.data, accuracy, epochs)
         if label is not None:
+            counts = np.bincount(self.data.answers)
+            may_balance = not self.lesson["class_weights"] and np.ptp(counts[counts > 0]) > 0
+            advice = (
+                'a lower rate, or class_weight="balanced"' if may_balance else "or a lower rate"
+            )
             warnings.warn(
                 f"training ended with one class, {label!r}, predicted for everything. Try more "
-                "epochs, the default optimiser and normalisation, a lower rate, or "
-                'class_weight="balanced"',
+                f"epochs, the default optimiser and normalisation, {advice}",
                 stacklevel=4,
             )
