@@ -154,3 +154,8 @@ def test_the_summary_counts_shapes_parameters_and_operations():
     assert lines[-1] == "3,898 parameters, 407,040 operations to predict an image"
     assert cnn.training_operations == 3 * 407_040 - 172_800
     assert "training:" in modern().summary(stages=True)
+
+
+def test_a_builder_may_start_with_one_layer_as_in_javacnn():
+    first, last = Layer.buildInputLayer(8), Layer.buildOutputLayer(2)
+    assert LayerBuilder(first).addLayer(last).layers == (first, last)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from samples import write_class_folders
 
-from cnnrs import CNN, Dataset, Layer, auto, datasets
+from cnnrs import CNN, Dataset, Evaluation, Layer, auto, datasets
 
 plot = pytest.importorskip("cnnrs.plot")
 DIGITS = datasets.mnist_sample()[1]
@@ -99,11 +99,39 @@ def test_names_stay_text_in_the_report(tmp_path):
     write_class_folders(tmp_path / "<i>", DIGITS.images[:1].repeat(4, axis=0), names * 2)
     data = Dataset.load(tmp_path / "<i>")
     cnn = CNN(auto.network_for((28, 28, 1), 2), classes=names, seed=0)
-    plot.report(cnn, data, tmp_path / "page.html", title="<b>")
+    plot.report(cnn, data, tmp_path / "page.html", title="<b>\x1b\0\udce9")
     page = (tmp_path / "page.html").read_text("utf-8")
     assert not re.search("<(script|i|b)>", page)
     assert "&lt;i&gt;/" in page
+    assert r"&lt;b&gt;\x1b\x00\udce9" in page
     sources = re.findall(r'src="([^"]*)"', page)
     assert all(source.startswith("data:") for source in sources)
     matrix = ElementTree.fromstring(base64.b64decode(sources[0].partition(",")[2]))
     assert set(names) <= set(matrix.itertext())
+
+
+def test_of_very_many_classes_the_most_confused_are_drawn():
+    actual = np.arange(1_000_000)
+    predicted = np.where(actual == 777_777, 999_999, actual)
+    result = Evaluation(0.0, actual.tolist(), actual, predicted, np.ones(len(actual)))
+    figure = plot.confusion(result)
+    assert [name.get_text() for name in figure.axes[0].get_yticklabels()[-2:]] == [
+        "777777",
+        "999999",
+    ]
+    expected = np.eye(100)
+    expected[98, 98:] = 0, -1
+    np.testing.assert_array_equal(pictures(figure)[0], expected)
+
+
+def test_huge_images_and_long_signals_are_shrunk():
+    image = np.zeros((1, 1001, 2000), np.uint8)
+    image[0, 504:, 1000::2] = 255
+    (picture,) = pictures(plot.samples(Dataset(image)))
+    assert picture.shape[:2] == (126, 250)
+    np.testing.assert_allclose(picture[[0, 62, 63, -1], -1, 0], [0, 0, 0.5, 0.5], atol=0.01)
+    signal = np.zeros((1, 1, 100_000, 1))
+    signal[0, 0, 54_321] = 1
+    (line,) = plot.samples(Dataset(signal)).axes[0].lines
+    assert len(line.get_ydata()) <= 4096
+    assert np.ptp(line.get_ydata()) > 0.8

@@ -143,3 +143,15 @@ def test_the_real_weights_and_preparation():
     )
     images = np.concatenate([noise(1, 224), digits])
     assert_equals_pytorch(cnn, download(REPOSITORY, "model.safetensors"), images)
+
+
+def test_a_failed_download_of_the_pinned_weights_is_a_plain_error(monkeypatch):
+    class ProxyError(Exception):
+        pass
+
+    def refuse(*_, revision):
+        raise ProxyError(f"403 for {revision}")
+
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", refuse)
+    with pytest.raises(OSError, match=r"cannot download .*403 for [0-9a-f]{40}\. If you have"):
+        models.resnet18(pretrained=True)

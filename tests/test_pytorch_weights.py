@@ -73,3 +73,15 @@ def test_a_pytorch_model_gives_the_same_outputs():
     cnn.load_state_dict(model.state_dict(), match="order")
     outputs = cnn.forward(x.permute(0, 2, 3, 1).numpy())
     np.testing.assert_allclose(outputs, model.eval()(x).detach().numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("names", [["0", "2", "10"], ["stem", "body", "head"], ["c1", "c2", "c3"]])
+def test_layers_of_one_shape_without_biases_are_never_taken_in_the_alphabet_s_order(names):
+    given = {f"{name}.weight": RNG.normal(size=(4, 4)) for name in names}
+    dense = Layer.buildDenseLayer(4)
+    cnn = CNN([Layer.buildInputLayer(2), dense, dense, Layer.buildOutputLayer(4)])
+    cnn.load_state_dict(given, match="order")
+    np.testing.assert_allclose(cnn.state_dict()["3.weight"], given[f"{names[2]}.weight"])
+    lost = sorted(given.items(), reverse=names == sorted(names))
+    with pytest.raises(ValueError, match="lost PyTorch's order"):
+        cnn.load_state_dict(dict(lost), match="order")

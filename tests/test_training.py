@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, stripes, trained
+from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, run_python, stripes, trained
 
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, datasets, models, optim
 from cnnrs.errors import DivergedError
@@ -213,3 +213,48 @@ def test_a_saved_model_keeps_its_curves_and_the_same_training_writes_the_same_fi
     kept = CNN.loadModel(tmp_path / "b").history
     assert (kept.loss, kept.validation_accuracy) == (history.loss, history.validation_accuracy)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+@pytest.mark.parametrize("variable", ["TQDM_DISABLE", "TQDM_ASCII"])
+def test_tqdm_s_variables_do_not_stop_training(variable, monkeypatch):
+    monkeypatch.setenv(variable, "1")
+    assert run_python("print(len(plain().train(DATA, 2, progress=True)))") == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("learning_rate", "cnn.optimizer = "),
+        ("lr", "cnn.optimizer = "),
+        ("batchSize", "Set cnn.batch_size"),
+        ("epochs", "Pass it to train"),
+        ("classes", r"CNN\(layers, classes="),
+        ("train", "The settings are optimizer, "),
+        ("colour", "The settings are optimizer, "),
+    ],
+)
+def test_only_a_setting_can_be_set(name, advice):
+    with pytest.raises(AttributeError, match=f"{name} is not a setting.*{advice}"):
+        setattr(plain(), name, 0.1)
+
+
+def test_a_subclass_may_have_attributes_of_its_own():
+    class Named(CNN):
+        pass
+
+    cnn = Named(plain().layers)
+    cnn.name, cnn.batch_size = "mine", 7
+    assert (cnn.name, cnn.batch_size) == ("mine", 7)
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: optim.Adam(lr=0.01), r"Adam\(rate=0.01\)"),
+        (lambda: optim.SGD([], learning_rate=0.1, momentum=0.9), r"SGD\(rate=0.1\)"),
+        (lambda: optim.OneCycle(max_lr=0.1), r"OneCycle\(peak=0.1\)"),
+    ],
+)
+def test_another_library_s_name_for_the_rate_is_answered(make, advice):
+    with pytest.raises(TypeError, match=advice):
+        make()

@@ -31,6 +31,7 @@ _SPELLINGS = {
     ),
     r"\b(decimal|channels|prepare)=": r"--\1 ",
     r'class_weight="balanced"': "--balance",
+    r"\bpretrained=PATH": "--weights PATH",
 }
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from cnnrs.data import natural_key
 
 Arrays = dict[str, np.ndarray]
 
@@ -76,11 +80,7 @@ def _modules(given: Mapping[str, Any]) -> tuple[dict[str, Arrays], dict[str, Arr
         if part not in _NORM_KEYS:
             raise ValueError(f"{key} is not part of a convolution, a dense layer or a batch norm")
         if part == "weight" and name in modules:
-            raise ValueError(
-                f"{key} is not the first of its layer's arrays, so the dictionary has lost "
-                "PyTorch's order, as a safetensors file does. Load it into the PyTorch model, and "
-                "pass that model's state_dict()"
-            )
+            raise _lost_order(f"{key} is not the first of its layer's arrays")
         modules.setdefault(name, {})[part] = np.asarray(value).astype(np.float32, copy=False)
     kernels, norms = {}, {}
     for name, module in modules.items():
@@ -92,4 +92,28 @@ def _modules(given: Mapping[str, Any]) -> tuple[dict[str, Arrays], dict[str, Arr
             raise ValueError(
                 f"{name} is not a convolution, a dense layer or a batch norm with statistics"
             )
+    # PyTorch marks its own dictionaries, whose order needs no check.
+    if not hasattr(given, "_metadata"):
+        is_sorted = list(given) == sorted(given, key=str)
+        for group in (kernels, norms):
+            _check_order(group, is_sorted)
     return kernels, norms
+
+
+def _check_order(modules: dict[str, Arrays], is_sorted: bool) -> None:
+    """Refuse layers that may have changed places, and whose shapes would not show it."""
+    shapes = {name: next(iter(arrays.values())).shape for name, arrays in modules.items()}
+    for first, second in itertools.combinations(modules, 2):
+        if shapes[first] != shapes[second]:
+            continue
+        # Numbers give an order, as in conv1 and conv2. The alphabet gives none.
+        are_numbered = re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second)
+        if natural_key(first) > natural_key(second) if are_numbered else is_sorted:
+            raise _lost_order(f"{first} comes before {second}, which has the same shape")
+
+
+def _lost_order(sign: str) -> ValueError:
+    return ValueError(
+        f"{sign}, so the dictionary seems to have lost PyTorch's order, as a safetensors file "
+        "does. Load it into the PyTorch model, and pass that model's state_dict()"
+    )

@@ -10,6 +10,8 @@ import numpy as np
 from cnnrs._extras import require
 
 REPOSITORY = "timm/resnet18.a1_in1k"
+# A commit, so that the weights cannot change under the same name.
+REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 FILE = "model.safetensors"
 CLASSES = 1000
 # From the repository's config.json, whose mean and deviation are for a white of 1.
@@ -38,6 +40,18 @@ def _names() -> dict[str, str]:
     return names
 
 
+def _download() -> str:
+    hub = require("huggingface_hub", "pretrained")
+    try:
+        return str(hub.hf_hub_download(REPOSITORY, FILE, revision=REVISION))
+    except Exception as error:
+        # The Hub's client lets through the errors of whichever HTTP library it uses.
+        raise OSError(
+            f"cannot download {FILE} of {REPOSITORY} from Hugging Face: {error}. If you have the "
+            "file, give its path with pretrained=PATH"
+        ) from error
+
+
 def weights_file(source: str | os.PathLike[str]) -> Path:
     """Return the file that a path to the weights, or to their folder, stands for."""
     return Path(source, FILE) if Path(source).is_dir() else Path(source)
@@ -46,9 +60,7 @@ def weights_file(source: str | os.PathLike[str]) -> Path:
 def resnet18_state(source: str | os.PathLike[str] | None) -> dict[str, np.ndarray]:
     """Return the weights under our keys, from a file, a folder that holds it, or else the Hub."""
     safetensors = require("safetensors", "pretrained")
-    if source is None:
-        source = require("huggingface_hub", "pretrained").hf_hub_download(REPOSITORY, FILE)
-    path = weights_file(source)
+    path = weights_file(_download() if source is None else source)
     try:
         arrays = require("safetensors.numpy", "pretrained").load_file(path)
     except safetensors.SafetensorError as error:

@@ -13,10 +13,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cnnrs._tables import printable
+
 _WIDTH = 10.0
 _GAP = 0.12
 _CAPTION_LINE = 0.15
 _LETTERS_AN_INCH = 15
+_MOST_PIXELS = 256
+_MOST_POINTS = 2048
 
 
 class Picture(Figure):
@@ -29,7 +33,7 @@ class Picture(Figure):
 
 @dataclass(frozen=True)
 class Tile:
-    """One picture of a grid: (height, width, channels) values, and any heat to lay over them."""
+    """One picture of a grid: (height, width, channels) values, and any heat, already `shrunk`."""
 
     values: np.ndarray
     caption: Sequence[str] = ()
@@ -38,8 +42,29 @@ class Tile:
 
 def shortened(name: object, most: int) -> str:
     """Return a name as one printable line, with its middle cut out if it is long."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in str(name))
+    text = printable(name)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
+
+
+def shrunk(values: np.ndarray, combine: np.ufunc | None = None) -> np.ndarray:
+    """Return a picture no larger than a tile can show: the mean of each block, or its `combine`."""
+    height, width = values.shape[:2]
+    step = -(-max(height, width) // (_MOST_POINTS if height == 1 else _MOST_PIXELS))
+    if step == 1:
+        return values
+    columns = np.arange(0, width, step)
+    widths = np.diff(columns, append=width).reshape(-1, *[1] * (values.ndim - 2))
+    # Band by band, so that the whole picture is never copied.
+    bands = (values[top : top + step] for top in range(0, height, step))
+    if combine is not None:
+        return np.array([combine.reduceat(combine.reduce(band), columns) for band in bands])
+    return np.array([np.add.reduceat(band.mean(0, float), columns) / widths for band in bands])
+
+
+def _outline(signal: np.ndarray) -> np.ndarray:
+    """Shrink a signal to each stretch's least and greatest, since a mean would flatten it."""
+    low, high = shrunk(signal, np.minimum), shrunk(signal, np.maximum)
+    return signal if low is signal else np.stack([low, high], 2).reshape(1, -1, signal.shape[2])
 
 
 def _stretched(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -87,7 +112,8 @@ def grid(
     for at, tile in enumerate(tiles):
         left, top = at % columns * step + _GAP / 2, 0.4 + at // columns * line
         box = (left, left + step - _GAP, top + tall, top)
-        shares = _stretched(tile.values, *limits or (tile.values.min(), tile.values.max()))
+        values = _outline(tile.values) if is_signal else shrunk(tile.values)
+        shares = _stretched(values, *limits or (values.min(), values.max()))
         if is_signal:
             _draw_signal(axes, shares, tile.heat, box)
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from pathlib import PurePath
 from typing import Any
 
@@ -15,18 +17,22 @@ from cnnrs.cnn import CNN
 from cnnrs.data import Dataset, is_image_source
 from cnnrs.data.labels import class_numbers
 from cnnrs.evaluation import Evaluation
-from cnnrs.plot.drawing import Tile, grid
+from cnnrs.plot.drawing import Tile, grid, shrunk
 
 _MOST_MAPS = 64
+_MOST_SURVEYED = 1 << 20
 
 
 def _limits(images: np.ndarray) -> tuple[float, float]:
     """Bytes are shown as they are. Deeper images are often dim, and have hot pixels."""
     if images.dtype == np.uint8 and images.max() > 127:
         return 0, 255
-    values = images.astype(float)
-    low, high = np.quantile(values, [0.001, 0.999])
-    return (low, high) if low < high and images.shape[1] > 1 else (values.min(), values.max())
+    step = math.ceil(math.sqrt(images.size / _MOST_SURVEYED))
+    if images.shape[1] > 1:
+        low, high = np.quantile(images[:, ::step, ::step].astype(float), [0.001, 0.999])
+        if low < high:
+            return low, high
+    return float(images.min()), float(images.max())
 
 
 def _as_seen(cnn: CNN, data: Any, count: int) -> np.ndarray:
@@ -146,10 +152,13 @@ def saliency(cnn: CNN, data: Any, count: int = 8) -> Figure:
     predicted = cnn.predict(images)
     # The loss of a sure and right answer has no gradient in float32, so ask for the runner-up.
     rivals = [cnn.classes[at] for at in cnn.predict_proba(images).argsort(axis=1)[:, -2]]
-    deltas = cnn.trace(images, np.array(rivals, object), training=False)[0].delta
-    tiles = []
-    for image, label, delta in zip(images, predicted, deltas, strict=True):
-        heat = np.abs(delta).reshape(image.shape).max(axis=2)
+    # The images have passed the scale check together, which one alone might not.
+    tracer, tiles = copy.copy(cnn), []
+    tracer.check_scale = False
+    for image, label, rival in zip(images, predicted, rivals, strict=True):
+        # One at a time, since a trace holds every layer's values.
+        delta = tracer.trace(image[None], np.array([rival], object), training=False)[0].delta
+        heat = shrunk(np.abs(delta).reshape(image.shape).max(axis=2), np.maximum)
         heat = (heat / (np.quantile(heat, 0.99) or 1)).clip(0, 1)
         tiles.append(Tile(image, [f"→ {label}"], heat))
     return grid(tiles, "Saliency: the values that most sway each decision", limits=_limits(images))
