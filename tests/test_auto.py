@@ -102,6 +102,49 @@ def test_row_numbers_are_not_learned_from():
         auto.choose(Dataset(np.column_stack([np.arange(400), IMAGES.reshape(400, -1)]), LABELS))
 
 
+def test_ids_with_gaps_are_not_learned_from():
+    ids = np.cumsum(1 + LABELS.astype(int))
+    with pytest.raises(ValueError, match="last column of values counts the rows"):
+        auto.choose(Dataset(np.column_stack([IMAGES.reshape(400, -1), ids]), LABELS))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("draw", "are_classes"),
+    [
+        (lambda random: random.integers(0, 150, 300), False),
+        (lambda random: random.normal(45, 15, 1000).clip(1).round(), False),
+        (lambda random: random.integers(18, 90, 250), False),
+        (lambda random: random.geometric(0.04, 2000), False),
+        (lambda random: random.integers(0, 100, 2000), True),
+        (lambda random: random.choice([*range(9), *range(10, 25)], 500), True),
+        (lambda _: np.repeat(np.arange(100), np.geomspace(200, 1, 100).astype(int)), True),
+    ],
+    ids=["counts", "ages", "even ages", "skewed", "100 classes", "a class absent", "long tail"],
+)
+def test_whole_numbers_that_are_often_rare_are_measurements(draw, are_classes, seed):
+    labels = draw(random := np.random.default_rng(seed))
+    data = Dataset(random.random((len(labels), 4, 4)), labels)
+    assert (auto.choose(data).cnn.classes is not None) == are_classes
+    assert (data[:50].describe()["classes"] is not None) == are_classes
+    assert len(auto.choose(data, regress=False).cnn.classes) == len(set(labels))
+
+
+def test_copies_stay_on_one_side():
+    recipe = auto.choose(DIGITS[np.r_[:200, :200, :100]])
+    sides = [{image.tobytes() for image in d.images} for d in (recipe.training, recipe.validation)]
+    assert (len(sides[0]), len(sides[1]), sides[0] & sides[1]) == (160, 40, set())
+    assert len(recipe.training) + len(recipe.validation) == 500
+    assert auto.choose(DIGITS[np.arange(400) % 10]).validation is None
+
+
+def test_copies_are_reported():
+    with pytest.warns(UserWarning, match="10 of the 30 validation samples are copies"):
+        auto.choose(DIGITS[:100], validation=Dataset(IMAGES[90:120] * 1.0, LABELS[90:120]))
+    with pytest.warns(UserWarning, match="sample 1 is 'a', but sample 3 is 'b'"):
+        auto.choose(Dataset(IMAGES[[0, 1, 0]], ["a", "a", "b"]))
+
+
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="every sample has the label 7"):
         auto.choose(DIGITS[LABELS == 7])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from cnnrs import Dataset
-from cnnrs.data import canonical_label, natural_key
+from cnnrs.data import canonical_label, memory, natural_key
 
 
 def numbered(labels):
@@ -38,7 +38,8 @@ def test_arrays_are_kept_without_a_copy(images):
     assert (len(data), data.labels, data.paths, data.preparation) == (4, None, None, None)
 
 
-def test_a_memory_mapped_array_is_never_copied(tmp_path):
+def test_a_memory_mapped_array_is_never_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_limits", lambda: [256 << 20])
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (2000, 96, 96))
     tracemalloc.start()
     for data in Dataset(mapped, mapped), Dataset.load(tmp_path / "a.npy"):
@@ -48,6 +49,12 @@ def test_a_memory_mapped_array_is_never_copied(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < mapped.nbytes / 10
+
+
+def test_a_file_that_fits_easily_is_read_so_it_can_be_saved_over(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.ones((70, 1000, 1000), np.uint8))
+    np.save(path, Dataset.load(path).images[:2])
+    assert np.load(path).sum() == 2_000_000
 
 
 def test_channels_first():
@@ -84,6 +91,7 @@ def test_pandas_columns():
         ([[1], [2]], [1, np.nan], ValueError, r"labels\[1\] is nan"),
         ([[1], [2]], ["a", None], ValueError, r"labels\[1\] is None"),
         ([[1], [2]], ["a", np.nan], ValueError, r"labels\[1\] is nan"),
+        ([[1], [2]], np.array(["a", np.nan]), ValueError, r"labels\[1\] is 'nan'.*missing"),
         ([[1], [2]], pd.Series(["a", None]), ValueError, r"labels\[1\]"),
     ],
 )

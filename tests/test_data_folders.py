@@ -1,30 +1,14 @@
-"""Folders of images, and lists of image files."""
+"""Folders of images."""
 
 import json
 
 import numpy as np
 import pytest
 from PIL import Image
+from shaded import fill, shades
 
 from cnnrs import Dataset
 from cnnrs.data import Preparation, list_images, prepare_images
-
-
-def fill(folder, files):
-    """Write each file as an image of one shade or of given pixels, or as bytes."""
-    for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, bytes):
-            path.write_bytes(content)
-        else:
-            pixels = np.full((4, 6), content, np.uint8) if isinstance(content, int) else content
-            Image.fromarray(pixels).save(path, "TIFF" if path.suffix == ".tif" else "PNG")
-    return folder
-
-
-def shades(data):
-    return data.images[:, 0, 0, 0].tolist()
 
 
 def test_classes_in_natural_order_without_clutter(tmp_path):
@@ -71,7 +55,7 @@ def test_a_link_back_up_is_not_followed(tmp_path):
         (["train/cat/a.png", "test/cat/a.png"], "parts of a data set"),
         (["pets/cat/a.png", "pets/dog/a.png"], "only the folder 'pets'"),
         (["a.png", "b.png", "thumbs/a.png"], "2 images of no class"),
-        (["1.1/a.png", "1.10/a.png"], "same label"),
+        (["07/a.png", "7/a.png"], "same label"),
         ([], "no images"),
     ],
 )
@@ -137,31 +121,91 @@ def test_prepared_as(tmp_path):
     assert arrays.prepared_as(other) is arrays
 
 
+def test_other_files_are_counted_by_suffix(tmp_path):
+    others = ["a/1.dcm", "a/more/2.DCM", "b/1.nii.gz", "b/IM0001", "b/1.2.840.7", "docs/a.md"]
+    fill(tmp_path, {"a/1.png": 1, "b/1.png": 2} | dict.fromkeys([*others, "a/Thumbs.db"], b"x"))
+    for options in {}, {"label_index": -1}:
+        counts = Dataset.load(tmp_path, **options)[:1].describe()["passed_over"]
+        assert counts == {".dcm": 2, "": 2, ".nii.gz": 1, ".md": 1}
+    with pytest.raises(ValueError, match=r"no images in this folder, only 1 \.dcm"):
+        Dataset.load(tmp_path / "a/more")
+
+
+def test_a_class_that_gives_no_image_is_named(tmp_path):
+    fill(tmp_path, {"a/1.png": 1, "b/1.png": 2, "scans/1/1.dcm": b"x"})
+    (tmp_path / "empty").mkdir()
+    for name in "healed", "v1.2":
+        (tmp_path / name).symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ValueError, match=r"(?s)empty: .*healed: a link.*scans: .*1 \.dcm.*v1\.2"):
+        Dataset.load(tmp_path)
+    data = Dataset.load(tmp_path, skip_broken=True)
+    assert (data.labels.tolist(), len(data.describe()["skipped"])) == (["a", "b"], 4)
+
+
+def test_a_dead_link_inside_a_class_is_reported(tmp_path):
+    (fill(tmp_path, {"a/1.png": 1, "b/1.png": 2}) / "a/batch2").symlink_to("unmounted")
+    with pytest.raises(ValueError, match="batch2: No such file"):
+        Dataset.load(tmp_path)
+
+
+def tree(folder, outer, inner=("ill", "well")):
+    files = [f"{a}/{b}/1.png" for a in outer for b in inner]
+    return fill(folder, {name: shade for shade, name in enumerate(files)})
+
+
 @pytest.mark.parametrize(
-    ("text", "options", "labels"),
+    "parts",
     [
-        ("file,label\ntrain/b 1.png,cat\ntrain/a.png,dog", {}, ["cat", "dog"]),
-        ("b 1.png,3\na.png,4", {}, [3, 4]),
-        ("My pets\nkind;photo\ncat;train\\b 1.png\ndog;A.PNG", {}, ["cat", "dog"]),
-        (",file,age,Label\n0,b 1.png,3,x\n1,a.png,4,y", {}, ["x", "y"]),
-        ("file,age,kind\nb 1.png,3.5,x\na.png,4,y", {"label_index": "age"}, [3.5, 4]),
-        ("file,label\nC:\\pets\\b 1.png,1\n/gone/a.png,2", {}, [1, 2]),
-        ("id,breed\nb 1,cat\na,dog", {"file_column": "id"}, ["cat", "dog"]),
-        ("file\nb 1.png\na.png", {}, None),
+        ["train", "test"],
+        ["training_set/training_set", "test_set/test_set"],
+        ["seg_train", "seg_test", "seg_pred"],
+        ["Training", "Testing"],
+        ["TrainSet", "val2017", "test1"],
+        ["train", "valid", "test", "extra"],
     ],
 )
-def test_a_list_of_files(tmp_path, text, options, labels):
-    files = {"train/a.png": 1, "train/b 1.png": 2, "test/a.png": 9, "train.csv": text.encode()}
-    data = Dataset.load(fill(tmp_path, files) / "train.csv", **options)
-    assert shades(data) == [2, 1]
-    assert (data.labels if labels is None else data.labels.tolist()) == labels
+def test_parts_are_never_classes(tmp_path, parts):
+    with pytest.raises(ValueError, match=f"parts of a data set.*to train, that is .*{parts[0]},"):
+        Dataset.load(tree(tmp_path, parts))
+    data = Dataset.load(tmp_path, part="train")
+    assert (shades(data), data.labels.tolist()) == ([0, 1], ["ill", "well"])
+    assert shades(Dataset.load(tmp_path, part=parts[1].split("/")[0])) == [2, 3]
+    with pytest.raises(ValueError, match="no one part is called 'other'"):
+        Dataset.load(tmp_path, part="other")
 
 
-def test_faults_in_a_list_of_files(tmp_path):
-    fill(tmp_path, {"x/a.png": 1, "y/a.png": 2, "list.csv": b"a.png,1\ngone.png,2"})
-    with pytest.raises(ValueError, match="Pass image_folder"):
-        Dataset.load(tmp_path / "list.csv")
-    with pytest.raises(ValueError, match=r"gone\.png: No such file"):
-        Dataset.load(tmp_path / "list.csv", image_folder=tmp_path / "y")
-    with pytest.raises(ValueError, match='label_index="age"'):
-        Dataset.load(fill(tmp_path, {"b.csv": b"file,age,kind\nx/a.png,3,cat"}) / "b.csv")
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("fold1/a/1 fold1/b/1 fold2/a/1 fold2/b/1", "look like parts"),
+        ("lernen/a/1 lernen/b/1 lernen/c/1 prüfen/A/1 prüfen/B/1", "look like parts"),
+        ("train/a/1 train/b/1 unlabelled/1", "parts of a data set"),
+        ("train_images/1 test_images/1 samples/1", "parts of a data set"),
+        ("a/1 b/1 cells/a/1 cells/b/1", "cells holds the same class folders"),
+        ("a/1 b/1 backup/old/a/1 backup/old/b/1", "old holds the same class folders"),
+    ],
+)
+def test_other_layouts_that_hold_no_classes(tmp_path, files, message):
+    with pytest.raises(ValueError, match=message):
+        Dataset.load(fill(tmp_path, {f"{name}.png": 1 for name in files.split()}))
+
+
+@pytest.mark.parametrize(
+    ("classes", "inner"),
+    [
+        (["car", "test_tube", "train"], ["."]),
+        (["bullet_train", "freight_train"], ["."]),
+        (["invalid", "valid"], ["."]),
+        (["n01", "n02"], ["images"]),
+        (["cat", "dog"], ["train", "test"]),
+        (["1.1", "1.10", "1.2"], ["."]),
+        (["007", "7", "V10"], ["."]),
+    ],
+)
+def test_classes_that_only_look_like_something_else(tmp_path, classes, inner):
+    described = Dataset.load(tree(tmp_path, classes, inner)).describe()["classes"]
+    assert [entry["label"] for entry in described] == classes
+
+
+def test_numbered_folders_are_classes_however_small(tmp_path):
+    assert len(Dataset.load(tree(tmp_path, range(0, 90, 3), ["."])).describe()["classes"]) == 30

@@ -73,7 +73,7 @@ FORMS = {
     "capitals": CLEAN.upper(),
     "savetxt header": "# " + CLEAN,
     "label last": "p0,p1,p2,p3,Label\n" + LABEL_LAST,
-    "columns out of order": "p2,p0,label,p3,p1\n255,0,7,3,12\n130,1,2,4,25\n7,9,10,0,8\n",
+    "sorted columns": "label,p1,p10,p11,p2\n7,0,255,3,12\n2,1,130,4,25\n10,9,7,0,8\n",
     "numbers as names": "0,1,2,3,label\n" + LABEL_LAST,
     "points": HEADER + each_line(BODY, lambda line: line.replace(",", ".0,") + ".0"),
     "decimal commas": HEADER.replace(",", ";") + BODY.replace(",", ",0;"),
@@ -110,6 +110,65 @@ def test_every_form_reads_as_the_clean_file(load, form):
 )
 def test_label_index(load, content, label_index):
     assert_holds(load(content, None, label_index))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "t-4,t-3,t-2,t-1",
+        "t-3,t-2,t-1,t",
+        "1001,1000,999,998",
+        "w400.125,w400.25,w400.5,w401",
+        "1e-05,0.0001,0.001,0.01",
+        "p2,p0,p3,p1",
+        "x1,y1,x2,y2",
+        "x,x.1,x.2,x.3",
+    ],
+)
+def test_columns_keep_the_file_s_order(load, names):
+    assert_holds(load(f"label,{names}\n{BODY}"))
+    assert_holds(load(f"class,{names}\n{BODY}", label_index=0))
+
+
+@pytest.mark.parametrize("pattern", ["pixel{}", "{}", "{}nm", "1x{}", "w{}.5"])
+@pytest.mark.parametrize("numbers", [range(12), range(950, 1100, 25)])
+def test_alphabetical_order_is_undone(load, pattern, numbers):
+    frame = pd.DataFrame({pattern.format(n): [n, 0] for n in numbers}).assign(label=["a", "b"])
+    assert load(frame.sort_index(axis=1).to_csv(index=False)).images[0].tolist() == list(numbers)
+
+
+@pytest.mark.parametrize(
+    "name", ["sample_id", "PatientID", "id_code", "subject", "time", "fold5", "...1", "level_0"]
+)
+def test_no_other_column_is_a_value_beside_numbered_ones(load, name):
+    lines = [f"{name},{HEADER}", *(f"{n},{line}\n" for n, line in enumerate(BODY.split()))]
+    assert_holds(data := load("".join(lines)))
+    assert data.describe()["ignored_columns"] == [name]
+
+
+def test_ids_are_neither_values_nor_labels(load):
+    ids = "".join(f"{n},{line}\n" for n, line in enumerate(NO_LABELS.split()))
+    for header in "sample_id,p0,p1,p2,p3", "Sample ID,a,b,c,grid", "X,X1,X2,X3,X4":
+        assert_holds(load(f"{header}\n{ids}"), labels=None)
+    text = "".join(f"{n},{line}\n" for n, line in enumerate(BODY.split()))
+    assert_holds(load(f"sample_id,kind,p0,p1,p2,p3\n{text}", label_index="first"))
+    assert_holds(load(f"p0,p1,p2,p3,kind_id\n{LABEL_LAST}", label_index="last"))
+
+
+@pytest.mark.parametrize("classes", [["cat", "dog", "fox"], ["label_0", "label_1", "label_2"]])
+def test_a_column_for_each_class_beside_values(load, classes):
+    frame = pd.DataFrame(PIXELS).add_prefix("p").join(pd.get_dummies(classes[::-1]))
+    assert_holds(load(frame.to_csv(index=False)), classes[::-1])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"),
+    [("cp1252", "café €"), ("mac_roman", "é"), ("cp932", "猫"), ("utf-16-le", "é"), ("utf-8", "é")],
+)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_named_encoding(load, encoding, label, pack):
+    content = (HEADER + f"{label},1,2,3,4\r\n" * 9000).encode(encoding)
+    assert load(pack(content), encoding=encoding).labels.tolist() == [label] * 9000
 
 
 def test_javacnn_files(load):
@@ -149,8 +208,11 @@ def test_what_pandas_writes(tmp_path, index, labelled):
         (["caf\u00e9", "cafe\u0301", " 猫 "], ["café", "café", "猫"]),
         (["7.0", "07", "+7"], [7, 7, 7]),
         (["0.1", "-2", "1e-3"], [0.1, -2, 0.001]),
-        (["4e00", "4e01", "nan"], ["4e00", "4e01", "nan"]),
-        (["a", "A", "1.0"], ["a", "A", "1"]),
+        (["4e00", "na", "None"], ["4e00", "na", "None"]),
+        (["1.1", "1.10", "x"], ["1.1", "1.10", "x"]),
+        (["007", "7", '"1,5"'], [7, 7, 1.5]),
+        (["007", '"1,5"', "V7"], ["007", "1,5", "V7"]),
+        (["a", "A", "1.0"], ["a", "A", "1.0"]),
         (["target", "clutter", "target"], ["target", "clutter", "target"]),
     ],
 )
@@ -192,18 +254,26 @@ def test_values(load, content, options, values):
         (CLEAN.replace("3\n2", "\n2"), {}, "line 2, column 5.*empty"),
         (CLEAN.replace("\n2,", "\n,"), {}, "line 3, column 1.*empty"),
         (CLEAN.replace("\n2,", "\nNA,"), {}, "line 3, column 1.*missing"),
-        (CLEAN.replace("\n2,", "\nnan,"), {}, "'nan' of sample 2 is not a number"),
+        ("label,a\ncat,1\nnan,2\ndog,3\n", {}, 'line 3, column 1.*"nan" marks a missing'),
+        ("label,a\ncat,1\n<NA>,2\ndog,3\n", {}, "line 3, column 1.*missing"),
+        ("label,a\n" + "1.1,1\n1.10,2\n" * 3, {}, "1.1 and 1.10 may be one number or two"),
+        ("label,a\ncafé,1\n".encode("cp1252"), {"encoding": "ascii"}, "not ascii text"),
+        ("Größe,a\n1,1\n".encode("cp1252"), {"label_index": "Größe"}, "encoding="),
+        (CLEAN.encode("utf-16-le"), {}, "encoding="),
+        (CLEAN, {"encoding": "ansi-ish"}, "not an encoding"),
+        (gzip.compress(CLEAN.encode())[:-9], {"encoding": "cp1252"}, "damaged or cut short"),
+        ("kind,9,8,7,6,5,4,3,2\nx,1,5,2,6,1,1,0,3\n", {"label_index": 0}, "header=True"),
         (CLEAN + BODY * 3 + "x,1,1,1,1\n", {}, "'x' of sample 13 is not a number"),
         (BODY.replace("12", "oops"), {}, 'line 1, column 3: "oops" is not a number'),
         (CLEAN.replace("130", "inf"), {}, "line 3, column 4.*not a finite number"),
-        ("0.5,1,2,3\n1,nan,2,3\n", {}, "line 2, column 2.*not a finite number"),
+        ("0.5,1,2,3\n1,nan,2,3\n", {}, "line 2, column 2.*missing"),
         (CLEAN.replace("130", "1e39"), {}, "line 3, column 4.*not a finite number"),
         (CLEAN.replace("130", '"130'), {}, "line 3 opens a quote"),
         (CLEAN + CLEAN, {}, 'line 5, column 2.*"p0" is not a number'),
         (HEADER + "-,px,px,px,px\n" + BODY, {}, 'line 2, column 2.*"px" is not a number'),
         (CLEAN + "Total,10,45,392,7\n", {}, "row of totals"),
         ("label,a\ncat,1\nCat,2\ncat,3\n", {}, "'Cat' of sample 2 is nearly the same as 'cat'"),
-        ("label,a\ncafé,1\n".encode("latin-1"), {}, "line 2, column 1.*Save the file as UTF-8"),
+        ("label,a\ncafé,1\n".encode("latin-1"), {}, "line 2, column 1.*as UTF-8.*encoding="),
         ("cat,1,2\ndog,3,4\n", {}, 'pass label_index="first"'),
         (CLEAN.replace("label", "class"), {}, 'label_index="class"'),
         (CLEAN.replace("label", "species"), {}, 'label_index="species"'),

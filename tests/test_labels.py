@@ -22,6 +22,8 @@ from cnnrs import CNN, Dataset
         ["0", "1", "2"],
         ["007", "008", "010"],
         ["a2", "a10", "B"],
+        ["007", "7", "V7"],
+        ["1.1", "1.10", "1.2"],
         ["é", "中", "🙂"],
     ],
     ids=str,
@@ -54,6 +56,18 @@ def test_later_data_is_matched_by_label_and_not_by_position():
     assert cnn.classes == ["ant", "bee", "cat"]
     with pytest.raises(ValueError, match=r"unknown label 'dog'.*'ant', 'bee', 'cat'"):
         cnn.test(Dataset(IMAGES[:2], ["cat", "dog"]))
+
+
+def test_two_spellings_stay_two_classes():
+    names = np.array(["007", "7", "V7"])[LABELS]
+    cnn, data = trained(names), Dataset(IMAGES, names)
+    assert cnn.test(data[LABELS < 2]) == 1
+    with pytest.raises(ValueError, match="7 may be any of the classes '007', '7'"):
+        cnn.test(Dataset(IMAGES[:1], [7]))
+    other = trained(np.array(["7", "8", "V7"])[LABELS])
+    assert other.test(data[LABELS != 1]) == 1
+    with pytest.raises(ValueError, match="'007' and '7' differ"):
+        other.test(data)
 
 
 def test_a_folder_named_7_is_the_label_7(tmp_path):

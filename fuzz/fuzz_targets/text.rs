@@ -17,6 +17,7 @@ fn options(first: usize, second: usize) -> TextOptions {
         header: [None, Some(true), Some(false)][second % 3],
         decimal: [None, Some(b'.'), Some(b',')][second / 3 % 3],
         file_column: (second >= 224).then(|| "id".into()),
+        lists_files: (192..224).contains(&second),
         image_suffixes: vec![".png".into()],
     }
 }
@@ -37,6 +38,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             other => panic!("text gave {other:?}"),
         };
         assert!(rows > 0);
+        assert_eq!(table.flags.len(), rows * table.classes.lines().count());
         for column in [table.labels, table.files] {
             assert!([0, rows].contains(&column.lines().count()));
         }

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from cnnrs._checks import wrong_type
-from cnnrs.data.labels import Label, canonical_label, is_one_hot, natural_key
+from cnnrs.data.labels import (
+    Label,
+    canonical_label,
+    identities,
+    in_natural_order,
+    is_one_hot,
+    spelling,
+)
 
 _MOST_COUNTED = 1 << 16
 
@@ -34,7 +41,7 @@ def declared_classes(classes: Iterable[Any], count: int | None) -> list[Label]:
     labels = [_plain(label) for label in classes]
     if len(labels) != count:
         raise ValueError(f"there are {len(labels)} classes, but the output layer has {count}")
-    if len(set(map(canonical_label, labels))) < count:
+    if len(set(identities(labels))) < count:
         raise ValueError(f"a label appears twice among the classes {_listed(labels)}")
     return labels
 
@@ -59,14 +66,40 @@ def output_numbers(labels: Any, classes: list[Label], count: int) -> tuple[np.nd
         raise ValueError(f"a classifier needs one label an image, not shape {labels.shape}")
     distinct, which = _distinct(labels.reshape(-1))
     classes = classes or _found_classes(distinct, count)
-    number_of = {canonical_label(label): number for number, label in enumerate(classes)}
-    numbers = [number_of.get(canonical_label(label)) for label in distinct]
-    if None in numbers:
-        unknown = [label for label, known in zip(distinct, numbers, strict=True) if known is None]
+    return np.array(_matched(distinct, classes), np.uint32).take(which), classes
+
+
+def _matched(labels: list[Label], classes: list[Label]) -> list[int]:
+    """Match text by its spelling where a class has it, and all else by its value."""
+    by_spelling = {spelling(label): number for number, label in enumerate(classes)}
+    by_value: dict[Label, list[int]] = {}
+    for number, label in enumerate(classes):
+        by_value.setdefault(canonical_label(label), []).append(number)
+    numbers, unknown = [], []
+    taken: dict[int, Label] = {}
+    for label, identity in zip(labels, identities(labels), strict=True):
+        fits = by_value.get(canonical_label(label), [])
+        if isinstance(label, str) and spelling(label) in by_spelling:
+            fits = [by_spelling[spelling(label)]]
+        if not fits:
+            unknown.append(label)
+        elif len(fits) > 1:
+            names = _listed([classes[number] for number in fits])
+            raise ValueError(
+                f"the label {label!r} may be any of the classes {names}. Give the labels as "
+                "strings, spelled as the classes are"
+            )
+        elif (other := taken.setdefault(fits[0], identity)) != identity:
+            raise ValueError(
+                f"the labels {other!r} and {identity!r} differ, but the model has only the class "
+                f"{classes[fits[0]]!r} for both"
+            )
+        numbers += fits
+    if unknown:
         raise ValueError(
             f"unknown label {_listed(unknown)}: the model's classes are {_listed(classes)}"
         )
-    return np.array(numbers, np.uint32).take(which), classes
+    return numbers
 
 
 def _distinct(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
@@ -94,7 +127,7 @@ def _distinct(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
 
 
 def _found_classes(distinct: list[Label], count: int) -> list[Label]:
-    given = {canonical_label(label): label for label in distinct}
+    given = dict(zip(identities(distinct), distinct, strict=True))
     if all(isinstance(label, int) and 0 <= label < count for label in given):
         # Absent classes are spelled like the others.
         spell = type(distinct[0]) if distinct else int
@@ -102,11 +135,11 @@ def _found_classes(distinct: list[Label], count: int) -> list[Label]:
             return list(range(count))
         return [given.get(number, spell(number)) for number in range(count)]
     if len(given) != count:
-        found = sorted(given.values(), key=natural_key)
+        found = in_natural_order(given.values())
         regress = any(isinstance(label, float) for label in given)
         raise ValueError(
             f"the data has {len(given)} different labels ({_listed(found)}), but the output layer "
             f"has {count} classes. Match the two, or name them all with CNN(..., classes=[...])"
             + (". To predict numbers, use a linear output layer" if regress else "")
         )
-    return sorted(given.values(), key=natural_key)
+    return in_natural_order(given.values())

@@ -43,6 +43,11 @@ impl<'a> Source<'a> {
         Self::new(Path::new(name), bytes, bytes.len() as u64)
     }
 
+    /// Reads a stream of unknown length. Errors call it `path`.
+    pub fn from_reader(path: &Path, reader: impl Read + 'a) -> Result<Self> {
+        Self::new(path, reader, MAX_FILE_BYTES)
+    }
+
     /// Makes reading end with [`Error::Interrupted`] once `keep_going` answers false.
     pub fn stop_unless(mut self, keep_going: impl FnMut() -> bool + 'a) -> Self {
         self.keep_going = Box::new(keep_going);

@@ -1,5 +1,6 @@
 //! Bindings for the readers of data files.
 
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use ndarray::ArrayViewMut3;
@@ -55,6 +56,7 @@ struct Options {
     header: Option<bool>,
     decimal: Option<u8>,
     file_column: Option<String>,
+    lists_files: bool,
     image_suffixes: Vec<String>,
 }
 
@@ -77,25 +79,58 @@ impl From<Options> for TextOptions {
             header: options.header,
             decimal: options.decimal,
             file_column: options.file_column,
+            lists_files: options.lists_files,
             image_suffixes: options.image_suffixes,
         }
     }
 }
 
+/// The bytes that a Python function gives, call by call. If it raises, they end there.
+struct Pieces {
+    next: Py<PyAny>,
+    piece: Cursor<Vec<u8>>,
+    error: Option<PyErr>,
+}
+
+impl Read for Pieces {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.piece.position() == self.piece.get_ref().len() as u64 && self.error.is_none() {
+            match Python::attach(|py| self.next.call0(py)?.extract(py)) {
+                Ok(piece) => self.piece = Cursor::new(piece),
+                Err(error) => self.error = Some(error),
+            }
+        }
+        self.piece.read(buffer)
+    }
+}
+
+/// Returns the values, the classes' flags, and the labels, classes, files and ignored columns.
+/// `recoded` gives the file as UTF-8, in pieces, if Python is to decode it.
 #[pyfunction]
 fn read_text(
     py: Python,
     path: PathBuf,
     options: Options,
-) -> PyResult<(Object, [Bound<PyString>; 3])> {
+    recoded: Option<Py<PyAny>>,
+) -> PyResult<(Object, Object, [Bound<PyString>; 4])> {
     let options = options.into();
-    let table = interruptibly(py, |watch| data::read_text(open(&path, watch)?, &options))?;
+    let mut pieces = recoded.map(|next| Pieces { next, piece: Cursor::default(), error: None });
+    let table = interruptibly(py, |watch| match &mut pieces {
+        // The Python function itself notices Ctrl-C.
+        Some(pieces) => data::read_text(Source::from_reader(&path, pieces)?, &options),
+        None => data::read_text(open(&path, watch)?, &options),
+    });
+    if let Some(error) = pieces.and_then(|pieces| pieces.error) {
+        return Err(error);
+    }
+    let table = table?;
     let texts = [
         to_string(py, &table.labels)?,
+        to_string(py, &table.classes)?,
         to_string(py, &table.files)?,
         to_string(py, &table.ignored)?,
     ];
-    Ok((to_array(py, table.values), texts))
+    Ok((to_array(py, table.values), table.flags.into_pyarray(py).into_any(), texts))
 }
 
 #[pyfunction]

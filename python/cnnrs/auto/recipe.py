@@ -15,13 +15,13 @@ from cnnrs._arrays import Shape
 from cnnrs._tables import Printable, Table
 from cnnrs.auto.network import network_for
 from cnnrs.auto.rows import check_no_row_numbers, sample_shape
+from cnnrs.auto.validation import sides
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.labels import Label, class_numbers
+from cnnrs.data.labels import Label, canonical_label
 from cnnrs.layers import LayerBuilder
 from cnnrs.training import Augment, History
 
-_MOST_HELD_OUT = 5000
 _LEAST_STEPS = 200
 
 
@@ -99,22 +99,14 @@ def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
         if labels.dtype.kind not in "biuf":
             raise ValueError("the labels are names, and only numbers can be regressed on")
         return {}
-    found = class_numbers(labels.astype(str) if regress is False and labels.ndim == 1 else labels)
-    if found is None:
-        return {}
-    classes, numbers = found
-    # Whole numbers that seldom repeat are measurements.
-    if regress is None and labels.dtype.kind in "iuf" and len(classes) > max(20, len(data) / 2):
-        return {}
-    if len(classes) < 2:
-        raise ValueError(f"every sample has the label {classes[0]!r}, and two classes are needed")
-    return dict(zip(classes, np.bincount(numbers, minlength=len(classes)).tolist(), strict=True))
-
-
-def _share_to_hold_out(samples: int, classes: int) -> float:
-    if samples < max(20, 5 * classes):
-        return 0
-    return 0.2 if samples < 500 else min(0.1, _MOST_HELD_OUT / samples)
+    counts = data._class_counts() or {}
+    if not counts and regress is False and labels.size == len(labels):
+        values, sizes = np.unique(labels, return_counts=True)
+        counts = dict(zip(map(canonical_label, values), sizes.tolist(), strict=True))
+    if len(counts) == 1:
+        [only] = counts
+        raise ValueError(f"every sample has the label {only!r}, and two classes are needed")
+    return counts
 
 
 def _shift(shape: Shape, epochs: int) -> int:
@@ -139,10 +131,11 @@ def choose(
     """Choose whatever is not given. Images are never flipped or turned, which can change a label.
 
     Args:
-        validation: Other data, or the share of `data` to hold out; 0 for none.
+        validation: Other data, or the share of `data` to hold out; 0 for none. Copies of a
+            sample stay on one side.
         rate: The peak learning rate.
         regress: Whether the labels are measurements. By default they are if they are fractions,
-            or whole numbers that seldom repeat.
+            or whole numbers of which many occur only once or twice.
         network: A function from `cnnrs.models`.
         pretrained: Fine-tune `models.resnet18`, which takes this argument, at the data's size.
     """
@@ -152,11 +145,7 @@ def choose(
         raise ValueError("the ready networks classify, but these labels are measurements")
     if network and pretrained:
         raise ValueError("choose either a network or the pretrained one")
-    if validation is None:
-        validation = _share_to_hold_out(len(data), len(counts))
-    training, held_out = data, validation or None
-    if held_out is not None and not isinstance(held_out, Dataset):
-        training, held_out = data.split(held_out, seed=seed)
+    training, held_out = sides(data, validation, len(counts), seed)
 
     samples, classes = len(training), list(counts) or None
     height, width, channels = shape = sample_shape(data)

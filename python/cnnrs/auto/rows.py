@@ -61,12 +61,16 @@ def sample_shape(data: Dataset) -> Shape:
 
 
 def check_no_row_numbers(data: Dataset) -> None:
-    """Refuse a column that counts the rows. In a sorted file, a network would learn from that."""
+    """Refuse a column of row numbers or ids. In a sorted file, a network would learn from that."""
     rows = data.stored()[0]
-    if rows.ndim == 2 and len(rows) >= 10 and (np.diff(rows[:, 0].astype(float)) == 1).all():
-        raise ValueError(
-            "the first column of values counts the rows. Remove it, or call it id in a header"
-        )
+    if rows.ndim != 2 or len(rows) < 10:
+        return
+    for end, at in (("first", 0), ("last", -1)):
+        column = rows[:, at].astype(float)
+        if (np.diff(column) >= 1).all() and not (column % 1).any():
+            raise ValueError(
+                f"the {end} column of values counts the rows. Remove it, or call it id in a header"
+            )
 
 
 def _looks_like_labels(column: np.ndarray, neighbour: np.ndarray) -> bool:

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from cnnrs import CNN, Dataset, auto
 from cnnrs._tables import Table, printable
 from cnnrs.cli import options
 from cnnrs.cli.output import print_json, show
-from cnnrs.cli.reading import Reading, find_labels
+from cnnrs.cli.reading import Reading, find_labels, taking_part
+from cnnrs.data.copies import originals, warn_of_two_labels
+from cnnrs.data.folders import by_suffix
 
 _MOST_SIZES = 5
 
@@ -50,7 +53,7 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
-    data = Dataset.load(path, **reading)
+    data = Dataset.load(taking_part(path, reading, "train"), **reading)
     with contextlib.suppress(ValueError):
         data = find_labels(data, path, reading)
     facts: dict[str, Any] = data.describe() | {"input": auto.sample_shape(data)}
@@ -65,7 +68,10 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
         lines.append(f"sizes of the files: {', '.join(common)}{more}")
     if ignored := facts["ignored_columns"]:
         lines.append(f"ignored columns: {', '.join(ignored)}")
+    if others := facts["passed_over"]:
+        lines.append(f"files that are not images: {by_suffix(others)}")
     if classes := facts["classes"]:
+        warn_of_two_labels(originals(data), np.asarray(data.labels), data.paths)
         rows = [
             [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
         ]

@@ -60,10 +60,11 @@ reading = _together(
     ),
     click.option("--separator", metavar="CHAR", help="The character between a text's cells."),
     click.option("--decimal", type=click.Choice(".,"), help="The text's decimal mark."),
+    click.option("--encoding", metavar="NAME", help="The text's, such as cp1252, if not UTF-8."),
     switch("--header/--no-header", "Whether the text has column names."),
     click.option("--file-column", metavar="NAME", help="The column that names image files."),
     click.option("--image-folder", type=INPUT, help="Where the listed image files are."),
-    click.option("--part", metavar="NAME", help="train or test, in a .npz or .mat file."),
+    click.option("--part", metavar="NAME", help="train or test, in a folder, .npz or .mat file."),
     click.option("--channels-first", is_flag=True, help="The file's array is (N, C, H, W)."),
     click.option("--skip-broken", is_flag=True, help="Leave out images that cannot be read."),
     click.option(

@@ -19,8 +19,15 @@ from cnnrs._tables import printable
 from cnnrs._writing import csv_lines
 from cnnrs.cli import options
 from cnnrs.cli.output import Outputs, check_outputs, note
-from cnnrs.cli.reading import Reading, load_files, load_for, load_model, suit_to_photos
-from cnnrs.data.folders import IMAGE_SUFFIXES, image_paths
+from cnnrs.cli.reading import (
+    Reading,
+    load_files,
+    load_for,
+    load_model,
+    suit_to_photos,
+    warn_of_passed_over,
+)
+from cnnrs.data.folders import IMAGE_SUFFIXES, Folder
 from cnnrs.data.loading import naming
 
 _VALUES_AT_A_TIME = 1 << 26
@@ -33,8 +40,11 @@ def _holds_images(path: Path) -> bool:
 
 
 def _image_files(path: Path) -> list[str]:
-    files = list(image_paths(str(path))) if path.is_dir() else [str(path)]
-    if not files:
+    if not path.is_dir():
+        return [str(path)]
+    folder = Folder(path)
+    warn_of_passed_over(path, folder.passed_over())
+    if not (files := folder.images()):
         raise ValueError(f"{path}: there are no images in this folder")
     return files
 

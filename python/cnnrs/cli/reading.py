@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ import numpy as np
 
 from cnnrs import CNN, Dataset, auto
 from cnnrs.cli.output import note
+from cnnrs.data.folders import Folder, by_suffix
 from cnnrs.data.images import broken_error, read_images
 from cnnrs.data.loaded import Loaded
+from cnnrs.data.loading import ROBOFLOW_LIST
+from cnnrs.data.parts import find_parts, part_for
 
 Reading = dict[str, Any]
 """The options of `Dataset.load`."""
@@ -32,16 +35,45 @@ def _warn_of_skipped(files: Iterable[tuple[str, str]]) -> None:
         warnings.warn(f"skipped {path}: {reason}", stacklevel=1)
 
 
+def warn_of_passed_over(path: Path, counts: Mapping[str, int]) -> None:
+    """Count the files in a folder that are not images."""
+    if counts:
+        words = f"{path}: passed over files that are not images: {by_suffix(counts)}"
+        warnings.warn(words, stacklevel=1)
+
+
+def part_of(path: Path, *roles: str) -> Path | None:
+    """Return the first of these parts that a folder holds with labels, if it has parts at all."""
+    parts = find_parts(Folder(path)) if path.is_dir() else []
+    for role in roles:
+        part = part_for(parts, role)
+        if part and (len(part.folder.filled) > 1 or (part.path / ROBOFLOW_LIST).is_file()):
+            return part.path
+    return None
+
+
+def taking_part(path: Path, reading: Reading, *roles: str) -> Path:
+    """Return `part_of` the folder and say so, or else the path itself."""
+    if reading["part"] is None and (part := part_of(path, *roles)):
+        note(f"{path}: taking {part}; --part names another of its parts")
+        return part
+    return path
+
+
 def load(path: Path, reading: Reading) -> Dataset:
-    """Load data, and warn of any image that was left out."""
+    """Load data, and say what was left out."""
     data = Dataset.load(path, **{name: v for name, v in reading.items() if v is not None})
-    if data.preparation is not None:
-        _warn_of_skipped((file["path"], file["reason"]) for file in data.describe()["skipped"])
+    notes = data._all.notes
+    _warn_of_skipped((file["path"], file["reason"]) for file in notes.get("skipped", []))
+    warn_of_passed_over(path, notes.get("passed_over", {}))
+    if ignored := notes.get("ignored_columns"):
+        note(f"{path}: ignoring the columns {', '.join(ignored)}")
     return data
 
 
 def load_unseen(path: Path, reading: Reading) -> Dataset:
-    """Load data to judge or predict. Of a file with both parts, that is the test part."""
+    """Load data to judge or predict. Of data with several parts, that is the test part."""
+    path = taking_part(path, reading, "test", "validation")
     if reading["part"] is None and path.suffix.lower() in (".npz", ".mat"):
         with contextlib.suppress(ValueError):
             data = load(path, reading | {"part": "test"})

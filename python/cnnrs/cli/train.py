@@ -23,7 +23,8 @@ from cnnrs.cli.output import (
     shortfall,
     show,
 )
-from cnnrs.cli.reading import Reading, find_labels, labelled, load, load_unseen
+from cnnrs.cli.reading import Reading
+from cnnrs.cli.sides import load_sides
 from cnnrs.interop import timm
 from cnnrs.training.progress import wanted
 
@@ -129,19 +130,15 @@ def train(
 
     if pretrained:
         reading["prepare"] = _as_resnet18_reads(reading)
-    samples = labelled(find_labels(load(data, reading), data, reading), data)
+    samples, held_out = load_sides(data, validation, reading, is_gated=min_accuracy is not None)
     recipe = auto.choose(
         samples,
-        validation=0 if isinstance(validation, Path) else validation,
+        validation=held_out,
         network=getattr(models, network) if network else None,
         pretrained=weights or bool(pretrained),
         **choices,
     )
     cnn = recipe.cnn
-    if isinstance(validation, Path):
-        alike = reading | {"prepare": samples.preparation, "part": None}
-        held_out = find_labels(load_unseen(validation, alike), validation, reading)
-        recipe.validation = labelled(held_out, validation)
     given = {name: value for name, value in changes.items() if value is not None}
     recipe.augment = dataclasses.replace(recipe.augment, **given)
     recipe.balance = recipe.balance if balance is None else balance

@@ -13,10 +13,10 @@ import numpy as np
 from cnnrs import _native
 from cnnrs._extras import require
 from cnnrs.data.labels import is_one_hot
+from cnnrs.data.memory import fits_easily
 
 Arrays = tuple[np.ndarray, np.ndarray | None]
 
-_MAPPED_FROM_BYTES = 64 << 20
 _IMAGE_NAMES = {"x", "images", "image", "imgs", "data", "features", "signals"}
 _LABEL_NAMES = {"y", "labels", "label", "targets", "target"}
 
@@ -33,10 +33,11 @@ def read_idx(path: Path, labelled: bool) -> Arrays:
 
 
 def read_npy(path: Path, labelled: bool) -> Arrays:
-    """Read a .npy file, and the labels file beside it. A large file is memory-mapped."""
+    """Read a .npy file, and the labels file beside it. One too large to read is memory-mapped."""
 
     def read(file: Path) -> np.ndarray:
-        is_large = file.stat().st_size >= _MAPPED_FROM_BYTES
+        # Saving over a mapped file destroys it, even if what is saved comes from the map.
+        is_large = not fits_easily(file.stat().st_size)
         with _parsing(f"{file.name} as a NumPy file"):
             array: np.ndarray = np.load(file, mmap_mode="r" if is_large else None)
         return array

@@ -54,6 +54,14 @@ def checked_labels(labels: Any, count: int) -> np.ndarray:
         array = np.array(items).reshape(array.shape)
     if array.dtype.kind not in "biufUS":
         raise TypeError(f"labels must be numbers or strings, not {array.dtype}")
+    if array.dtype.kind in "US" and array.ndim <= 2:
+        # A missing value becomes one of these when it is turned into text.
+        missing = np.isin(array, np.array(["nan", "NaN", "<NA>"], array.dtype.kind))
+        if missing.any():
+            raise ValueError(
+                f"labels[{np.argwhere(missing)[0, 0]}] is {array[missing][0].item()!r}, which "
+                "marks a missing value. Drop the samples that have no label"
+            )
     _check_finite(array, "labels", "Drop the samples that have no label")
     return array
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from cnnrs.data.checks import checked_images, checked_labels, pieces
 from cnnrs.data.images import broken_error, read_images
-from cnnrs.data.labels import class_numbers
+from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.splitting import split_rows
@@ -61,6 +61,7 @@ class Dataset:
         image_folder: str | os.PathLike[str] | None = None,
         part: str | None = None,
         channels_first: bool = False,
+        encoding: str | None = None,
     ) -> Dataset:
         """Read delimited text, IDX, .npy, .npz, .mat, a CIFAR-10 batch or a folder of images.
 
@@ -79,8 +80,11 @@ class Dataset:
             decimal: "." or ",", for text in which 1,250 could mean two things.
             file_column: The column that names image files, if the names have no suffix.
             image_folder: Where the listed files are. By default, beside the list or below it.
-            part: "train" (the default) or "test", for a .npz or .mat file that holds both.
+                With it, a column of ids names files.
+            part: "train" (the default) or "test", for a .npz or .mat file that holds both. For a
+                folder of parts, "train", "validation", "test" or a folder's name.
             channels_first: The file's array is (N, C, H, W).
+            encoding: The text's encoding, such as "cp1252", if it is not UTF-8.
         """
         # The readers are imported on first use, to keep `import cnnrs` quick.
         from cnnrs.data import loading
@@ -98,10 +102,11 @@ class Dataset:
             file_column=file_column,
             image_folder=None if image_folder is None else Path(image_folder).expanduser(),
             part=part,
+            encoding=encoding,
         )
         with loading.naming(path):
             loaded = loading.load(path, options)
-            loaded.notes["sources"] = [path.absolute()] if path.is_file() else []
+            loaded.notes.setdefault("sources", [path.absolute()] if path.is_file() else [])
             if loaded.preparation is not None:
                 return cls._of(loaded)
             data = cls(loaded.images, loaded.labels, channels_first=channels_first)
@@ -158,9 +163,7 @@ class Dataset:
 
         Samples with the same value in `groups`, such as one patient's, stay on one side.
         """
-        # Target images say nothing of classes, and gathering them would copy them.
-        labels = self._all.labels
-        labels = None if labels is None or labels.ndim > 2 else self.labels
+        labels = self.labels if self._may_have_classes() else None
         train, test = split_rows(len(self), labels, test_fraction, groups, seed)
         return self[train], self[test]
 
@@ -170,7 +173,7 @@ class Dataset:
         Always there: `samples`, `shape`, `dtype`, `range`, `classes` (a list of `label` and
         `count`, or None), `target_shape` (for regression targets, or None), `original_sizes` (a
         list of `height`, `width` and `count`, commonest first), `skipped` (a list of `path` and
-        `reason`) and `ignored_columns`.
+        `reason`), `passed_over` (how many files are not images, by suffix) and `ignored_columns`.
         """
         images, labels = self._all.images, self._all.labels
         extremes = np.array([(p.min(), p.max()) for _, p in pieces(images, self._rows)], float)
@@ -189,6 +192,7 @@ class Dataset:
                 for (height, width), count in size_counts.most_common()
             ],
             "skipped": [dict(entry) for entry in self._all.notes.get("skipped", [])],
+            "passed_over": dict(self._all.notes.get("passed_over", {})),
             "ignored_columns": list(self._all.notes.get("ignored_columns", [])),
         }
 
@@ -235,9 +239,15 @@ class Dataset:
     def _select(self, array: np.ndarray | None) -> np.ndarray | None:
         return array if array is None or self._rows is None else array[self._rows]
 
-    def _class_counts(self) -> dict[Any, int] | None:
+    def _may_have_classes(self) -> bool:
+        # All the labels decide, since in a small subset every class is rare.
         labels = self._all.labels
-        found = None if labels is None or labels.ndim > 2 else class_numbers(self.labels)
+        if labels is None or labels.ndim > 2:
+            return False
+        return self._all.notes.get("has_classes") or not are_measurements(labels)
+
+    def _class_counts(self) -> dict[Label, int] | None:
+        found = class_numbers(self.labels) if self._may_have_classes() else None
         if found is None:
             return None
         counts = np.bincount(found[1], minlength=len(found[0]))

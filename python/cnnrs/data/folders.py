@@ -1,15 +1,14 @@
-"""Finds image files: in a folder, in its class folders, or by the names in a list."""
+"""Finds the image files in a folder, and counts the files that are something else."""
 
 from __future__ import annotations
 
+import functools
 import os
-import unicodedata
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-import numpy as np
-
-from cnnrs.data.labels import canonical_label, labels_from_text, natural_key, text_key
+from cnnrs.data.labels import text_key
 
 # Some of these need a Pillow plug-in. They are listed so that they are reported, not passed over.
 IMAGE_SUFFIXES = (
@@ -17,8 +16,66 @@ IMAGE_SUFFIXES = (
     *(".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".jp2", ".avif", ".heic", ".heif"),
 )
 _IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"GIF8")
-_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
+_SYSTEM_ENTRIES = {
+    *("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"),
+    *("Thumbs.db", "desktop.ini"),
+}
+
+
+class Folder:
+    """A folder's entries, without hidden ones. Those below it are read when they are asked for.
+
+    Paths are strings, which are much quicker to make.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], above: tuple[str, ...] = ()) -> None:
+        self.path = os.fspath(path)
+        self.name = Path(path).name
+        self.files: list[os.DirEntry[str]] = []
+        """The images directly in it, in no order. A link to nowhere is a broken image."""
+        self.others: list[os.DirEntry[str]] = []
+        self._above = (*above, os.path.realpath(path))
+        self._inner: list[os.DirEntry[str]] = []
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if entry.name[0] == "." or entry.name in _SYSTEM_ENTRIES:
+                    continue
+                if entry.is_dir():
+                    self._inner.append(entry)
+                else:
+                    (self.files if _is_image(entry) else self.others).append(entry)
+
+    @functools.cached_property
+    def folders(self) -> list[Folder]:
+        """The folders directly in it, in natural order, without links that lead back up."""
+        paths = [
+            path for path in _in_order(self._inner) if os.path.realpath(path) not in self._above
+        ]
+        return [Folder(path, self._above) for path in paths]
+
+    @functools.cached_property
+    def filled(self) -> list[Folder]:
+        """Those of `folders` that have an image in or below them."""
+        return [folder for folder in self.folders if folder.files or folder.filled]
+
+    def walk(self) -> Iterator[Folder]:
+        """Yield this folder and all below it."""
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def own_images(self) -> list[str]:
+        """Return the images directly in it, in natural order."""
+        return _in_order(self.files)
+
+    def images(self) -> list[str]:
+        """Return the images in and below it."""
+        return [path for folder in self.walk() for path in folder.own_images()]
+
+    def passed_over(self) -> dict[str, int]:
+        """Count the other files in and below it by suffix, commonest first."""
+        names = (entry.name for folder in self.walk() for entry in folder.others)
+        return dict(Counter(sorted(map(_suffix, names))).most_common())
 
 
 def list_images(folder: str | os.PathLike[str]) -> list[Path]:
@@ -26,110 +83,37 @@ def list_images(folder: str | os.PathLike[str]) -> list[Path]:
     return [Path(path) for path in image_paths(os.fspath(folder))]
 
 
-def image_paths(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yield what `list_images` returns, as strings, which are much quicker to make."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    files, folders = _entries(folder)
-    yield from files
-    for inner in folders:
-        yield from image_paths(inner, (*above, real))
+def image_paths(folder: str) -> list[str]:
+    """Return what `list_images` does, as strings."""
+    return Folder(folder).images()
 
 
-def labelled_images(folder: Path) -> tuple[list[str], np.ndarray | None, list[str]]:
-    """Return the files, their labels if there are class folders, and the images left out."""
-    loose, folders = _entries(str(folder))
-    above = (os.path.realpath(folder),)
-    found = {Path(inner).name: list(image_paths(inner, above)) for inner in folders}
-    classes = {name: found[name] for name in sorted(found, key=natural_key) if found[name]}
-    if not classes:
-        return loose, None, []
-    _check_classes(folder, classes, loose)
-    names = labels_from_text(list(classes))
-    # A folder called 0.5 is a class, not a measurement.
-    if names.dtype.kind == "f":
-        names = np.array(list(classes))
-    labels = np.repeat(names, [len(files) for files in classes.values()])
-    return [path for files in classes.values() for path in files], labels, loose
+def by_suffix(counts: Mapping[str, int]) -> str:
+    """Put `Folder.passed_over` into words."""
+    return ", ".join(f"{count:,} {suffix or 'with no suffix'}" for suffix, count in counts.items())
 
 
-def locate_listed(names: Sequence[str], listing: Path, folder: Path | None) -> list[str]:
-    """Return the paths of the files that `listing` names, looking in and below `folder`.
-
-    A name may lack its folders or its suffix, so long as only one file fits it.
-    """
-    base = folder or listing.parent
-    names = [name.replace("\\", "/") for name in names]
-    paths = [str(base / name) for name in names]
-    missing = [at for at, path in enumerate(paths) if not Path(path).is_file()]
-    if not missing:
-        return paths
-    # By custom, train.csv lists the files in train/, and test/ may hold the same names.
-    namesake = base / listing.name.partition(".")[0]
-    below = base if folder or not namesake.is_dir() else namesake
-    files: dict[str, list[str]] = {}
-    for path in image_paths(str(below)):
-        name = _comparable(Path(path).name)
-        for key in {name, name.rpartition(".")[0]}:
-            files.setdefault(key, []).append(path)
-    for at in missing:
-        listed = PureWindowsPath(_comparable(names[at]))
-        matches = files.get(listed.name, [])
-        # The folders in a relative name must agree. An absolute one may be another computer's.
-        if len(listed.parts) > 1 and (len(matches) > 1 or not listed.root):
-            parent = listed.parent.name
-            matches = [path for path in matches if _comparable(Path(path).parent.name) == parent]
-        if len(matches) > 1:
-            raise ValueError(
-                f"{names[at]!r} may be {matches[0]} or {matches[1]}. Pass image_folder to say "
-                "where the images are"
-            )
-        paths[at] = matches[0] if matches else paths[at]
-    return paths
+def is_dead_link(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a link to nowhere."""
+    return entry.is_symlink() and not Path(entry).exists()
 
 
-def _comparable(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _in_order(entries: list[os.DirEntry[str]]) -> list[str]:
+    return [entry.path for entry in sorted(entries, key=lambda entry: text_key(entry.name))]
 
 
-def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """The images and the folders directly in `folder`, each in natural order."""
-    with os.scandir(folder) as scan:
-        entries = [e for e in scan if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
-    entries.sort(key=lambda entry: text_key(entry.name))
-    folders = [entry.path for entry in entries if entry.is_dir()]
-    return [entry.path for entry in entries if _is_image(entry)], folders
+def _suffix(name: str) -> str:
+    # Scanners name their files by dotted numbers, which are no suffixes.
+    suffix = "".join(Path(name.lower()).suffixes[-2 if name.endswith(".gz") else -1 :])
+    return "" if suffix[1:].isdigit() else suffix
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
     if entry.name.lower().endswith(IMAGE_SUFFIXES):
-        # A link to nowhere is a broken image, to be reported.
-        return entry.is_file() or (entry.is_symlink() and not Path(entry).exists())
-    if "." in entry.name or not entry.is_file():
+        return entry.is_file() or is_dead_link(entry)
+    if "." in entry.name:
         return False
+    if not entry.is_file():
+        return is_dead_link(entry)
     with Path(entry).open("rb") as file:
         return file.read(4).startswith(_IMAGE_MAGIC)
-
-
-def _check_classes(folder: Path, classes: dict[str, list[str]], loose: list[str]) -> None:
-    first = next(iter(classes))
-    if len(classes) > 1 and {name.lower() for name in classes} <= _SPLIT_NAMES:
-        raise ValueError(
-            f"its folders ({', '.join(classes)}) are parts of a data set, not classes. Load one "
-            f"of them, such as {folder / first}"
-        )
-    if len(classes) == 1 and not loose and not _entries(str(folder / first))[0]:
-        raise ValueError(
-            f"it holds only the folder {first!r}, which holds more folders. If those are the "
-            f"classes, load {folder / first}"
-        )
-    if len(loose) >= min(map(len, classes.values())) and (len(loose) > 3 or len(classes) == 1):
-        raise ValueError(
-            f"it holds {len(loose)} images of no class, such as {Path(loose[0]).name}, beside "
-            f"folders such as {first!r}. Move them, or pass label_index=-1 for no labels"
-        )
-    seen: dict[object, str] = {}
-    for name in classes:
-        if (other := seen.setdefault(canonical_label(name), name)) != name:
-            raise ValueError(f"the folders {other!r} and {name!r} are the same label. Rename one")

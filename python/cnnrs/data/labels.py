@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ Label = int | float | str | bool
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
 # An exponent needs a point or a sign, since "4e01" is more likely a character's code than 40.
 _FRACTION = re.compile(r"[+-]?(?:(?:\d+\.\d*|\.\d+)(?:e[+-]?\d+)?|\d+e[+-]\d+)", re.I | re.A)
+_SURELY_CLASSES = 20
 _DIGITS = re.compile(r"([0-9]{1,100})")
 
 
@@ -31,14 +32,39 @@ def canonical_label(label: object) -> Label:
         # Through text, so that 0.1 is the same label in every precision.
         number = float(str(label))
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
-    if isinstance(label, bytes):
-        label = label.decode()
-    if not isinstance(label, str):
+    if not isinstance(label, str | bytes):
         raise TypeError(f"a label must be a number or a string, not {label!r}")
-    text = unicodedata.normalize("NFC", str(label).strip())
+    text = spelling(label)
     if whole := _INTEGER.fullmatch(text):
         return int(whole[1])
     return canonical_label(float(text)) if _FRACTION.fullmatch(text) else text
+
+
+def spelling(label: object) -> str:
+    """Return a label as text, with its accents composed and no spaces around it."""
+    if isinstance(label, bytes):
+        label = label.decode()
+    if not isinstance(label, str):
+        return str(canonical_label(label))
+    return unicodedata.normalize("NFC", str(label).strip())
+
+
+def identities(labels: Sequence[object]) -> list[Label]:
+    """Return values that are equal where two of these labels are the same class.
+
+    Text stands for numbers only if all of it is whole numbers. Otherwise it is names, so that 1.1
+    and 1.10, or 007 and 7 beside V10, stay apart.
+    """
+    meanings = [canonical_label(label) for label in labels]
+    has_text = any(isinstance(label, str | bytes) for label in labels)
+    if has_text and not all(isinstance(meaning, int) for meaning in meanings):
+        return [spelling(label) for label in labels]
+    return meanings
+
+
+def in_natural_order(labels: Iterable[Label]) -> list[Label]:
+    """Return the labels sorted, in an order that does not depend on the one they came in."""
+    return sorted(labels, key=lambda label: (natural_key(label), str(label)))
 
 
 def natural_key(label: object) -> tuple[Any, ...]:
@@ -68,10 +94,22 @@ def class_numbers(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray] |
     spellings, numbers = np.unique(
         labels.astype(str) if labels.dtype == object else labels, return_inverse=True
     )
-    meanings = [canonical_label(spelling) for spelling in spellings]
-    classes = sorted(set(meanings), key=natural_key)
+    meanings = identities(list(spellings))
+    classes = in_natural_order(set(meanings))
     number_of = {label: number for number, label in enumerate(classes)}
     return classes, np.array([number_of[label] for label in meanings])[numbers]
+
+
+def are_measurements(labels: np.ndarray) -> bool:
+    """Tell whether labels are quantities, such as counts or ages, by how seldom values repeat."""
+    if labels.dtype.kind not in "iuf" or labels.size != len(labels):
+        return False
+    values, counts = np.unique(labels, return_counts=True)
+    if len(values) <= _SURELY_CLASSES:
+        return False
+    # Classes are numbered from 0 or 1 without gaps, however rare some of them are.
+    are_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    return bool((counts <= 2).mean() >= (0.5 if are_numbered else 0.1))
 
 
 def is_one_hot(rows: np.ndarray) -> bool:
@@ -79,15 +117,35 @@ def is_one_hot(rows: np.ndarray) -> bool:
     return bool((np.count_nonzero(rows, axis=1) == 1).all() and (rows.max(axis=1) == 1).all())
 
 
+def class_labels(names: Sequence[str]) -> np.ndarray:
+    """Return the labels that the names of folders or columns stand for, one for each."""
+    labels = identities(names)
+    first: dict[Label, int] = {}
+    for at, label in enumerate(labels):
+        if (other := first.setdefault(label, at)) != at:
+            raise ValueError(f"{names[other]!r} and {names[at]!r} are the same label. Rename one")
+    return np.array(labels)
+
+
 def labels_from_text(texts: Sequence[str]) -> np.ndarray:
-    """Return integers or floats if every text is one, and otherwise strings."""
-    meaning = {text: canonical_label(text) for text in set(texts)}
+    """Return integers or floats if every text is one, and otherwise strings as they are spelled."""
+    counts = Counter(texts)
+    meaning = {text: canonical_label(text) for text in counts}
     if any(isinstance(label, str) for label in meaning.values()):
-        meaning = {text: str(label) for text, label in meaning.items()}
+        meaning = {text: spelling(text) for text in counts}
         # NumPy gives every string the room of the longest.
         longest = max(map(str, meaning.values()), key=len)
         if len(longest) > 255:
             raise ValueError(f"the label {longest[:40]!r}... is over the limit of 255 characters")
+    elif min(counts.values()) > 2:
+        # Fractions that all repeat so may be codes, in which 1.10 comes after 1.9.
+        first: dict[Label, str] = {}
+        for text, label in meaning.items():
+            if isinstance(label, float) and (other := first.setdefault(label, text)) != text:
+                raise ValueError(
+                    f"the labels {other} and {text} may be one number or two classes. Spell them "
+                    "alike, or put a letter in front of each label"
+                )
     return np.array([meaning[text] for text in texts])
 
 
@@ -107,7 +165,7 @@ def check_typed_labels(labels: np.ndarray) -> None:
     words = [label for label in counts if isinstance(canonical_label(label), str)]
     if len(words) == 1 < len(counts):
         is_alone = counts[words[0]] == 1 and len(texts) >= 10
-        if is_alone or words[0].lstrip("-") in {"nan", "inf"}:
+        if is_alone or words[0].lstrip("-").casefold() == "inf":
             raise refuse(words[0], "is not a number, as all the other labels are")
     usual: dict[str, str] = {}
     for label, count in counts.most_common():

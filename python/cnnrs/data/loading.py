@@ -7,6 +7,7 @@ import dataclasses
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from cnnrs import _native
-from cnnrs.data import arrays, folders, images
+from cnnrs.data import arrays, classes, folders, images, lists, parts, text
 from cnnrs.data.checks import memory_for
-from cnnrs.data.labels import check_typed_labels, labels_from_text
+from cnnrs.data.copies import first_places, warn_of_two_labels
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 
 _NO_LABELS = -1
+ROBOFLOW_LIST = "_classes.csv"
 _CIFAR_NAME = re.compile(r".*\.bin(\.gz)?", re.I)
 _OTHER_FILES = {
     b"\xd0\xcf\x11\xe0": "an Excel file. Save it as CSV",
@@ -48,6 +50,7 @@ class Options:
     file_column: str | None
     image_folder: Path | None
     part: str | None
+    encoding: str | None
 
 
 @contextlib.contextmanager
@@ -74,7 +77,7 @@ def load(path: Path, options: Options) -> Loaded:
     elif start.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
         found = arrays.read_mat(path, labelled, options.part)
     elif options.part is not None:
-        raise ValueError("part applies to .npz and .mat files only")
+        raise ValueError("part applies to folders, .npz and .mat files only")
     elif start.startswith(b"\x93NUMPY"):
         found = arrays.read_npy(path, labelled)
     elif re.match(rb"\0\0[\x08-\x0e][\x01-\x08]", start) and "batch" not in path.name.lower():
@@ -85,7 +88,7 @@ def load(path: Path, options: Options) -> Loaded:
     elif path.name.lower().endswith(folders.IMAGE_SUFFIXES):
         return _load_images([str(path)], None, options)
     else:
-        _check_is_text(start)
+        _check_is_text(start, options.encoding)
         return _load_text(path, options)
     return Loaded(*found)
 
@@ -130,14 +133,18 @@ def _first_bytes(path: Path) -> bytes:
     return b""
 
 
-def _check_is_text(start: bytes) -> None:
+def _check_is_text(start: bytes, encoding: str | None) -> None:
     for magic, what in _OTHER_FILES.items():
         if start.startswith(magic):
             raise ValueError(f"this is {what}")
     if start[257:262] == b"ustar":
         raise ValueError("this is a tar archive. Unpack it first")
-    if start.count(0) > len(start) / 4 and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise ValueError("this is not a known data format, nor UTF-8 text. Save text as UTF-8")
+    is_declared = encoding is not None or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    if start.count(0) > len(start) / 4 and not is_declared:
+        raise ValueError(
+            "this is not a known data format, nor UTF-8 text. Save text as UTF-8, or name its "
+            'encoding, such as encoding="utf-16-le"'
+        )
 
 
 def _label_index(value: Any) -> int | str | None:
@@ -178,41 +185,80 @@ def _load_text(path: Path, options: Options) -> Loaded:
         "header": options.header,
         "decimal": _byte("decimal", options.decimal, ".,"),
         "file_column": options.file_column,
+        "lists_files": options.image_folder is not None,
         "image_suffixes": folders.IMAGE_SUFFIXES,
     }
-    values, columns = _native.read_text(path, settings)
-    texts, files, ignored = (column.split("\n")[:-1] for column in columns)
-    labels = labels_from_text(texts) if texts else None
-    if labels is not None:
-        check_typed_labels(labels)
-    if files:
-        paths = folders.locate_listed(files, path, options.image_folder)
-        return _load_images(paths, labels, options)
-    return Loaded(values, labels, notes={"ignored_columns": ignored} if ignored else {})
-
-
-def _load_folder(folder: Path, labelled: bool, options: Options) -> Loaded:
-    if labelled:
-        paths, labels, loose = folders.labelled_images(folder)
-    else:
-        paths, labels, loose = list(folders.image_paths(str(folder))), None, []
-    if not paths:
-        raise ValueError(
-            "there are no images in this folder. To read a CSV, IDX or NumPy file, give the "
-            "file's own path"
-        )
-    loaded = _load_images(paths, labels, options)
-    loaded.notes["skipped"] += [{"path": path, "reason": "in no class folder"} for path in loose]
+    table = text.read_table(path, settings, options.encoding)
+    loaded = (
+        _load_listed(table, path, options) if table.files else Loaded(table.values, table.labels)
+    )
+    loaded.notes |= {"ignored_columns": table.ignored, "has_classes": table.has_class_columns}
     return loaded
 
 
-def _load_images(paths: list[str], labels: np.ndarray | None, options: Options) -> Loaded:
+def _load_listed(table: text.Table, listing: Path, options: Options) -> Loaded:
+    if options.image_folder is not None and not options.image_folder.is_dir():
+        raise ValueError(f"the image_folder {options.image_folder} is not a folder")
+    labels = table.labels
+    names = [] if labels is None else labels.astype(str).tolist()
+    paths, absent = lists.locate(table.files, names, listing, options.image_folder)
+    loaded = _load_images(paths, labels, options, absent)
+    if labels is not None and labels.dtype.kind != "f":
+        warn_of_two_labels(first_places(paths), labels, paths)
+    return loaded
+
+
+def _load_folder(path: Path, labelled: bool, options: Options) -> Loaded:
+    folder = folders.Folder(path)
+    found = parts.find_parts(folder) if labelled or options.part else []
+    if found and options.part and (part := parts.part_for(found, options.part)):
+        return _load_folder(part.path, labelled, dataclasses.replace(options, part=None))
+    if found:
+        raise parts.parts_error(found, options.part)
+    if labelled and not folder.filled and (path / ROBOFLOW_LIST).is_file():
+        return _load_export(folder, path / ROBOFLOW_LIST, options)
+    if labelled:
+        paths, labels, left_out = classes.labelled_images(folder, options.skip_broken)
+    else:
+        paths, labels, left_out = folder.images(), None, {}
+    others = folder.passed_over()
+    if not paths:
+        only = f", only {folders.by_suffix(others)}" if others else ""
+        raise ValueError(
+            f"there are no images in this folder{only}. To read a CSV, IDX or NumPy file, give "
+            "the file's own path"
+        )
+    loaded = _load_images(paths, labels, options)
+    loaded.notes["skipped"] += [{"path": path, "reason": why} for path, why in left_out.items()]
+    loaded.notes |= {"passed_over": others, "has_classes": labels is not None}
+    return loaded
+
+
+def _load_export(folder: folders.Folder, listing: Path, options: Options) -> Loaded:
+    """Read a folder of images through the list that lies among them."""
+    with naming(listing):
+        loaded = _load_text(listing, options)
+    skipped = loaded.notes.setdefault("skipped", [])
+    listed = {*(() if loaded.paths is None else loaded.paths), *(file["path"] for file in skipped)}
+    unlisted = [path for path in folder.images() if str(Path(path)) not in listed]
+    skipped += [{"path": path, "reason": f"not in {listing.name}"} for path in unlisted]
+    others = Counter(folder.passed_over()) - Counter([listing.suffix])
+    loaded.notes |= {"passed_over": dict(others), "sources": [listing.absolute()]}
+    return loaded
+
+
+def _load_images(
+    paths: list[str],
+    labels: np.ndarray | None,
+    options: Options,
+    absent: dict[int, str] | None = None,
+) -> Loaded:
     if isinstance(options.prepare, Preparation):
         decoded = images.read_images(paths, options.prepare)
     else:
         size = None if options.size is None else _height_and_width(options.size)
         decoded = images.read_unknown_images(paths, size, options.channels, options.prepare)
-    broken = decoded.broken
+    broken = decoded.broken | (absent or {})
     if len(broken) == len(paths):
         raise images.broken_error(paths, broken)
     if broken and not options.skip_broken:

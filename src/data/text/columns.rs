@@ -1,25 +1,38 @@
-//! Decides which columns are values, which is the label, and which are left out.
+//! Decides which columns are values, which hold the labels, and which are left out.
 
 use super::cells::{Cells, shown};
-use super::{LabelColumn, TextOptions, decimals};
+use super::names::{self, LABEL, Series, has_digit, is_named};
+use super::{LabelColumn, NAME_THE_ENCODING, TextOptions, decimals};
 use crate::Result;
 use crate::data::source::{append, reserve};
 use crate::error::{ensure, invalid};
 
-/// The name that makes a column the labels without being asked.
-pub const LABEL: &str = "label";
-/// Names of columns that are never values.
-const LABEL_NAMES: [&str; 8] =
-    [LABEL, "labels", "class", "classes", "target", "category", "digit", "class_id"];
-const ID_NAMES: [&str; 6] = ["id", "index", "idx", "imageid", "image_id", "row"];
+/// So many numbered columns are a sample's values, whatever lies beside them.
+const SURELY_VALUES: usize = 17;
+/// Looking down a column is slow, and no real table has more columns of ids.
+const MOST_KEYS: usize = 16;
 
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Value,
     Label,
+    /// 1 where a sample is of the class that the column is named for, and otherwise 0.
+    Class,
     File,
     Ignored,
+}
+
+/// What a column may hold, before the labels are chosen.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Value,
+    File,
+    Id,
+    /// Named like `sample_id`, and different in each sample so far.
+    Key,
+    /// No value, and perhaps the labels.
+    Spare,
 }
 
 /// The start of a table.
@@ -36,38 +49,31 @@ pub struct Columns {
 
 impl Columns {
     pub fn choose(table: &Evidence, options: &TextOptions) -> Result<Self> {
-        let file = table.file_column(options)?;
-        let label = table.label_column(&options.labels, file)?;
-        let mut first_sample = table.samples[0].iter();
-        let numbered_names = table.has_numbered_names();
-        let labels_settled = label.is_some() || options.labels == LabelColumn::None;
+        let series = Series::find(table.header)?;
+        let file = table.file_column(options, &series)?;
+        let kinds = table.kinds(file, &series)?;
+        let label = table.label_column(&options.labels, &kinds)?;
+        let is_open = label.is_none() && options.labels == LabelColumn::Auto;
+        let has_classes = is_open && table.has_class_columns(&kinds);
 
         let mut runs: Vec<(Role, usize)> = Vec::new();
-        let mut notes = 0;
-        for (column, name) in table.names().enumerate() {
-            let is_word = decimals::parse(first_sample.next().unwrap_or(b"0")).is_none();
-            let stands_out = name.is_some_and(|name| numbered_names && !has_digit(name));
-            let role = if Some(column) == label {
-                Role::Label
-            } else if Some(column) == file {
-                Role::File
-            } else if name.is_some_and(|name| is_id(column, name)) {
-                Role::Ignored
-            } else if file.is_some() || name.is_some_and(is_label_name) {
-                ensure!(labels_settled, "{}", table.may_be_labels(column));
-                Role::Ignored
-            } else if stands_out {
-                ensure!(labels_settled, "{}", table.may_be_labels(column));
-                // Looking down a column is slow, and no real table has many columns of notes.
-                notes += usize::from(is_word);
-                if is_word && notes <= 16 && table.has_no_numbers(column) {
-                    Role::Ignored
-                } else {
-                    Role::Value
-                }
-            } else {
-                Role::Value
+        for (column, (name, &kind)) in table.names().zip(&kinds).enumerate() {
+            // `y` beside `y1`, `y2`... is a value only once the labels are known to be elsewhere.
+            let lacks_number = series.prevail && name.is_some_and(|name| !has_digit(name));
+            let may_be_labels = kind == Kind::Spare || (kind == Kind::Value && lacks_number);
+            ensure!(!is_open || has_classes || !may_be_labels, "{}", table.may_be_labels(column));
+            let role = match kind {
+                _ if Some(column) == label => Role::Label,
+                Kind::Value => Role::Value,
+                Kind::File => Role::File,
+                Kind::Spare if has_classes => Role::Class,
+                Kind::Id | Kind::Key | Kind::Spare => Role::Ignored,
             };
+            ensure!(
+                role != Role::Class || name.is_some_and(|name| str::from_utf8(name).is_ok()),
+                "the name of column {} is not UTF-8 text. {NAME_THE_ENCODING}",
+                column + 1
+            );
             match runs.last_mut() {
                 Some((last, length)) if *last == role => *length += 1,
                 _ => append(&mut runs, &[(role, 1)])?,
@@ -76,7 +82,8 @@ impl Columns {
         let columns = Self { runs };
         ensure!(
             file.is_some() || columns.count(Role::Value) > 0,
-            "it has no columns of values. Check the separator"
+            "it has no columns of values. Check the separator. If it lists images by their ids, \
+             pass image_folder or file_column"
         );
         Ok(columns)
     }
@@ -86,45 +93,26 @@ impl Columns {
         runs.map(|run| run.1).sum()
     }
 
-    /// For values named like `pixel0`, `pixel1`... but saved in another order, as alphabetical
-    /// sorting leaves them: the place where each belongs.
-    pub fn places(&self, header: Option<Cells>) -> Result<Option<Vec<usize>>> {
-        let (mut places, mut first_stem) = (Vec::new(), None);
-        for name in self.names(header, Role::Value) {
-            let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-            let (stem, digits) = name.split_at(name.len() - digits);
-            let number = str::from_utf8(digits).ok().and_then(|text| text.parse::<usize>().ok());
-            match number {
-                Some(number) if *first_stem.get_or_insert(stem) == stem => {
-                    append(&mut places, &[number])?;
-                }
-                _ => return Ok(None),
-            }
-        }
-        let mut sorted = Vec::new();
-        append(&mut sorted, &places)?;
-        sorted.sort_unstable();
-        if places == sorted || sorted.windows(2).any(|pair| pair[1] - pair[0] != 1) {
-            return Ok(None);
-        }
-        places.iter_mut().for_each(|place| *place -= sorted[0]);
-        Ok(Some(places))
+    pub fn roles(&self) -> impl Iterator<Item = Role> + Clone {
+        self.runs.iter().flat_map(|&(role, length)| std::iter::repeat_n(role, length))
     }
 
-    fn names<'a>(&self, header: Option<Cells<'a>>, role: Role) -> impl Iterator<Item = &'a [u8]> {
-        let roles = (self.runs.iter()).flat_map(|&(role, n)| std::iter::repeat_n(role, n));
-        let names = header.into_iter().flat_map(Cells::iter).zip(roles);
+    pub fn names<'a>(
+        &self,
+        header: Option<Cells<'a>>,
+        role: Role,
+    ) -> impl Iterator<Item = &'a [u8]> + Clone {
+        let names = header.into_iter().flat_map(Cells::iter).zip(self.roles());
         names.filter(move |column| column.1 == role).map(|column| column.0)
     }
 
-    /// The names of the ignored columns, one a line.
-    pub fn ignored(&self, header: Option<Cells>) -> Result<Vec<u8>> {
+    /// The names of the columns with a role, one a line.
+    pub fn listed(&self, header: Option<Cells>, role: Role) -> Result<Vec<u8>> {
         let mut names = Vec::new();
-        for name in self.names(header, Role::Ignored) {
-            if !name.is_empty() && str::from_utf8(name).is_ok() {
-                reserve(&mut names, name.len() + 1)?;
-                names.extend(name.iter().chain(b"\n"));
-            }
+        for name in self.names(header, role).filter(|name| !name.is_empty()) {
+            let name = String::from_utf8_lossy(name);
+            reserve(&mut names, name.len() + 1)?;
+            names.extend(name.bytes().chain(*b"\n"));
         }
         Ok(names)
     }
@@ -148,6 +136,10 @@ impl Evidence<'_> {
     fn require(&self, wanted: &str) -> Result<usize> {
         self.find(wanted).ok_or_else(|| match self.header {
             None => invalid!("it has no header, so no column is named {wanted:?}"),
+            Some(header) if str::from_utf8(header.text).is_err() => invalid!(
+                "no column is named {wanted:?}, and the header is not UTF-8 text. \
+                 {NAME_THE_ENCODING}"
+            ),
             Some(_) => invalid!(
                 "no column is named {wanted:?}. The header runs from {} to {}",
                 shown(self.name(0)),
@@ -156,15 +148,43 @@ impl Evidence<'_> {
         })
     }
 
-    /// Whether most names are like `pixel7`, so that any other name stands out.
-    fn has_numbered_names(&self) -> bool {
-        let numbered = self.names().flatten().filter(|name| has_digit(name));
-        numbered.count() * 2 > self.width
+    fn kinds(&self, file: Option<usize>, series: &Series) -> Result<Vec<Kind>> {
+        let (mut kinds, mut keys) = (Vec::new(), 0);
+        for (column, name) in self.names().enumerate() {
+            let kind = match name {
+                _ if Some(column) == file => Kind::File,
+                Some(name) if names::is_id(column, name) => Kind::Id,
+                // R's name for row numbers that it has saved and read again.
+                Some(b"X") if column == 0 && series.prevail => Kind::Id,
+                Some(name) if names::is_label_name(name) => Kind::Spare,
+                Some(name) if names::mentions_id(name) => {
+                    keys += 1;
+                    let is_key = keys <= MOST_KEYS && self.never_repeats(column);
+                    if is_key { Kind::Key } else { Kind::Spare }
+                }
+                Some(name) if series.leave_out(name) => Kind::Spare,
+                _ if file.is_some() => Kind::Spare,
+                _ => Kind::Value,
+            };
+            append(&mut kinds, &[kind])?;
+        }
+        Ok(kinds)
     }
 
-    fn has_no_numbers(&self, column: usize) -> bool {
-        let mut cells = self.samples.iter().map(|sample| sample.get(column));
-        cells.all(|cell| decimals::parse(cell).is_none())
+    fn never_repeats(&self, column: usize) -> bool {
+        let mut cells: Vec<_> = self.samples.iter().map(|sample| sample.get(column)).collect();
+        cells.sort_unstable();
+        cells.windows(2).all(|pair| pair[0] != pair[1])
+    }
+
+    /// Whether the spare columns are several, all named, and all of zeros and ones.
+    fn has_class_columns(&self, kinds: &[Kind]) -> bool {
+        let fits = |cells: Cells, suits: fn(&[u8]) -> bool| {
+            cells.iter().zip(kinds).all(|(cell, &kind)| kind != Kind::Spare || suits(cell))
+        };
+        kinds.iter().filter(|&&kind| kind == Kind::Spare).count() > 1
+            && self.header.is_some_and(|header| fits(header, |name| !name.is_empty()))
+            && self.samples.iter().all(|&sample| fits(sample, |cell| flag(cell).is_some()))
     }
 
     fn may_be_labels(&self, column: usize) -> String {
@@ -178,34 +198,74 @@ impl Evidence<'_> {
         )
     }
 
-    fn file_column(&self, options: &TextOptions) -> Result<Option<usize>> {
+    fn file_column(&self, options: &TextOptions, series: &Series) -> Result<Option<usize>> {
         if let Some(name) = &options.file_column {
             return self.require(name).map(Some);
         }
         let mut cells = self.samples[0].iter().take(self.width);
         let column = cells.position(|cell| is_image(cell, options));
+        if options.lists_files {
+            return column.map_or_else(|| self.id_column(options), Ok).map(Some);
+        }
         // Beside columns of pixels, a file's name only says where they came from.
-        let holds_pixels = self.width > 16 && self.has_numbered_names();
-        Ok(column.filter(|_| !holds_pixels))
+        let is_one_hot = |sample: &Cells| {
+            let cells = sample.iter().zip(self.names()).enumerate().filter(|&(at, (_, name))| {
+                Some(at) != column && !name.is_some_and(|name| names::is_id(at, name))
+            });
+            cells.map(|(_, (cell, _))| flag(cell).map(usize::from)).sum::<Option<_>>() == Some(1)
+        };
+        let is_wide = self.width >= SURELY_VALUES && series.prevail;
+        Ok(column.filter(|_| !is_wide || self.samples.iter().all(is_one_hot)))
     }
 
-    fn label_column(&self, choice: &LabelColumn, file: Option<usize>) -> Result<Option<usize>> {
-        let mut candidates = self.names().enumerate().filter_map(|(column, name)| {
-            let skipped = Some(column) == file || name.is_some_and(|name| is_id(column, name));
-            (!skipped).then_some(column)
-        });
+    /// The column that names files without their suffixes.
+    fn id_column(&self, options: &TextOptions) -> Result<usize> {
+        let labels = match &options.labels {
+            LabelColumn::Named(name) => self.find(name),
+            LabelColumn::Auto => self.find(LABEL),
+            LabelColumn::First if self.header.is_none() => Some(0),
+            LabelColumn::Index(index) if self.header.is_none() => Some(*index),
+            _ => None,
+        };
+        let tests: [fn(&[u8]) -> bool; 4] = [
+            names::is_file_name,
+            |name| is_named(name, "id"),
+            |name| names::mentions_id(name) && !names::is_label_name(name),
+            |name| !names::is_id(0, name) && !names::is_label_name(name),
+        ];
+        let others = || self.names().enumerate().filter(|column| Some(column.0) != labels);
+        for test in tests {
+            let mut found = others().filter(|column| column.1.is_some_and(test));
+            if let (Some((column, _)), None) = (found.next(), found.next()) {
+                return Ok(column);
+            }
+        }
+        let first = others().next().filter(|_| self.width <= 2);
+        first.map(|column| column.0).ok_or_else(|| {
+            invalid!("it is not plain which column names the image files. Pass file_column")
+        })
+    }
+
+    fn label_column(&self, choice: &LabelColumn, kinds: &[Kind]) -> Result<Option<usize>> {
+        let mut candidates =
+            (0..self.width).filter(|&c| !matches!(kinds[c], Kind::File | Kind::Id));
+        // `sample_id` is passed over, unless only values lie beyond it, as they may for `kind_id`.
+        let inward = |outer: Option<usize>, inner: Option<usize>| {
+            let is_key = outer.is_some_and(|column| kinds[column] == Kind::Key);
+            inner.filter(|&column| is_key && kinds[column] == Kind::Spare).or(outer)
+        };
         let column = match choice {
             LabelColumn::None => return Ok(None),
             LabelColumn::Named(name) => return self.require(name).map(Some),
             LabelColumn::Auto => {
-                let only =
-                    (candidates.next()).filter(|_| file.is_some() && candidates.count() == 0);
+                let is_list = kinds.contains(&Kind::File);
+                let only = candidates.next().filter(|_| is_list && candidates.count() == 0);
                 return Ok(self.find(LABEL).or(only));
             }
-            LabelColumn::First => candidates.next(),
-            LabelColumn::Last => candidates.last(),
+            LabelColumn::First => inward(candidates.next(), candidates.next()),
+            LabelColumn::Last => inward(candidates.next_back(), candidates.next_back()),
             LabelColumn::Index(index) => {
-                let indexed = self.header.is_some() && is_pandas_index(self.name(0));
+                let indexed = self.header.is_some() && names::is_pandas_index(self.name(0));
                 let width = self.width - usize::from(indexed);
                 ensure!(
                     *index < width,
@@ -215,7 +275,7 @@ impl Evidence<'_> {
                 Some(index + usize::from(indexed))
             }
         };
-        let column = column.filter(|&column| Some(column) != file);
+        let column = column.filter(|&column| kinds[column] != Kind::File);
         let column = column.ok_or_else(|| invalid!("label_index points at no column of labels"))?;
         ensure!(
             !has_digit(self.name(column)) || self.find(LABEL).is_none(),
@@ -227,10 +287,6 @@ impl Evidence<'_> {
     }
 }
 
-pub fn is_named(cell: &[u8], name: &str) -> bool {
-    cell.eq_ignore_ascii_case(name.trim().as_bytes())
-}
-
 pub fn is_image(cell: &[u8], options: &TextOptions) -> bool {
     let Some(dot) = cell.iter().rposition(|&byte| byte == b'.') else {
         return false;
@@ -239,25 +295,12 @@ pub fn is_image(cell: &[u8], options: &TextOptions) -> bool {
         && (options.image_suffixes.iter()).any(|suffix| is_named(&cell[dot..], suffix))
 }
 
-/// Whether a cell is the usual name of a column of labels or ids.
-pub fn is_bookkeeping(cell: &[u8]) -> bool {
-    is_label_name(cell) || (!cell.is_empty() && is_id(0, cell))
-}
-
-fn is_label_name(name: &[u8]) -> bool {
-    LABEL_NAMES.iter().any(|known| is_named(name, known))
-}
-
-fn is_id(column: usize, name: &[u8]) -> bool {
-    (column == 0 && name.is_empty())
-        || name.starts_with(b"Unnamed: 0")
-        || ID_NAMES.iter().any(|known| is_named(name, known))
-}
-
-fn is_pandas_index(name: &[u8]) -> bool {
-    name.is_empty() || name == b"Unnamed: 0"
-}
-
-fn has_digit(name: &[u8]) -> bool {
-    name.iter().any(u8::is_ascii_digit)
+/// The meaning of a cell in a class's column. pandas and R write `True` and `TRUE` for 1.
+pub fn flag(cell: &[u8]) -> Option<bool> {
+    match decimals::parse(cell) {
+        Some(0.0) => Some(false),
+        Some(1.0) => Some(true),
+        _ if is_named(cell, "false") => Some(false),
+        _ => is_named(cell, "true").then_some(true),
+    }
 }

@@ -3,7 +3,7 @@
 use super::blocks::Block;
 use super::cells::{Cells, Splitter, shown};
 use super::columns::{self, Columns, Evidence};
-use super::{LabelColumn, TextOptions, decimals};
+use super::{LabelColumn, NAME_THE_ENCODING, TextOptions, decimals, names};
 use crate::Result;
 use crate::data::source::append;
 use crate::error::{ensure, invalid};
@@ -53,6 +53,9 @@ impl Layout {
 
         let usual_width = usual_width(&lines);
         let first_sample = lines.iter().position(|line| line.is_sample(usual_width));
+        // Ids and labels may both be words.
+        let first_listed = || lines.iter().position(|line| line.width == usual_width);
+        let first_sample = first_sample.or_else(|| first_listed().filter(|_| options.lists_files));
         let header = find_header(&lines, first_sample, usual_width, options)?;
         let Some(start) = header.map(|at| at + 1).or(first_sample) else {
             return Err(no_samples(&lines[lines.len() - 1], options));
@@ -121,9 +124,16 @@ impl Line {
         self.cells().iter().filter_map(decimals::parse)
     }
 
-    fn rises(&self, by: impl Fn(f32) -> bool) -> bool {
+    fn steps(&self, by: impl Fn(f32) -> bool) -> bool {
         let mut pairs = self.values().zip(self.values().skip(1));
         self.numbers >= 2 && pairs.all(|(left, right)| by(right - left))
+    }
+
+    /// As wavelengths and times are, but for their rounding.
+    fn is_evenly_spaced(&self) -> bool {
+        let mut values = self.values();
+        let first = values.next().zip(values.next()).map_or(0.0, |(left, right)| right - left);
+        self.numbers >= SURELY_COLUMN_NUMBERS && self.steps(|step| (step / first - 1.0).abs() < 0.1)
     }
 
     /// R leaves the row numbers out of the header. This gives them the empty name that pandas does.
@@ -196,11 +206,11 @@ fn find_header(
     }
     let label = match &options.labels {
         LabelColumn::Named(name) => name,
-        _ => columns::LABEL,
+        _ => names::LABEL,
     };
     let is_wanted = |cell: &[u8]| {
         let file_column = options.file_column.as_deref();
-        columns::is_named(cell, label) || file_column.is_some_and(|n| columns::is_named(cell, n))
+        names::is_named(cell, label) || file_column.is_some_and(|n| names::is_named(cell, n))
     };
     // Above a header, lines of numbers of another width are details of the export.
     let is_whole_sample = |line: &Line| line.width == width && line.is_sample(width);
@@ -228,22 +238,31 @@ fn find_header(
     if let Some(at) = exact.or(adjacent.map(|_| first_sample - 1)) {
         return Ok(Some(at));
     }
-    let numbered = options.header == Some(true) || is_numeric_header(&lines[first_sample..])?;
+    let numbered =
+        options.header == Some(true) || is_numeric_header(&lines[first_sample..], options)?;
     Ok(numbered.then_some(first_sample))
 }
 
 /// Whether the first of `lines` names its columns by numbers, such as positions or wavelengths.
-fn is_numeric_header(lines: &[Line]) -> Result<bool> {
+fn is_numeric_header(lines: &[Line], options: &TextOptions) -> Result<bool> {
     let [line, next, ..] = lines else {
         return Ok(false);
     };
     let cells = line.cells();
-    let has_name = cells.get(0).is_empty() || cells.iter().any(columns::is_bookkeeping);
-    if has_name && line.rises(|step| step > 0.0) {
+    let has_name = cells.get(0).is_empty() || cells.iter().any(names::is_bookkeeping);
+    let heads_a_list = !line.names_a_file && (next.names_a_file || options.lists_files);
+    if has_name && (heads_a_list || line.steps(|step| step > 0.0) || line.steps(|step| step < 0.0))
+    {
         return Ok(true);
     }
-    let counts = |line: &Line| line.rises(|step| step == 1.0);
+    let counts = |line: &Line| line.steps(|step| step == 1.0);
     if line.values().next() != Some(0.0) || line.numbers < 3 || !counts(line) || counts(next) {
+        ensure!(
+            !line.is_evenly_spaced() || next.is_evenly_spaced(),
+            "the numbers in line {} are evenly spaced, so it may be a header or a sample. Pass \
+             header=True or header=False",
+            line.number
+        );
         return Ok(false);
     }
     ensure!(
@@ -257,11 +276,15 @@ fn is_numeric_header(lines: &[Line]) -> Result<bool> {
 
 fn no_samples(line: &Line, options: &TextOptions) -> crate::Error {
     if let Some(name) = &options.file_column {
+        if !name.is_ascii() {
+            return invalid!("no header has the file_column {name:?}. {NAME_THE_ENCODING}");
+        }
         return invalid!("no header has the file_column {name:?}");
     }
     invalid!(
         "it has no rows of numbers or of image file names: line {} starts with {}. Check the \
-         separator, and that this is a text file",
+         separator, and that this is a text file. If it lists images by their ids, pass \
+         image_folder or file_column",
         line.number,
         shown(line.cells().get(0))
     )

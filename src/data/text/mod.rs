@@ -8,6 +8,8 @@ mod cells;
 mod columns;
 mod decimals;
 mod layout;
+mod names;
+mod order;
 mod rows;
 
 use rayon::prelude::*;
@@ -23,11 +25,13 @@ pub use self::blocks::MAX_LINE_BYTES;
 
 /// More threads than this would only wait for the one that reads.
 const MAX_THREADS: usize = 8;
+const NAME_THE_ENCODING: &str =
+    "Save the file as UTF-8, or name its encoding, such as encoding=\"cp1252\"";
 
 /// Which column holds the labels.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum LabelColumn {
-    /// The one that the header calls `label`, if there is one.
+    /// The one that the header calls `label`, or one column of zeros and ones for each class.
     #[default]
     Auto,
     /// No labels are wanted.
@@ -55,6 +59,8 @@ pub struct TextOptions {
     pub decimal: Option<u8>,
     /// The name of a column that names image files.
     pub file_column: Option<String>,
+    /// Whether the text is known to list image files, perhaps by ids that have no suffix.
+    pub lists_files: bool,
     /// Endings such as `.png`, by which a column of image files is recognised.
     pub image_suffixes: Vec<String>,
 }
@@ -67,6 +73,10 @@ pub struct Table {
     pub values: Numbers,
     /// The labels, one a line. Empty if there are none.
     pub labels: String,
+    /// The names of the columns that each stand for a class, one a line, in place of `labels`.
+    pub classes: String,
+    /// For each sample in turn, whether each of those columns is set.
+    pub flags: Vec<bool>,
     /// The image files, one a line. Empty if the file holds the values itself.
     pub files: String,
     /// The names of the columns that were left out, such as row numbers, one a line.

@@ -3,12 +3,12 @@
 use memchr::memchr_iter;
 use ndarray::ArrayD;
 
-use super::Table;
 use super::blocks::Block;
 use super::cells::{Cells, Splitter, shown, trim};
-use super::columns::Role;
+use super::columns::{Role, flag};
 use super::decimals::{self, Marks};
 use super::layout::Layout;
+use super::{NAME_THE_ENCODING, Table, order};
 use crate::Error;
 use crate::data::Numbers;
 use crate::data::source::{append, reserve};
@@ -24,8 +24,12 @@ pub struct Rows {
     bytes: Vec<u8>,
     floats: Vec<f32>,
     labels: Vec<u8>,
+    flags: Vec<bool>,
     files: Vec<u8>,
     marks: Marks,
+    /// These count only if every label is a number. Among words, 1.10 and 1,5 are names.
+    label_marks: Marks,
+    has_words: bool,
 }
 
 /// Why a line is not a sample.
@@ -68,24 +72,33 @@ impl Rows {
         }
         self.count += later.count;
         self.marks.extend(later.marks);
+        self.label_marks.extend(later.label_marks);
+        self.has_words |= later.has_words;
+        append(&mut self.flags, &later.flags)?;
         append(&mut self.labels, &later.labels)?;
         append(&mut self.files, &later.files)
     }
 
-    pub fn into_table(self, layout: &Layout) -> Result<Table> {
+    pub fn into_table(mut self, layout: &Layout) -> Result<Table> {
+        if !self.has_words {
+            self.marks.extend(self.label_marks);
+            self.labels.iter_mut().filter(|byte| **byte == b',').for_each(|byte| *byte = b'.');
+        }
         self.marks.check(layout.separator, layout.decimal)?;
         let shape = [self.count, layout.columns.count(Role::Value)];
-        let places = layout.columns.places(layout.header())?;
+        let sources = order::sources(layout.columns.names(layout.header(), Role::Value))?;
         let text = |bytes| String::from_utf8(bytes).expect("each cell was checked");
         Ok(Table {
             values: if self.floats.is_empty() {
-                Numbers::U8(arranged(shape, self.bytes, places.as_deref())?)
+                Numbers::U8(arranged(shape, self.bytes, sources.as_deref())?)
             } else {
-                Numbers::F32(arranged(shape, self.floats, places.as_deref())?)
+                Numbers::F32(arranged(shape, self.floats, sources.as_deref())?)
             },
             labels: text(self.labels),
             files: text(self.files),
-            ignored: text(layout.columns.ignored(layout.header())?),
+            classes: text(layout.columns.listed(layout.header(), Role::Class)?),
+            flags: self.flags,
+            ignored: text(layout.columns.listed(layout.header(), Role::Ignored)?),
         })
     }
 
@@ -136,6 +149,11 @@ impl Rows {
             Role::Ignored => return Ok(true),
             Role::Label => &mut self.labels,
             Role::File => &mut self.files,
+            Role::Class => {
+                let flag = flag(cell);
+                append(&mut self.flags, flag.as_slice())?;
+                return Ok(flag.is_some());
+            }
             Role::Value => {
                 let Some(value) = decimals::parse(cell).filter(|value| value.is_finite()) else {
                     return Ok(false);
@@ -145,18 +163,18 @@ impl Rows {
                 return Ok(true);
             }
         };
-        let number = decimals::parse(cell).filter(|_| role == Role::Label);
         if cell.is_empty() || is_placeholder(cell) || str::from_utf8(cell).is_err() {
             return Ok(false);
         }
         reserve(lines, cell.len() + 1)?;
-        if number.is_some() {
-            self.marks.note(cell, line);
-            lines.extend(cell.iter().map(|&c| if c == b',' { b'.' } else { c }));
-        } else {
-            lines.extend_from_slice(cell);
-        }
+        lines.extend_from_slice(cell);
         lines.push(b'\n');
+        if role == Role::Label {
+            match decimals::parse(cell) {
+                Some(_) => self.label_marks.note(cell, line),
+                None => self.has_words = true,
+            }
+        }
         Ok(true)
     }
 
@@ -182,25 +200,27 @@ impl Rows {
 fn arranged<T: Copy>(
     shape: [usize; 2],
     mut values: Vec<T>,
-    places: Option<&[usize]>,
+    sources: Option<&[usize]>,
 ) -> Result<ArrayD<T>> {
-    if let Some(places) = places {
+    if let Some(sources) = sources {
         let mut as_saved = Vec::new();
-        for row in values.chunks_exact_mut(places.len()) {
+        for row in values.chunks_exact_mut(sources.len()) {
             as_saved.clear();
             append(&mut as_saved, row)?;
-            places.iter().zip(&as_saved).for_each(|(&place, &value)| row[place] = value);
+            row.iter_mut().zip(sources).for_each(|(value, &source)| *value = as_saved[source]);
         }
     }
     Ok(ArrayD::from_shape_vec(&shape[..], values).expect("each line gave a whole row"))
 }
 
-/// What R, databases and spreadsheets write for a missing value. `na` and `nan` may be classes.
+/// What Python, R, databases and spreadsheets write for a missing value. `na`, `Nan` and `None`
+/// may be classes.
 fn is_placeholder(cell: &[u8]) -> bool {
-    matches!(
-        cell,
-        b"NA" | b"N/A" | b"n/a" | b"#N/A" | b"NaN" | b"NULL" | b"null" | [b'#', _, _, _, .., b'!']
-    )
+    const KNOWN: [&str; 14] = [
+        "NA", "<NA>", "N/A", "n/a", "#N/A", "#NAME?", "NaN", "nan", "-nan", "NAN", "NaT", "NULL",
+        "null", "\\N",
+    ];
+    KNOWN.iter().any(|known| known.as_bytes() == cell) || matches!(cell, [b'#', _, _, _, .., b'!'])
 }
 
 /// The fast path: takes up to `most` cells that are 0 to 255 in bare digits, each with its
@@ -281,12 +301,16 @@ impl Fault {
         let problem = match decimals::parse(cell) {
             _ if cell.is_empty() => "the cell is empty".to_owned(),
             _ if str::from_utf8(cell).is_err() => {
-                format!("{} is not UTF-8 text. Save the file as UTF-8", shown(cell))
+                format!("{} is not UTF-8 text. {NAME_THE_ENCODING}", shown(cell))
             }
             _ if is_placeholder(cell) => format!("{} marks a missing value", shown(cell)),
+            _ if layout.columns.roles().nth(column) == Some(Role::Class) => {
+                format!("{} is not 0 or 1, as a class's column must be", shown(cell))
+            }
             Some(_) => format!("{} is not a finite number", shown(cell)),
             None if could_be_label => format!(
-                "{} is not a number. If this column holds the labels, pass label_index=\"{}\"",
+                "{} is not a number. If this column holds the labels, pass label_index=\"{}\". \
+                 If it names images, pass image_folder",
                 shown(cell),
                 if column == 0 { "first" } else { "last" }
             ),

@@ -1,0 +1,47 @@
+"""The choice of validation samples, which must not be copies of training samples."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from cnnrs.data import Dataset
+from cnnrs.data.copies import copied_from, originals, warn_of_two_labels
+from cnnrs.data.splitting import split_rows
+
+_MOST_HELD_OUT = 5000
+
+
+def sides(
+    data: Dataset, validation: Dataset | float | None, classes: int, seed: int
+) -> tuple[Dataset, Dataset | None]:
+    """Return the samples to train and to validate on. `classes` is 0 for measurements."""
+    first, labels = originals(data), np.asarray(data.labels)
+    is_copy = first != np.arange(len(data))
+    if classes and is_copy.any():
+        warn_of_two_labels(first, labels, data.paths)
+    if isinstance(validation, Dataset):
+        if count := copied_from(data, validation).sum():
+            warnings.warn(
+                f"{count:,} of the {len(validation):,} validation samples are copies of training "
+                "samples, so the figures on them flatter the model",
+                stacklevel=3,
+            )
+        return data, validation
+    distinct, copies = np.flatnonzero(~is_copy), np.flatnonzero(is_copy)
+    share = _share_to_hold_out(len(distinct), classes) if validation is None else validation
+    if not share:
+        return data, None
+    split = split_rows(len(distinct), labels[distinct] if classes else None, share, None, seed)
+    training, held_out = (
+        data[np.r_[distinct[side], copies[np.isin(first[copies], distinct[side])]]]
+        for side in split
+    )
+    return training, held_out
+
+
+def _share_to_hold_out(samples: int, classes: int) -> float:
+    if samples < max(20, 5 * classes):
+        return 0
+    return 0.2 if samples < 500 else min(0.1, _MOST_HELD_OUT / samples)
