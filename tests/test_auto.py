@@ -148,3 +148,13 @@ def test_copies_are_reported():
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="every sample has the label 7"):
         auto.choose(DIGITS[LABELS == 7])
+
+
+def test_many_rare_classes_are_weighted_by_the_root():
+    labels = np.repeat(np.arange(22), [36] + [4] * 21)
+    data = Dataset(np.random.default_rng(0).normal(size=(len(labels), 8, 8)), labels)
+    chosen, explicit = (auto.choose(data, validation=0, epochs=1) for _ in range(2))
+    expected = explicit.train(class_weight=[1] + [3] * 21).batch_loss
+    np.testing.assert_allclose(chosen.train().batch_loss, expected, rtol=1e-4)
+    with pytest.raises(AttributeError, match=r"rate is not a setting.*recipe\.cnn\.optimizer"):
+        chosen.rate = 0.1

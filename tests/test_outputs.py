@@ -131,3 +131,10 @@ def test_a_table_spells_out_control_codes():
     result = trained(data.labels).evaluate(data)
     for text in (repr(result), result._repr_html_()):
         assert all(name in text for name in (r"\x1b[2Ja", r"b\x9b\u202e", "猫\u3000c"))
+
+
+def test_an_error_spells_out_the_control_codes_in_a_name():
+    Path("photos/\x1b[2J.png").write_bytes(b"junk")
+    for read in (Dataset.load, trained().predict):
+        with pytest.raises(ValueError, match=r"photos/\\x1b\[2J\.png"):
+            read("photos")

@@ -21,8 +21,10 @@ from cnnrs.data import Dataset
 from cnnrs.data.labels import Label, canonical_label
 from cnnrs.layers import LayerBuilder
 from cnnrs.training import Augment, History
+from cnnrs.training.options import ClassWeight
 
 _LEAST_STEPS = 200
+_MOST_BALANCED_CLASSES = 20
 
 
 @dataclasses.dataclass(repr=False)
@@ -33,7 +35,8 @@ class Recipe(Printable):
         cnn: The model, with its batch size and optimiser.
         training, validation: The two sides of the data. Very few samples leave no validation.
         epochs, augment: As in `CNN.train`.
-        balance: Whether each class weighs the same in the loss, however few samples it has.
+        balance: Whether each class weighs the same in the loss, however few samples it has. Over
+            20 classes, samples get the square root of that weight.
     """
 
     cnn: CNN
@@ -43,15 +46,32 @@ class Recipe(Printable):
     augment: Augment
     balance: bool
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in (known := [field.name for field in dataclasses.fields(self)]):
+            raise AttributeError(
+                f"{name} is not a setting of a Recipe, which has {', '.join(known)}. The rate and "
+                "the batch are recipe.cnn.optimizer and recipe.cnn.batch_size"
+            )
+        super().__setattr__(name, value)
+
     def train(self, **options: Any) -> History:
         """Train `cnn`. `options` go to `CNN.train`."""
         chosen: dict[str, Any] = {
             "validation": self.validation,
             "augment": None if self.augment == Augment() else self.augment,
-            "class_weight": "balanced" if self.balance else None,
+            "class_weight": self._class_weight(),
             "label_smoothing": 0.1 if self.cnn.classes else 0.0,
         }
         return self.cnn.train(self.training, self.epochs, **chosen | options)
+
+    def _class_weight(self) -> ClassWeight | None:
+        if not self.balance:
+            return None
+        if len(self.cnn.classes or ()) <= _MOST_BALANCED_CLASSES:
+            return "balanced"
+        # With many rare classes, a sample or two would rule each batch. The steps are then so noisy
+        # that the network learns less than with no weights, or nothing.
+        return {label: size**-0.5 for label, size in _classes(self.training, False).items()}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the choices as plain JSON values."""
@@ -76,7 +96,8 @@ class Recipe(Printable):
             for name, value in self.to_dict()["augment"].items()
         ]
         held_out = len(self.validation or ())
-        weights = ", weighted equally" if self.balance else ""
+        how = "equally" if self._class_weight() == "balanced" else "towards the rare ones"
+        weights = f", weighted {how}" if self.balance else ""
         peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
         rows = [
             ["output", f"{len(classes)} classes{weights}" if classes else "numbers (regression)"],

@@ -84,7 +84,7 @@ def _log_epoch(_: CNN, history: History) -> None:
 )
 @click.option("--weights", type=options.INPUT, help="A local copy of the pretrained weights.")
 @options.switch("--regress/--classify", "Whether the labels are measurements or classes.")
-@options.switch("--balance/--no-balance", "Whether every class weighs the same, however rare.")
+@options.switch("--balance/--no-balance", "Whether samples of rare classes weigh more.")
 @click.option("--flip", type=click.Choice(_FLIPS), help="Mirror images at random.")
 @click.option("--shift", type=click.IntRange(0), metavar="PIXELS", help="Move images at random.")
 @click.option("--rotation", type=float, metavar="DEGREES", help="Turn images at random.")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnrs import _native
+from cnnrs._tables import printable
 from cnnrs.data.checks import memory_for
 from cnnrs.data.folders import image_paths
 from cnnrs.data.preparation import Preparation
@@ -88,6 +89,7 @@ def broken_error(
         f"{sources[at] if isinstance(sources[at], str) else f'image {at}'}: {broken[at]}"
         for at in sorted(broken)
     ]
+    lines = list(map(printable, lines))
     if len(sources) == 1:
         return ValueError(lines[0])
     heading = f"{len(broken)} of {len(sources)} images cannot be read.{advice}"

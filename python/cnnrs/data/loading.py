@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs import _native
+from cnnrs._tables import printable_lines
 from cnnrs.data import arrays, classes, folders, images, lists, parts, text
 from cnnrs.data.checks import memory_for
 from cnnrs.data.copies import first_places, warn_of_two_labels
@@ -60,10 +61,12 @@ def naming(path: Path) -> Iterator[None]:
         try:
             yield
         except (ValueError, TypeError) as error:
-            if isinstance(error, MemoryError) or str(error).startswith(str(path)):
+            text = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
+            # A traceback would show a name's control codes to the terminal.
+            if isinstance(error, MemoryError) or (text := printable_lines(text)) == str(error):
                 raise
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{path}: {error}") from error.__cause__
+            raise kind(text) from error.__cause__
 
 
 def load(path: Path, options: Options) -> Loaded:
