@@ -2,13 +2,17 @@
 
 import dataclasses
 import json
+import re
+import struct
 import sys
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image, ImageDraw, ImageOps
+from toys import run_python
 
 from cnnrs import datasets
 from cnnrs.data import Preparation, is_image_source, prepare_images
@@ -89,7 +93,13 @@ def png(path, pixels):
     path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
 
 
+def jpeg_2000(path, pixels, **options):
+    path.write_bytes(imagecodecs.jpeg2k_encode(pixels.squeeze().copy(), reversible=True, **options))
+
+
 DEEP_FILES = {
+    "grey jpeg 2000": (lambda p: jpeg_2000(p, DEEP[..., 0]), DEEP[..., :1]),
+    "colour jpeg 2000": (lambda p: jpeg_2000(p, DEEP[..., :3]), DEEP[..., :3]),
     "grey png": (lambda p: png(p, DEEP[..., 0]), DEEP[..., :1]),
     "colour png": (lambda p: png(p, DEEP[..., :3]), DEEP[..., :3]),
     "alpha png": (lambda p: png(p, DEEP[..., :4]), on_white(DEEP[..., :3], DEEP[..., 3:4], 65535)),
@@ -127,15 +137,58 @@ def test_depth_is_kept_or_brought_to_scale(tmp_path, kind):
         np.testing.assert_allclose(image, expected * (white / 65535), atol=0.51 * step, rtol=0)
 
 
-@pytest.mark.parametrize("kind", ["colour png", "colour tiff", "five samples", "pages"])
-def test_deep_files_are_refused_without_the_extra(tmp_path, monkeypatch, kind):
-    DEEP_FILES[kind][0](path := tmp_path / "a.tif")
-    DEEP_FILES["grey tiff"][0](plain := tmp_path / "b.tif")
-    monkeypatch.setitem(sys.modules, "tifffile", None)
-    monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    with pytest.raises(ValueError, match=r"a\.tif: .*\[tiff\]"):
+@pytest.mark.parametrize("kind", ["colour png", "colour tiff", "colour jpeg 2000"])
+def test_files_that_need_imagecodecs_ask_for_it_and_are_not_skipped(tmp_path, kind):
+    DEEP_FILES[kind][0](tmp_path / "a.tif")
+    DEEP_FILES["five samples"][0](tmp_path / "b.tiff")
+    script = """
+        sys.modules["imagecodecs"] = None
+        print(Dataset.load(sys.argv[1] + "/b.tiff").images.shape)
+        try:
+            Dataset.load(sys.argv[1], skip_broken=True)
+        except ValueError as error:
+            print(error)
+    """
+    shape, error = run_python(script, tmp_path)
+    assert shape == "(1, 6, 8, 5)"
+    assert re.search(r"a\.tif: .*\[tiff\]", error)
+
+
+def test_heic_is_read_upright_or_asks_for_its_extra(tmp_path, monkeypatch):
+    image = Image.fromarray(RGB[:2, :2]).resize((96, 64), Image.Resampling.NEAREST)
+    image.getexif()[274] = 6
+    photo = pillow_heif.from_bytes("RGB", image.size, image.tobytes())
+    photo.save(path := tmp_path / "a.HEIC", quality=-1, chroma=444, exif=image.getexif().tobytes())
+    upright = np.rot90(np.asarray(image), -1)
+    np.testing.assert_allclose(prepared(path, height=96, width=64), upright, atol=3)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ValueError, match=r"a\.HEIC: .*\[heic\]"):
         prepared(path)
-    np.testing.assert_array_equal(prepared(plain, channels=1, white=65535), DEEP[..., :1])
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF", "ignore:Truncated")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        (283, 2, 2, b"x"),  # Text for a fraction
+        (296, 11, 1, struct.pack("<f", 2.5)),  # A float for an integer
+        (306, 3, 1, b"\7"),  # An integer for a date
+        (34665, 4, 1, b"\xff\xff"),  # More tags, past the end
+    ],
+)
+def test_a_faulty_exif_tag_does_not_hide_the_rotation(tmp_path, suffix, odd):
+    tags = b"".join(struct.pack("<HHI4s", *tag) for tag in [(274, 3, 1, b"\x08"), odd])
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4)
+    Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    upright = np.rot90(np.asarray(Image.open(path)))
+    np.testing.assert_array_equal(prepared(path, height=8, width=6), upright)
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_12_bit_jpeg_2000_keeps_its_values(tmp_path, bands):
+    jpeg_2000(path := tmp_path / "a.jp2", pixels := DEEP[..., :bands] >> 4, bitspersample=12)
+    np.testing.assert_array_equal(prepared(path, channels=bands, white=4095), pixels)
 
 
 @pytest.mark.parametrize(
@@ -194,19 +247,19 @@ def test_a_preparation_survives_json():
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"height": 0}, {"width": "6"}, {"white": np.nan}, {"crop": 2}, {"style": []}, {"other": 1}],
+    [
+        {"height": 0},
+        {"width": "6"},
+        {"white": np.nan},
+        {"crop": 2},
+        {"style": []},
+        {"keep": 1},
+        {"other": 1},
+    ],
 )
 def test_a_damaged_preparation_is_refused(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         Preparation.from_dict(BYTES.to_dict() | wrong)
-
-
-def test_preparation_for_arrays():
-    for low, high, white in [(0, 1, 1), (0.1, 0.6, 1), (3, 90, 255), (100, 4095, 65535)]:
-        assert Preparation.for_values(6, 8, 3, low, high) == Preparation(6, 8, 3, white)
-    for low, high in [(-1, 1), (0, 16), (0, 1e6)]:
-        with pytest.raises(ValueError, match="not the scale of an image file"):
-            Preparation.for_values(6, 8, 3, low, high)
 
 
 STROKES = {

@@ -53,6 +53,6 @@ def test_the_metadata_brings_a_regressor_to_its_targets_units(tmp_path):
     cnn.train(Dataset(signals, targets), 1)
     cnn.to_onnx(path := tmp_path / "model.onnx")
     facts = metadata(path)
-    assert facts.keys() == {"targets", "value_range"}
+    assert facts.keys() == {"targets", "preparation", "value_range"}
     answers = run(path, signals) * facts["targets"]["std"] + facts["targets"]["mean"]
     assert_close(answers, cnn.predict(signals))

@@ -1,4 +1,4 @@
-"""What an array's values mean: types, shapes, normalisation, the scale check and targets."""
+"""What an array's values mean: types, shapes, normalisation and targets."""
 
 import numpy as np
 import pandas as pd
@@ -115,64 +115,12 @@ def test_the_defaults_learn_on_any_scale(images):
     assert trained(images=images).test(Dataset(images, LABELS)) == 1
 
 
-@pytest.mark.parametrize(
-    ("known", "given", "message"),
-    [
-        (IMAGES / 255, IMAGES, r"from 0 to 209, .*from 0 to 0\.8"),
-        (IMAGES, IMAGES / 255, r"from 0 to 0\.8.*from 0 to 20"),
-        (IMAGES, IMAGES / 127.5 - 1, "from -1 to 0.6"),
-        (IMAGES, IMAGES * 257.0, "from 0 to 53713"),
-    ],
-)
-def test_another_scale_is_refused_with_both_ranges(known, given, message):
-    cnn, data = trained(images=known), Dataset(given, LABELS)
-    for call in (cnn.predict, cnn.predict_proba, cnn.forward, cnn.test, cnn.evaluate):
-        with pytest.raises(ValueError, match=message):
-            call(data)
-        call(data, check_scale=False)
-    with pytest.raises(ValueError, match="check_scale=False"):
-        cnn.predict(given[0])
-    with pytest.raises(ValueError, match=message):
-        cnn.train(data, 1)
-    with pytest.raises(ValueError, match=f"validation: .*{message}"):
-        plain().train(Dataset(known, LABELS), 1, validation=data)
-    cnn.check_scale = False
-    assert len(cnn.predict(given)) == 60
-
-
-@pytest.mark.parametrize("white", [1, 255])
-def test_blank_dark_and_hot_pixel_images_are_never_refused(white):
-    cnn, hot = trained(images=IMAGES * (white / 255)), IMAGES * (white / 255)
-    hot[:, 3, 3] = 65535
-    dark = [IMAGES // 100 * (white / 255), IMAGES * (white / 255 / 50)]
-    for images in (hot, *dark, *(np.full((60, 8, 8), level) for level in (0, 0.5, 1, white))):
-        assert len(cnn.predict(images)) == 60
-        assert len(cnn.predict(images[0])) == 1
-
-
-def test_a_hot_pixel_in_training_does_not_hide_the_scale():
-    images = IMAGES / 255
-    images[0, 0, 0] = 255
-    with pytest.raises(ValueError, match=r"trained on values from 0 to 0\.8"):
-        trained(images=images).predict(IMAGES)
-
-
 @pytest.fixture
 def folder(tmp_path):
     for index, (image, label) in enumerate(zip(IMAGES[:12], LABELS, strict=False)):
         (tmp_path / str(label)).mkdir(exist_ok=True)
         Image.fromarray(image).save(tmp_path / str(label) / f"{index}.png")
     return tmp_path
-
-
-@pytest.mark.parametrize("white", [1, 255, 65535])
-def test_image_files_are_brought_to_the_scale_of_training(white, folder):
-    scaled = IMAGES * (white / 255)
-    cnn = trained(images=scaled)
-    deep = Image.fromarray(IMAGES[0].astype(np.uint16) * 257)
-    for source in (folder / "0" / "0.png", deep):
-        np.testing.assert_allclose(cnn.prepare(source)[..., 0], scaled[0], rtol=1e-6)
-    assert cnn.test(Dataset.load(folder)) == 1
 
 
 @pytest.mark.parametrize("form", [iter, np.array, pd.Series, tuple])
@@ -248,6 +196,5 @@ def test_fractions_are_refused_even_if_the_first_images_looked_at_are_dark():
     cnn.train(Dataset(images, np.arange(20) % 2), 1)
     fractions = images / 255
     fractions[::2] *= 0.05
-    cnn.predict(fractions[::2])
     with pytest.raises(ValueError, match="trained on values"):
         cnn.predict(fractions)

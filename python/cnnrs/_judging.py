@@ -28,7 +28,7 @@ class Labelled:
     @classmethod
     def read(cls, snapshot: Snapshot, data: Any, check_scale: bool, labels: Any = None) -> Labelled:
         """Read a Dataset with its own labels, or any images with `labels`."""
-        images = snapshot.images(data)
+        images = snapshot.images(data, check=check_scale)
         if check_scale:
             snapshot.native.check_scale(images)
         labels = data.labels if labels is None and isinstance(data, Dataset) else labels

@@ -82,6 +82,7 @@ class Trainer:
 # Readers of data files
 MAX_FILE_BYTES: int
 
+def are_fractions(low: float, high: float) -> bool: ...
 def available_threads() -> int: ...
 def read_text(
     path: Path, options: Mapping[str, object], recoded: Callable[[], bytes] | None

@@ -44,8 +44,8 @@ class WithPrediction(WithSettings):
         """
         snapshot = self._learner.snapshot
         index = snapshot.structure.last if layer is None else self._index(layer)
-        images = snapshot.images(data, prepare)
-        return snapshot.native.forward(images, index, check_scale and self.check_scale)
+        check = check_scale and self.check_scale
+        return snapshot.native.forward(snapshot.images(data, prepare, check), index, check)
 
     def predict(
         self,
@@ -64,7 +64,8 @@ class WithPrediction(WithSettings):
             data, path = unpacked(data), file_path("path", path)
             check_output(path, "text", data, self._learner.sources)
         snapshot = self._learner.snapshot
-        images, check = snapshot.images(data, prepare), check_scale and self.check_scale
+        check = check_scale and self.check_scale
+        images = snapshot.images(data, prepare, check)
         answers = answers_for(snapshot, images, check)
         if path is not None:
             _native.write_atomically(path, b"".join(csv_lines(_rows(answers))))
@@ -80,7 +81,8 @@ class WithPrediction(WithSettings):
     def _probability_pieces(self, data: Any) -> Iterator[np.ndarray]:
         """Yield the rows of `predict_proba`, a few at a time."""
         snapshot = self._learner.snapshot
-        pieces = output_pieces(snapshot, snapshot.images(data), self.check_scale)
+        images = snapshot.images(data, check=self.check_scale)
+        pieces = output_pieces(snapshot, images, self.check_scale)
         return map(self._probabilities, pieces)
 
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
@@ -105,8 +107,8 @@ class WithPrediction(WithSettings):
         """Return the loss with a classifier's or a regressor's figures on labelled data."""
         require_dataset("the data", data)
         answers, snapshot = self._learner.snapshot.answers(data.labels, len(data))
-        images = snapshot.images(data)
-        if check_scale and self.check_scale:
+        images = snapshot.images(data, check=(check := check_scale and self.check_scale))
+        if check:
             snapshot.native.check_scale(images)
         return judge(snapshot, Labelled(images, answers))
 

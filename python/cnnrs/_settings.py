@@ -132,11 +132,12 @@ class WithSettings(Printable):
         with self._learner.held() as learner:
             if preparation.shape != (shape := learner.snapshot.structure.input):
                 raise ValueError(f"images prepared as {preparation.shape} do not fit {shape}")
-            scale = {"low": 0, "high": preparation.white, "counts": preparation.white >= 255}
-            learner.snapshot = learner.snapshot.told(
-                preparation=preparation.to_dict(),
-                value_range=learner.snapshot.knowledge["value_range"] or scale,
-            )
+            snapshot = learner.snapshot.told(preparation=preparation.to_dict())
+            # For weights that came without a range, the stated white is the best guide to it.
+            if not (snapshot.knowledge["value_range"] or snapshot.knowledge["input_pending"]):
+                stated = {"low": 0, "high": preparation.white}
+                snapshot = snapshot.told(value_range=None if preparation.keep == "all" else stated)
+            learner.snapshot = snapshot
 
     def _index(self, layer: int) -> int:
         total = len(self._learner.snapshot.structure.layers)

@@ -6,7 +6,6 @@ predicts always has weights, classes and preparation that belong together.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import math
@@ -20,7 +19,9 @@ from cnnrs import _native
 from cnnrs._arrays import ENGINE_TYPES, Shape, lone_shapes, shaped
 from cnnrs._checks import to_json
 from cnnrs._labels import class_array, output_numbers
-from cnnrs.data import Dataset, Preparation, is_image_source, prepare_images
+from cnnrs.data import Dataset, Preparation, is_image_source
+from cnnrs.data.depth import check_depth
+from cnnrs.data.images import listed_images, read_all
 from cnnrs.data.labels import Label
 
 Images = tuple[np.ndarray, np.ndarray | None]
@@ -93,14 +94,11 @@ class Snapshot:
 
     def _inferred_preparation(self) -> Preparation:
         height, width, channels = self.structure.input
-        if known := self.knowledge["value_range"]:
-            return Preparation.for_values(height, width, channels, known["low"], known["high"])
         if self.knowledge["input_pending"]:
             return Preparation(height, width, channels)
         mean, std = (max(self.knowledge["input_scaling"][key]) for key in ("mean", "std"))
-        if (mean, std) != (0, 1):
-            with contextlib.suppress(ValueError):
-                return Preparation.for_values(height, width, channels, 0, mean + std)
+        if self.knowledge["value_range"] or (mean, std) != (0, 1):
+            return Preparation(height, width, channels, **self.knowledge["file_scale"])
         raise ValueError(
             "this model does not know the scale of its images. Say what white should be, as "
             f"in cnn.preparation = Preparation({height}, {width}, {channels}, white=1.0)"
@@ -117,11 +115,15 @@ class Snapshot:
             not self.knowledge["input_pending"]
             and self.structure.layers[0]["normalize"] is not None
         ):
-            own = dataclasses.replace(own, white=self._inferred_preparation().white)
+            expected = self._inferred_preparation()
+            own = dataclasses.replace(own, white=expected.white, keep=expected.keep)
         return self.told(preparation=own.to_dict())
 
-    def images(self, data: Any, style: str | None = None) -> Images:
-        """Read a Dataset, an array, image paths or PIL images against the input layer."""
+    def images(self, data: Any, style: str | None = None, check: bool = False) -> Images:
+        """Read a Dataset, an array, image paths or PIL images against the input layer.
+
+        `check` does the part of the scale check that needs the files.
+        """
         structure = self.structure
         # For one image, the general path would take a good part of the call's time.
         if (
@@ -138,9 +140,15 @@ class Snapshot:
             _refuse_style(style)
             array, rows = data.stored()
             rows = None if rows is None else np.ascontiguousarray(rows).view(np.uintp)
+            if check and data.preparation and (files := data._select(data._all.paths)) is not None:
+                check_depth(files, (array, rows), data.preparation, self.knowledge["value_range"])
             return shaped(array, structure.input), rows
         if is_image_source(data := unpacked(data)):
-            return prepare_images(data, self.preparation(style)), None
+            sources, preparation = listed_images(data), self.preparation(style)
+            images = read_all(sources, preparation).images, None
+            if check:
+                check_depth(sources, images, preparation, self.knowledge["value_range"])
+            return images
         _refuse_style(style)
         return shaped(data, structure.input, lone=True), None
 

@@ -12,7 +12,7 @@ mod text;
 pub use cifar::read_cifar;
 pub use idx::{Numbers, read_idx};
 pub use png::read_plain_png;
-pub use range::ValueRange;
+pub use range::{FileScale, ValueRange};
 pub use samples::{Pixel, Samples, Targets};
 pub use scaling::Scaling;
 pub use source::{MAX_FILE_BYTES, Source};

@@ -13,16 +13,23 @@ use crate::simd::Level;
 /// A survey reads no more values than this. It then ends within a fraction of a second, on
 /// figures that more data would not move.
 const SURVEYED_VALUES: usize = 1 << 28;
+/// A search for rare samples reads more, but not so much that Ctrl-C goes unanswered for long.
+const SEARCHED_VALUES: usize = u32::MAX as usize;
 
 /// A type that pixels can be stored in. Its values keep their meaning: 200 is 200.0.
 pub trait Pixel: Copy + Sync {
+    /// Full brightness, in the types that image files have one for.
+    const WHITE: Option<f32> = None;
+
     /// The nearest float.
     fn to_f32(self) -> f32;
 }
 
 macro_rules! pixel_types {
-    ($($type:ty)*) => {$(
+    ($white:expr; $($type:ty)*) => {$(
         impl Pixel for $type {
+            const WHITE: Option<f32> = $white;
+
             #[inline(always)]
             fn to_f32(self) -> f32 {
                 self as f32
@@ -30,7 +37,8 @@ macro_rules! pixel_types {
         }
     )*};
 }
-pixel_types!(u8 i8 u16 i16 u32 i32 u64 i64 f32 f64);
+pixel_types!(Some(Self::MAX as f32); u8 u16);
+pixel_types!(None; i8 i16 u32 i32 u64 i64 f32 f64);
 
 trait Source: Sync {
     /// Fills `into` with whole lines of an image, from `line`.
@@ -64,12 +72,13 @@ pub struct Samples<'a> {
     source: Box<dyn Source + 'a>,
     rows: Option<&'a [usize]>,
     shape: [usize; 4],
+    white: Option<f32>,
 }
 
 impl<'a> Samples<'a> {
     /// All the images of an array.
     pub fn new<T: Pixel>(images: ArrayView4<'a, T>) -> Self {
-        Self { shape: images.dim().into(), source: Box::new(images), rows: None }
+        Self { shape: images.dim().into(), source: Box::new(images), rows: None, white: T::WHITE }
     }
 
     /// Only these rows of the array, in this order.
@@ -97,6 +106,11 @@ impl<'a> Samples<'a> {
     /// Values in one sample.
     pub fn values(&self) -> usize {
         self.sides().iter().product()
+    }
+
+    /// Full brightness in the array's type, if it has one.
+    pub(super) fn white(&self) -> Option<f32> {
+        self.white
     }
 
     fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
@@ -129,12 +143,21 @@ impl<'a> Samples<'a> {
         &self,
         limit: usize,
         step: usize,
-        mut visit: impl FnMut(&mut [f32]),
+        visit: impl FnMut(&mut [f32]),
     ) -> Result<()> {
+        self.visit(limit.min(SURVEYED_VALUES * step / self.values()), step, visit)
+    }
+
+    /// Calls `visit` with every sample.
+    pub(super) fn survey_all(&self, visit: impl FnMut(&mut [f32])) -> Result<()> {
+        self.visit(SEARCHED_VALUES / self.values(), 1, visit)
+    }
+
+    fn visit(&self, limit: usize, step: usize, mut visit: impl FnMut(&mut [f32])) -> Result<()> {
         let values = self.shape[1].div_ceil(step) * self.shape[2] * self.shape[3];
         let run = if step == 1 { values } else { self.shape[2] * self.shape[3] };
         let mut buffer = Buffer::zeroed(slots_for(values), "an image")?;
-        let count = self.len().min(limit).min((SURVEYED_VALUES / values).max(1));
+        let count = self.len().min(limit.max(1));
         for index in (0..count).map(|number| number * self.len() / count) {
             for (line, into) in memory::floats(buffer.slots())[..values].chunks(run).enumerate() {
                 self.read_floats(Level::new(), index, line * step, into);

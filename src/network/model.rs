@@ -129,7 +129,11 @@ impl Model {
     /// Refuses images on a plainly different scale from those that it was trained on.
     pub fn check_scale(&self, images: &Samples) -> Result<()> {
         self.network.input().check("images", images)?;
-        self.value_range.map_or(Ok(()), |range| range.check(images))
+        let implied = || match &self.input_fit {
+            Fit::Fitted(scaling) => Some(ValueRange::implied_by(scaling)),
+            _ => None,
+        };
+        self.value_range.or_else(implied).map_or(Ok(()), |range| range.check(images))
     }
 
     /// Learns whatever is still pending from a training set: the scalings and the value range.
@@ -147,9 +151,10 @@ impl Model {
                 _ => Scaling::into_range(targets, 0.0)?,
             });
         }
-        if self.value_range.is_none() {
-            self.value_range = Some(ValueRange::survey(images)?);
-        }
+        self.value_range = Some(match self.value_range {
+            Some(range) => range.including(images)?,
+            None => ValueRange::survey(images)?,
+        });
         Ok(())
     }
 }

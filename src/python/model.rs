@@ -110,6 +110,7 @@ impl Model {
             "batch_size": model.batch_size,
             "frozen": model.frozen,
             "value_range": model.value_range,
+            "file_scale": model.value_range.unwrap_or_else(|| ValueRange::implied_by(&model.input_scaling())).file_scale(),
             "input_pending": model.awaits_fit(),
             "input_scaling": model.input_scaling(),
             "target_scaling": model.target_scaling(),

@@ -168,6 +168,11 @@ fn read_plain_pngs(
     py.detach(|| paths.iter().zip(images.outer_iter_mut()).map(fill).collect())
 }
 
+#[pyfunction]
+fn are_fractions(low: f32, high: f32) -> bool {
+    data::ValueRange::are_fractions(low, high)
+}
+
 /// Unlike Python's count, this honours a container's CPU quota.
 #[pyfunction]
 fn available_threads() -> usize {
@@ -179,6 +184,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_text, module)?)?;
     module.add_function(wrap_pyfunction!(read_plain_png, module)?)?;
     module.add_function(wrap_pyfunction!(read_plain_pngs, module)?)?;
+    module.add_function(wrap_pyfunction!(are_fractions, module)?)?;
     module.add_function(wrap_pyfunction!(available_threads, module)?)?;
     module.add_function(wrap_pyfunction!(read_idx, module)?)?;
     module.add_function(wrap_pyfunction!(read_cifar, module)?)

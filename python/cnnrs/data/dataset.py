@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cnnrs.data.checks import checked_images, checked_labels, pieces
-from cnnrs.data.images import broken_error, read_images
+from cnnrs.data.images import read_all
 from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
@@ -149,9 +149,7 @@ class Dataset:
         paths = self._select(self._all.paths)
         if paths is None or preparation == self.preparation:
             return self
-        decoded = read_images(paths.tolist(), preparation)
-        if decoded.broken:
-            raise broken_error(paths.tolist(), decoded.broken)
+        decoded = read_all(paths.tolist(), preparation)
         return self._of(
             Loaded(decoded.images, self.labels, paths, decoded.sizes, preparation, self._all.notes)
         )

@@ -2,87 +2,74 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from pathlib import Path
-from typing import Any
+import re
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cnnrs._extras import require
-from cnnrs.data.preparation import MAX_CHANNELS, MAX_PIXELS
+from cnnrs.data.picture import Picture, check_size, on_white
 from cnnrs.data.shortcuts import decode_plain
 
-_Tag = ExifTags.Base
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_WHITE_IS_ZERO, _CMYK = 0, 5
-_PREMULTIPLIED, _STRAIGHT_ALPHA = 1, 2
+_HEIC_MAGIC = re.compile(rb"....ftyp(hei[cmsx]|hev[cmsx]|mif1|msf1)", re.DOTALL)
+_JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
+_TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-@dataclasses.dataclass
-class Picture:
-    """A decoded image."""
+def decode(
+    source: str | Image.Image, channels: int | None = None, enough: int | None = None
+) -> Picture:
+    """Decode a file or a PIL image. The result's `pixels` have the file's own size and type.
 
-    planes: list[Image.Image]
-    """One 8-bit grey or RGB image, or one float image for each channel."""
-    white: int | None
-    """The value of full brightness. Floats and signed or 32-bit integers have no fixed one."""
-    size: tuple[int, int]
-    """The upright height and width in the file. The planes may be smaller."""
-
-    @property
-    def channels(self) -> int:
-        """The number of channels."""
-        return 3 if self.planes[0].mode == "RGB" else len(self.planes)
-
-
-def decode(source: str | Image.Image, enough: int | None = None, alpha: bool = False) -> Picture:
-    """Decode a file or a PIL image.
-
-    A JPEG is shrunk while decoding, as far as leaves `enough` pixels on each side. With `alpha`,
-    transparency is kept as a channel.
+    Args:
+        channels: How many are expected, which settles what a file leaves open. With 2 or 4,
+            transparency is kept as a channel.
+        enough: Lets a JPEG shrink while it is decoded, as far as leaves this many pixels a side.
     """
     if not isinstance(source, str):
-        image = source.copy()
-        image.getexif()[_Tag.Orientation] = source.getexif().get(_Tag.Orientation, 1)
-        return _from_pillow(image, source.size, alpha, source.format)
+        return _from_pillow(source, source.size, channels)
     with open(source, "rb") as file:  # noqa: PTH123 - making a Path costs a tenth of a small image
         start = file.read(26)
+        if start.startswith(_TIFF_MAGIC):
+            from cnnrs.data.tiff import decode_tiff
+
+            file.seek(0)
+            return decode_tiff(file, channels)
         if plain := decode_plain(source, file, start, enough and 2 * enough):
-            return Picture([plain], 255, (plain.height, plain.width))
-        try:
-            image = Image.open(file)
-        except UnidentifiedImageError:
-            if start.startswith(_TIFF_MAGIC):
-                return _from_tiff(source, alpha)
-            raise ValueError("not an image that Pillow knows" if start else "empty") from None
-        _check_size(*image.size)
-        if image.format == "TIFF" and not _is_simple_tiff(image):
-            return _from_tiff(source, alpha)
-        # The header's bit depth and colour type. Pillow would keep 8 of the 16 bits.
-        if (
-            image.format == "PNG"
-            and start[24] == 16
-            and (start[25] or "transparency" in image.info)
-        ):
-            pixels = require("imagecodecs", "tiff").png_decode(Path(source).read_bytes())
-            has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4) and not alpha
-            orientation = image.getexif().get(_Tag.Orientation, 1)
-            return _from_array(pixels, 65535, _STRAIGHT_ALPHA if has_alpha else None, orientation)
+            return Picture(plain, 255, (plain.height, plain.width))
+        image = _opened(file, start)
+        check_size(image.height, image.width)
         _check_format(image)
+        if deep := _beyond_pillow(image, file, start):
+            pixels, white = np.atleast_3d(deep[0]), deep[1]
+            if pixels.shape[2] in (2, 4) and channels != pixels.shape[2]:
+                pixels = on_white(pixels, white)
+            return Picture.of(pixels, white, _orientation(image))
         stored_size = image.size
         if enough and min(stored_size) >= 2 * enough:
             image.draft(None, (enough, enough))
-        return _from_pillow(image, stored_size, alpha, image.format)
+        return _from_pillow(image, stored_size, channels)
 
 
-def _check_size(width: int, height: int, channels: int = 1) -> None:
-    if width * height * max(1, channels / 4) > MAX_PIXELS or channels > MAX_CHANNELS:
-        raise ValueError(
-            f"{height} × {width} × {channels} is over the limit of {MAX_PIXELS:,} pixels of 4 "
-            f"channels, or {MAX_CHANNELS} channels"
-        )
+def _opened(file: BinaryIO, start: bytes) -> Image.Image:
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        if not _HEIC_MAGIC.match(start):
+            raise ValueError("not an image that Pillow knows" if start else "empty") from None
+    file.seek(0)
+    image: Image.Image = require("pillow_heif", "heic").HeifImageFile(file)
+    return image
 
 
 def _check_format(image: Any) -> None:
@@ -94,96 +81,55 @@ def _check_format(image: Any) -> None:
             raise ValueError("a 16-bit colour PPM, which Pillow cuts to 8 bits. Save it as TIFF")
 
 
-def _is_simple_tiff(image: Any) -> bool:
-    """Tell whether Pillow gives all of this file's bits, channels and pages."""
-    tags = image.tag_v2
-    samples = tags.get(_Tag.SamplesPerPixel, 1)
-    bits = max(tags.get(_Tag.BitsPerSample, (1,)))
-    sample_format = tags.get(_Tag.SampleFormat, (1,))[0]
-    if image.is_animated or samples != len(image.getbands()):
-        return False
-    if bits <= 8:
-        return bool(sample_format == 1)
-    is_inverted = tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
-    is_exact = image.mode == "F" or (bits == 16 and sample_format == 1)
-    return bool(samples == 1 and is_exact and not is_inverted)
+def _beyond_pillow(
+    image: Image.Image, file: BinaryIO, start: bytes
+) -> tuple[np.ndarray, int | None] | None:
+    """Return the values and the white of a file that Pillow would cut or shift."""
+    # Bytes 24 and 25 are a PNG's bit depth and colour type.
+    if image.format == "PNG" and start[24] == 16 and (start[25] or "transparency" in image.info):
+        file.seek(0)
+        return require("imagecodecs", "tiff").png_decode(file.read()), 65535
+    if image.format == "JPEG2000":
+        file.seek(0)
+        content = file.read()
+        # The first component's depth, less one, with a top bit for signed values.
+        bits = content[content.index(_JPEG_2000_SIZES) + 42] + 1
+        if bits > 8 and (bits, image.mode) != (16, "I;16"):
+            pixels = require("imagecodecs", "tiff").jpeg2k_decode(content)
+            return pixels, 2**bits - 1 if bits <= 16 else None
+    return None
 
 
-def _from_pillow(
-    image: Image.Image, stored_size: tuple[int, int], alpha: bool, file_format: str | None
-) -> Picture:
-    before = image.size
-    ImageOps.exif_transpose(image, in_place=True)
-    width, height = stored_size if image.size == before else stored_size[::-1]
-    if image.mode[0] in "IF":
+def _orientation(image: Image.Image) -> int:
+    """Read this one EXIF tag, so that a fault in another does no harm."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Pillow raises all kinds on damaged EXIF, which viewers ignore.
+        return 1
+
+
+def _from_pillow(image: Image.Image, stored_size: tuple[int, int], channels: int | None) -> Picture:
+    image.load()
+    orientation = _orientation(image)
+    if image.mode[0] in "IF" or (image.mode == "1" and not image.has_transparency_data):
         pixels = np.asarray(image)
-        is_16_bit = image.mode.startswith("I;16") or (image.mode, file_format) == ("I", "PPM")
-        return _from_array(pixels, 65535 if is_16_bit else None)
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            return Picture.of(pixels.astype(np.uint16, copy=False), 65535, orientation)
+        return Picture.of(pixels, 1 if image.mode == "1" else None, orientation)
     is_grey = image.mode in ("1", "L", "LA", "La") or _has_grey_palette(image)
     mode = "L" if is_grey else "RGB"
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode == "La" else "RGBA")
-        if alpha:
-            return _from_array(np.asarray(image.convert(mode + "A")), 255)
+        if channels in (2, 4):
+            return Picture.of(np.asarray(image.convert(mode + "A")), 255, orientation)
         page = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(page, image.convert("RGBA"))
-    return Picture([image if image.mode == mode else image.convert(mode)], 255, (height, width))
+    if orientation in _TRANSPOSITIONS:
+        image = image.transpose(_TRANSPOSITIONS[orientation])
+    width, height = stored_size[::-1] if orientation in (5, 6, 7, 8) else stored_size
+    return Picture(image if image.mode == mode else image.convert(mode), 255, (height, width))
 
 
 def _has_grey_palette(image: Image.Image) -> bool:
     colours = image.getpalette() if image.mode in ("P", "PA") else None
     return colours is not None and colours[0::3] == colours[1::3] == colours[2::3]
-
-
-def _from_tiff(path: str, alpha: bool) -> Picture:
-    with require("tifffile", "tiff").TiffFile(path) as file:
-        if not file.series:
-            raise ValueError("a damaged TIFF, with no image in it")
-        series = file.series[0]
-        page = series.keyframe
-        if sum(other.shape == series.shape for other in file.series) > 1:
-            raise ValueError(f"a TIFF of {len(file.series)} images. Save one image a file")
-        height, width = page.imagelength, page.imagewidth
-        _check_size(width, height, math.prod(series.shape) // max(1, height * width))
-        # Samples, channels and the pages of a stack all become channels.
-        pixels = series.asarray(maxworkers=1)
-        pixels = np.moveaxis(pixels, [series.axes.index(axis) for axis in "YX"], [0, 1])
-        pixels = pixels.reshape(height, width, -1)
-        orientation = page.tags.valueof(_Tag.Orientation, 1)
-    if pixels.dtype.kind not in "biuf":
-        raise ValueError(f"a TIFF of {pixels.dtype} values, which are not real numbers")
-    is_bounded = pixels.dtype.kind in "bu" and page.bitspersample <= 16
-    white = 2**page.bitspersample - 1 if is_bounded else None
-    if page.photometric == _WHITE_IS_ZERO and white:
-        pixels = white - pixels
-    elif page.photometric == _CMYK and white and pixels.shape[2] == 4:
-        pixels = (white - pixels[..., :3]) * (1 - pixels[..., 3:] / np.float32(white))
-    elif page.photometric not in (0, 1, 2):
-        raise ValueError("a TIFF stack or deep TIFF that is not grey, RGB or CMYK. Save it as RGB")
-    has_alpha = pixels.shape[2] == page.samplesperpixel and pixels.shape[2] in (2, 4) and not alpha
-    kind = page.extrasamples[-1] if has_alpha and len(page.extrasamples) == 1 else None
-    return _from_array(pixels, white, kind, orientation)
-
-
-def _from_array(
-    pixels: np.ndarray, white: int | None, alpha_kind: int | None = None, orientation: int = 1
-) -> Picture:
-    pixels = np.atleast_3d(pixels).astype(np.float32, copy=False)
-    if pixels.size == 0:
-        raise ValueError("has no pixels")
-    if white is None and not np.isfinite(pixels).all():
-        raise ValueError("has NaN or infinite pixels. Fill them in, as np.nan_to_num does")
-    if alpha_kind in (_PREMULTIPLIED, _STRAIGHT_ALPHA):
-        colour, opacity = pixels[..., :-1], pixels[..., -1:] / (white or 1)
-        if opacity.max() > 1:
-            raise ValueError("its alpha goes above 1. If that is data, pass the number of channels")
-        ink = colour if alpha_kind == _PREMULTIPLIED else colour * opacity
-        pixels = ink + (1 - opacity) * (white or 1)
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, 2, 0)]
-    return Picture(planes, white, (pixels.shape[0], pixels.shape[1]))

@@ -25,7 +25,7 @@ from cnnrs.errors import OutOfMemoryError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from cnnrs.data.decoding import Picture
+    from cnnrs.data.picture import Picture
 
 _FILES_SURVEYED = 24
 _LARGEST_DEFAULT_AREA = 128 * 128
@@ -60,6 +60,11 @@ def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
     A folder stands for its images in the order of `list_images`. One `ValueError` names all the
     images that cannot be read.
     """
+    return read_all(listed_images(sources), preparation).images
+
+
+def listed_images(sources: Any) -> list[str | Image]:
+    """Return a path or a PIL image for each image, with folders opened."""
     if not is_image_source(sources):
         raise TypeError(f"expected paths or PIL images, not {type(sources).__name__}")
     items: list[str | Image] = []
@@ -75,10 +80,15 @@ def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
             items += inside
         else:
             raise ValueError(f"{source}: there are no images in this folder")
-    decoded = read_images(items, preparation)
+    return items
+
+
+def read_all(sources: Sequence[str | Image], preparation: Preparation) -> Decoded:
+    """Prepare each source as told, or raise one error for those that cannot be read."""
+    decoded = read_images(sources, preparation)
     if decoded.broken:
-        raise broken_error(items, decoded.broken)
-    return decoded.images
+        raise broken_error(sources, decoded.broken)
+    return decoded
 
 
 def broken_error(
@@ -135,7 +145,7 @@ def _survey(
     for start in range(step):
         for path in paths[start::step]:
             try:
-                picture = decode(path, 1, alpha=channels in (2, 4))
+                picture = decode(path, channels, enough=1)
             except Exception:  # The reading itself reports it.
                 continue
             kinds.append(_Kind(picture.channels, picture.white))
@@ -185,7 +195,6 @@ class _Job:
         self.channels_are_free = self.chosen_here and channels is None
         self.outgrown: _Kind | None = None
         self.stopped = threading.Event()
-        self.failure: Exception | None = None
         self.turn = threading.Lock()
         self.whites: set[int | None] = set()
         self.unbounded: dict[int, str] = {}
@@ -195,39 +204,30 @@ class _Job:
         self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
 
     def run(self) -> Decoded:
+        from concurrent.futures import ThreadPoolExecutor
+
         count = len(self.sources)
         threads = min(count, _native.available_threads())
         step = max(1, min(count // (16 * threads), _VALUES_IN_A_TASK // self.result.images[0].size))
-        parts = iter([range(start, min(start + step, count)) for start in range(0, count, step)])
-        helpers = []
+        parts = [range(start, min(start + step, count)) for start in range(0, count, step)]
+        pool = ThreadPoolExecutor(threads, "cnnrs-images")
+        reads: Iterator[None] = map(self._read_part, parts)
         try:
-            # Where no thread can be started, this one does all the work.
+            # Where no thread can be started, as after the main one has ended, this one reads.
             with contextlib.suppress(RuntimeError):
-                for _ in range(threads - 1):
-                    helper = threading.Thread(target=self._work, args=(parts,), name="cnnrs-images")
-                    helper.start()
-                    helpers.append(helper)
-            self._work(parts)
-            for helper in helpers:
-                helper.join()
+                reads = pool.map(self._read_part, parts) if threads > 1 else reads
+            list(reads)
         finally:
             # After Ctrl-C, nobody waits for a large file that is half decoded.
             self.stopped.set()
-        if self.failure:
-            raise self.failure
+            pool.shutdown(wait=False, cancel_futures=True)
         if self.chosen_here and self.whites != {None}:
             self.result.broken |= self.unbounded
         return self.result
 
-    def _work(self, parts: Iterator[range]) -> None:
-        try:
-            while not self.stopped.is_set() and (part := next(parts, None)):
-                self._read_part(part)
-        except Exception as error:
-            self.failure = error
-            self.stopped.set()
-
     def _read_part(self, part: range) -> None:
+        if self.stopped.is_set():
+            return
         # Tiny files are nearly all Python, and threads that pass the GIL about only slow that down.
         first = self.sources[part.start]
         in_turn = self.turn if _is_tiny(first) else contextlib.nullcontext()
@@ -245,10 +245,15 @@ class _Job:
         preparation, rows = self.preparation, slice(part.start, part.stop)
         paths = [source for source in self.sources[rows] if isinstance(source, str)]
         is_plain = (preparation.white, preparation.crop, preparation.style) == (255, None, "plain")
-        if not is_plain or len(paths) < len(part):
+        if not is_plain or preparation.keep == "masks" or len(paths) < len(part):
             return [False] * len(part)
         self.result.sizes[rows] = preparation.height, preparation.width
-        return fill_plain(paths, self.result.images[rows])
+        images = self.result.images[rows]
+        if images.dtype == np.uint8:
+            return fill_plain(paths, images)
+        done = fill_plain(paths, stored := np.empty(images.shape, np.uint8))
+        images[:] = stored
+        return done
 
     def _read_one(self, at: int) -> None:
         from cnnrs.data import fitting
@@ -264,9 +269,7 @@ class _Job:
             raise OutOfMemoryError(f"{self.sources[at]} does not fit in memory") from None
         except ImportError as error:
             # No fault of the file, so it must not be skipped as broken.
-            raise ValueError(
-                f"{self.sources[at]}: Pillow cannot read all its bits and channels, so {error}"
-            ) from None
+            raise ValueError(f"{self.sources[at]}: {error}") from None
         except Exception as error:  # Decoders raise all kinds on damaged files.
             self.result.broken[at] = getattr(error, "strerror", None) or str(error) or repr(error)
             return
@@ -274,7 +277,7 @@ class _Job:
         self.whites.add(picture.white)
         if picture.white is None and self.chosen_here:
             try:
-                fitting.check_fractions(picture)
+                fitting.check_fractions(picture, 1)
             except ValueError as error:
                 self.unbounded[at] = str(error)
 

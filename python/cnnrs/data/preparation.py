@@ -26,6 +26,9 @@ class Preparation:
         crop: None stretches the whole image to the size. A fraction keeps the proportions: the
             image is resized until it just covers size / crop, and its centre is cut out.
         style: "plain", or "digit" to make a photo of a handwritten digit look like MNIST's.
+        keep: The files that keep their stored values, whatever `white` is: None, "all", "floats"
+            for those with no white of their own, or "masks" for those, such as masks of 0 and 1,
+            that stay under half of theirs. With any but None, images are stored as float32.
     """
 
     height: int
@@ -35,6 +38,7 @@ class Preparation:
     interpolation: str = "bilinear"
     crop: float | None = None
     style: str = "plain"
+    keep: str | None = None
 
     def __post_init__(self) -> None:
         for name, most in [("height", MAX_SIDE), ("width", MAX_SIDE), ("channels", MAX_CHANNELS)]:
@@ -44,6 +48,8 @@ class Preparation:
             self._settle_number("crop", float, 0.1, 1)
         self._check_choice("interpolation", ("bilinear", "bicubic", "nearest"))
         self._check_choice("style", ("plain", "digit"))
+        if self.keep is not None:
+            self._check_choice("keep", ("all", "floats", "masks"))
         if self.height * self.width > MAX_PIXELS:
             raise ValueError(
                 f"{self.height} × {self.width} is over the limit of {MAX_PIXELS:,} pixels"
@@ -57,7 +63,8 @@ class Preparation:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of a prepared image."""
-        return np.dtype({255.0: "uint8", 65535.0: "uint16"}.get(self.white, "float32"))
+        whole = {} if self.keep else {255.0: "uint8", 65535.0: "uint16"}
+        return np.dtype(whole.get(self.white, "float32"))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain JSON values."""
@@ -70,21 +77,6 @@ class Preparation:
             return cls(**fields)
         except TypeError as error:
             raise ValueError(f"the image preparation is not valid: {error}") from None
-
-    @classmethod
-    def for_values(
-        cls, height: int, width: int, channels: int, low: float, high: float
-    ) -> Preparation:
-        """Return the preparation for a model trained on arrays of about `low` to `high`."""
-        # Noise and resampling overshoot a little. A dark set still reaches an eighth of white.
-        for white, least, most in [(1, 1 / 8, 1.5), (255, 32, 300), (65535, 300, 65535)]:
-            if least <= high <= most and low >= -0.25 * high:
-                return cls(height, width, channels, white)
-        raise ValueError(
-            f"the model was trained on values from about {low:g} to {high:g}, which is not the "
-            "scale of an image file (0 to 1, 255 or 65535). Read the images into an array, and "
-            "scale it as the training data was scaled"
-        )
 
     def _settle_number(self, name: str, kind: type, least: float, most: float) -> None:
         value: Any = getattr(self, name)

@@ -85,7 +85,7 @@ class Run:
         answers, snapshot = snapshot.answers(labels := data.labels, len(data))
         if not self.classifies and snapshot.knowledge["value_range"] is None:
             check_resolution(answers)
-        self.data = Labelled(snapshot.images(data), answers)
+        self.data = Labelled(snapshot.images(data, check=request.check_scale), answers)
         if request.check_scale:
             snapshot.native.check_scale(self.data.images)
         self.held_out: Labelled | None = None
