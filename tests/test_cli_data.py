@@ -52,6 +52,19 @@ def test_a_test_part_without_labels_is_left_alone():
     assert sides("set") == (24, 6)
 
 
+def test_a_class_called_train_is_not_trained_on_alone():
+    noise("set/train", 30, ["steam", "diesel"])
+    noise("set/car", 8, ["."])
+    assert "car, train" in run("train set -o m.cnn", 1).stderr
+
+
+def test_counts_are_regressed_on_and_that_is_said():
+    np.savez("a.npz", x=np.random.default_rng(0).random((90, 4, 4)), y=np.arange(90) // 2 * 3)
+    result = run("train a.npz -o m.cnn --epochs 1 --json")
+    assert json.loads(result.stdout)["task"] == "regress"
+    assert "--classify" in result.stderr
+
+
 def test_a_roboflow_export():
     for part, count in ("train", 12), ("valid", 4), ("test", 2):
         noise(f"set/{part}", count, ["."])

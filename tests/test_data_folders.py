@@ -177,8 +177,8 @@ def test_parts_are_never_classes(tmp_path, parts):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ("fold1/a/1 fold1/b/1 fold2/a/1 fold2/b/1", "look like parts"),
-        ("lernen/a/1 lernen/b/1 lernen/c/1 prüfen/A/1 prüfen/B/1", "look like parts"),
+        ("fold1/a/1 fold1/b/1 fold2/a/1 fold2/b/1", "parts.*the one that you mean"),
+        ("lernen/a/1 lernen/b/1 lernen/c/1 prüfen/A/1 prüfen/B/1", "parts.*the one that you mean"),
         ("train/a/1 train/b/1 unlabelled/1", "parts of a data set"),
         ("train_images/1 test_images/1 samples/1", "parts of a data set"),
         ("a/1 b/1 cells/a/1 cells/b/1", "cells holds the same class folders"),
@@ -196,6 +196,7 @@ def test_other_layouts_that_hold_no_classes(tmp_path, files, message):
         (["car", "test_tube", "train"], ["."]),
         (["bullet_train", "freight_train"], ["."]),
         (["invalid", "valid"], ["."]),
+        (["eat", "go", "run", "see", "test", "train"], ["."]),
         (["n01", "n02"], ["images"]),
         (["cat", "dog"], ["train", "test"]),
         (["1.1", "1.10", "1.2"], ["."]),

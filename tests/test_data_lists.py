@@ -110,6 +110,7 @@ def test_a_list_of_nothing_but_namesakes_is_refused(tmp_path, files, names):
     [
         ("id,label\n10,1\n7,0", {}),
         ("10,1\n7,0", {}),
+        ("id,label\n10.0,1.0\n7.0,0.0", {}),
         ("1,10\n0,7", {"label_index": 0}),
         ("id_code,diagnosis\n10,1\n7,0", {}),
         ("has_cactus,Id\n1,10\n0,7", {}),
@@ -163,6 +164,7 @@ def test_a_column_for_each_class(tmp_path, classes, form):
         ("file,a,b\n0.png,1,0\n1.png,1,1", "sample 2 has a 1 under 'a' and 'b'"),
         ("file,a,b\n0.png,0,0\n1.png,0,1", "sample 1 has a 1 under none"),
         ("file,a,b\n" + "0.png,0,1\n" * 70 + "1.png,0,2", 'line 72, column 3.*"2" is not 0 or 1'),
+        ("file,a,b\n0.png,NA,1\n1.png,0,1\n1.png,0,1", 'line 2, column 2.*"NA" marks a missing'),
         ("file,kind,female,male\n0.png,x,1,0\n1.png,y,0,1", 'label_index="kind"'),
     ],
 )

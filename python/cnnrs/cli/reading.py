@@ -45,6 +45,9 @@ def warn_of_passed_over(path: Path, counts: Mapping[str, int]) -> None:
 def part_of(path: Path, *roles: str) -> Path | None:
     """Return the first of these parts that a folder holds with labels, if it has parts at all."""
     parts = find_parts(Folder(path)) if path.is_dir() else []
+    # One name alone proves too little: `train` may be a class that has folders of its own.
+    if len({part.role for part in parts} - {None}) < 2:
+        return None
     for role in roles:
         part = part_for(parts, role)
         if part and (len(part.folder.filled) > 1 or (part.path / ROBOFLOW_LIST).is_file()):

@@ -59,6 +59,11 @@ def _are_few_photos(data: Dataset) -> bool:
     return files is not None and files.channels == 3 and files.height >= 64 and len(data) < 5000
 
 
+def _has_whole_labels(data: Dataset) -> bool:
+    labels = data.labels
+    return labels is not None and labels.ndim == 1 and not (labels % 1).any()
+
+
 def _log_epoch(_: CNN, history: History) -> None:
     figures = "  ".join(f"{name} {value}" for name, value in history.figures(-1).items())
     note(f"epoch {len(history)}  {figures}")
@@ -149,6 +154,10 @@ def train(
         raise ValueError("--min-accuracy needs samples to validate on. Give --validation")
 
     note(f"{recipe}\n\n{cnn}\n")
+    if choices["regress"] is None and cnn.classes is None and _has_whole_labels(samples):
+        note(
+            "Many labels are rare, so they are taken for measurements; --classify makes classes.\n"
+        )
     if not pretrained and _are_few_photos(samples):
         note("With so few photos, --pretrained resnet18 is likely to do much better.\n")
     shows_bar = wanted(None) and not quiet

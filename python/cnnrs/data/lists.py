@@ -48,7 +48,10 @@ def locate(
     own = base / listing.name.partition(".")[0]
     index = _Index(base, base if folder or not own.is_dir() else own)
     for at, name in enumerate(names):
-        if at not in matches and (match := index.find(name)):
+        if at in matches:
+            continue
+        # pandas and spreadsheets may write the id 7 as 7.0.
+        if match := index.find(name) or index.find(re.sub(r"^(\d+)\.0+$", r"\1", name)):
             matches[at] = match
     strays = _taken_twice(matches, names)
     for is_bare in (True, False):

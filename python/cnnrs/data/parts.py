@@ -55,9 +55,9 @@ def find_parts(folder: Folder) -> list[Part]:
     plain = [part for part in parts if _says_only_its_role(part.name)]
     roles = {part.role for part in parts}
     nested = [part for part in parts if len(part.folder.filled) > 1]
-    are_named = len(plain) > 1 or (len(roles) > 1 and None not in roles)
-    one_has_classes = len(nested) == 1 and nested[0] in plain
-    return parts if are_named or one_has_classes or _share_classes(nested) else []
+    are_named = len(plain) > max(1, len(parts) / 3) or (len(roles) > 1 and None not in roles)
+    only_they_nest = len(nested) > 0 and all(part in plain for part in nested)
+    return parts if are_named or only_they_nest or _share_classes(nested) else []
 
 
 def part_for(parts: list[Part], wanted: str) -> Part | None:
@@ -75,14 +75,12 @@ def parts_error(parts: list[Part], wanted: str | None) -> ValueError:
     names = ", ".join(part.name for part in parts[:8]) + (", ..." if len(parts) > 8 else "")
     if wanted is not None:
         return ValueError(f"no one part is called {wanted!r}. Its parts are {names}")
+    which = "the one that you mean"
     if training := part_for(parts, "train"):
-        return ValueError(
-            f"its folders ({names}) are parts of a data set, not classes. Load one of them: to "
-            f'train, that is {training.path}, or pass part="train"'
-        )
+        which = f'one of them: to train, that is {training.path}, or pass part="train"'
     return ValueError(
-        f"its folders ({names}) look like parts of a data set, not classes. Load the one that you "
-        "mean. If they are classes, list the files with their labels in a CSV"
+        f"its folders ({names}) are taken for parts of a data set, not classes. Load {which}. If "
+        "the labels are in a CSV, load that; if these are classes, list their files in one"
     )
 
 

@@ -177,14 +177,16 @@ impl Evidence<'_> {
         cells.windows(2).all(|pair| pair[0] != pair[1])
     }
 
-    /// Whether the spare columns are several, all named, and all of zeros and ones.
+    /// Whether the spare columns are several, all named, and of zeros and ones. A few other cells
+    /// are slips, which the parsing of their lines reports.
     fn has_class_columns(&self, kinds: &[Kind]) -> bool {
         let fits = |cells: Cells, suits: fn(&[u8]) -> bool| {
             cells.iter().zip(kinds).all(|(cell, &kind)| kind != Kind::Spare || suits(cell))
         };
+        let flagged = self.samples.iter().filter(|&&cells| fits(cells, |c| flag(c).is_some()));
         kinds.iter().filter(|&&kind| kind == Kind::Spare).count() > 1
             && self.header.is_some_and(|header| fits(header, |name| !name.is_empty()))
-            && self.samples.iter().all(|&sample| fits(sample, |cell| flag(cell).is_some()))
+            && flagged.count() * 2 > self.samples.len()
     }
 
     fn may_be_labels(&self, column: usize) -> String {

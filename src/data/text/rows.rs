@@ -305,7 +305,11 @@ impl Fault {
             }
             _ if is_placeholder(cell) => format!("{} marks a missing value", shown(cell)),
             _ if layout.columns.roles().nth(column) == Some(Role::Class) => {
-                format!("{} is not 0 or 1, as a class's column must be", shown(cell))
+                format!(
+                    "{} is not 0 or 1, as in a class's column. If these columns are no classes, \
+                     pass label_index",
+                    shown(cell)
+                )
             }
             Some(_) => format!("{} is not a finite number", shown(cell)),
             None if could_be_label => format!(
