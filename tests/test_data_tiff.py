@@ -65,6 +65,12 @@ def test_an_array_may_have_its_channels_at_either_end(path, shape):
         assert_reads(path, bands)
 
 
+@pytest.mark.parametrize("saved", [STACK[0, 0], STACK[0, :1], STACK[0, :, :1], STACK[0, :1, :1]])
+def test_a_line_or_one_pixel(path, saved):
+    tifffile.imwrite(path, saved)
+    assert_reads(path, np.atleast_2d(saved))
+
+
 def test_an_array_with_no_plain_channel_axis_asks_for_it(path):
     tifffile.imwrite(path, saved := RANDOM.integers(0, 4096, (30, 24, 20), np.uint16))
     with pytest.raises(ValueError, match="channels=30 or channels=20"):
@@ -76,7 +82,7 @@ def test_an_array_with_no_plain_channel_axis_asks_for_it(path):
 @pytest.mark.parametrize("bands", [BANDS, BANDS * 16, np.float32(BANDS / 4095), np.int16(BANDS)])
 @pytest.mark.parametrize("options", [{}, {"metadata": None}])
 def test_a_deep_fourth_band_is_data(path, bands, options):
-    tifffile.imwrite(path, bands[..., :4], **options)
+    tifffile.imwrite(path, bands[..., :4], photometric="rgb", **options)
     assert_reads(path, bands[..., :4])
 
 

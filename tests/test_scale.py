@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from toys import IMAGES, LABELS, plain, trained
 
-from cnnrs import CNN, Dataset, Layer, datasets
+from cnnrs import CNN, Dataset, Layer, Preparation, datasets
 
 pytestmark = pytest.mark.filterwarnings("ignore:training ended with one class")
 
@@ -200,6 +200,39 @@ def test_the_samples_of_a_later_training_are_not_refused():
         cnn.predict(later[7])
     cnn.train(Dataset(later, np.arange(400) % 2), 1)
     assert len(cnn.predict(later[7])) == 1
+
+
+def test_weights_with_a_stated_white_are_tuned_on_files_however_dark(tmp_path):
+    cnn = model()
+    cnn.load_state_dict(model(DIGITS).state_dict())
+    cnn.preparation = Preparation(28, 28)
+    with pytest.raises(ValueError, match="trained on values from 0 to 255"):
+        cnn.train(Dataset(SETS["fractions"], np.arange(400) % 2), 1)
+    for label in (0, 1):
+        (folder := tmp_path / str(label)).mkdir()
+        saved(folder, SETS["12 bits"][label:40:2])
+    cnn.train(data := Dataset.load(tmp_path), 1)
+    assert len(cnn.predict(data)) == 40
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high", "counts"),
+    [
+        ("bytes", 0, 255, True),
+        ("fractions", 0, 1, False),
+        ("spots on a background", 100, 103, True),
+        ("standardised", -0.42, 2.8, False),
+    ],
+)
+def test_a_range_of_format_1_still_guides_files_and_the_check(tmp_path, name, low, high, counts):
+    cnn = model(images := SETS[name])
+    known = {"low": low, "high": high, "counts": counts}
+    cnn._learner.snapshot = cnn._learner.snapshot.told(value_range=known)
+    paths = saved(tmp_path, SETS["16 bits" if name == "bytes" else name][:30])
+    np.testing.assert_array_equal(cnn.forward(paths), cnn.forward(images[:30]))
+    for other in images * 255.0, images / (255 if images.itemsize != 2 else 65535):
+        with pytest.raises(ValueError, match="trained on values"):
+            cnn.predict(other)
 
 
 def test_a_hot_pixel_in_training_does_not_hide_the_scale():

@@ -113,7 +113,7 @@ impl ValueRange {
             lowest: low,
             tolerated: [CHANCE; 4],
         };
-        Self { low, high, counts: true, profile: Some(profile) }.including(samples)
+        Self { low, high, counts: true, profile: Some(profile) }.widened(samples)
     }
 
     /// The scale that a normalisation suggests, for weights that came without their range.
@@ -130,8 +130,16 @@ impl ValueRange {
         }
     }
 
+    /// The range after more training. One that was not measured gives way to one that is.
+    pub fn including(self, samples: &Samples) -> Result<Self> {
+        match self.profile {
+            Some(profile) if profile.typical > 0.0 => self.widened(samples),
+            _ => Self::survey(samples),
+        }
+    }
+
     /// Widens the range until no selection of these training images is refused.
-    pub fn including(mut self, samples: &Samples) -> Result<Self> {
+    fn widened(mut self, samples: &Samples) -> Result<Self> {
         let mut profile = self.profile();
         let (mut misfits, mut varied) = ([0; 4], 0);
         samples.survey_all(|values| {

@@ -72,7 +72,8 @@ def _main_series(file: Any) -> Any:
     main = max(full or file.series, key=area)
     if (count := sum(4 * area(series) > area(main) for series in full)) > 1:
         raise ValueError(f"a TIFF of {count} images. Save one image a file")
-    return main
+    # A saved vector has lost the page's height of 1.
+    return main if "Y" in main.axes else tifffile.TiffPageSeries([main.keyframe])
 
 
 def _height_and_width_axes(series: Any, channels: int | None) -> tuple[int, int]:

@@ -85,8 +85,11 @@ class Run:
         answers, snapshot = snapshot.answers(labels := data.labels, len(data))
         if not self.classifies and snapshot.knowledge["value_range"] is None:
             check_resolution(answers)
-        self.data = Labelled(snapshot.images(data, check=request.check_scale), answers)
-        if request.check_scale:
+        # Files are read to a stated white, so dark ones are no mistake for pretrained weights.
+        is_measured = "profile" in (snapshot.knowledge["value_range"] or {})
+        check = request.check_scale and (is_measured or data.preparation is None)
+        self.data = Labelled(snapshot.images(data, check=check), answers)
+        if check:
             snapshot.native.check_scale(self.data.images)
         self.held_out: Labelled | None = None
         if isinstance(request.validation, float):
