@@ -19,17 +19,18 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("photos").mkdir()
-    for name in ("a.png", "b.PNG", "bare", "photos/bare"):
-        Image.fromarray(IMAGES[0]).save(name, "png")
+    for at, name in enumerate(["a.png", "b.PNG", "bare", "photos/bare"]):
+        Image.fromarray(IMAGES[at]).save(name, "png")
     rows = np.column_stack([IMAGES.reshape(60, -1), LABELS])
     np.savetxt("rows.csv", rows, "%d", ",")
     np.save("x.npy", IMAGES)
     np.save("y.npy", LABELS)
-    Path("list.csv").write_text("file,label\n" + "".join(f"a.png,{at}\n" for at in range(3)))
+    Path("list.csv").write_text("file,label\na.png,0\nb.PNG,1\nbare,2\n")
 
 
 def contents():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    paths = [*Path().iterdir(), *Path("photos").iterdir()]
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 def spellings(name):
@@ -59,7 +60,7 @@ WRITERS = {
 }
 READERS = {
     "rows.csv": lambda: Dataset.load("rows.csv", label_index="last").split(0.2)[0],
-    "list.csv": lambda: Dataset.load("list.csv"),
+    "list.csv": lambda: Dataset.load("list.csv", file_column="file"),
     "x.npy": lambda: Dataset.load("x.npy")[:30],
     "y.npy": lambda: Dataset.load("x.npy"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -76,17 +77,21 @@ def _files_behind(source: Any) -> Iterator[FilePath]:
 
 def as_cell(value: Any) -> Any:
     """Put a quote before text that a spreadsheet would take for a formula."""
-    text = value.strip() if isinstance(value, str) else ""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
     # A sign alone, such as the class "+", is no formula.
     has_sign = len(text) > 1 and text[0] in "=+-@"
     return f"'{value}" if has_sign and isinstance(canonical_label(value), str) else value
 
 
 def csv_lines(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
-    """Yield each row as CSV, in which names stay text. A file's name keeps its bytes."""
+    """Yield the rows as CSV, a few at a time, in which names stay text."""
     import csv
 
     # The writer quotes only the line ends that it uses itself, so it must use both.
     writer = csv.writer(SimpleNamespace(write=str), lineterminator="\r\n")
-    for row in rows:
-        yield f"{writer.writerow(map(as_cell, row))[:-2]}\n".encode(errors="surrogateescape")
+    lines = (writer.writerow(map(as_cell, row))[:-2] for row in rows)
+    while some := list(itertools.islice(lines, 256)):
+        # A file's name keeps its bytes, even if they are not UTF-8.
+        yield "\n".join([*some, ""]).encode(errors="surrogateescape")

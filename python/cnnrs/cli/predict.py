@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -27,12 +27,19 @@ from cnnrs.cli.reading import (
     suit_to_photos,
     warn_of_passed_over,
 )
+from cnnrs.data.checks import pieces
 from cnnrs.data.folders import IMAGE_SUFFIXES, Folder
 from cnnrs.data.loading import naming
 
 _VALUES_AT_A_TIME = 1 << 26
-Answer = tuple[Any, ...]
-"""A label, its confidence and perhaps all the probabilities, or else a regression's values."""
+Row = tuple[Any, ...]
+
+
+class Answers(NamedTuple):
+    """Labels, with their confidence and perhaps all probabilities, or a regression's values."""
+
+    labels: list[Any] | None
+    numbers: np.ndarray
 
 
 def _holds_images(path: Path) -> bool:
@@ -62,38 +69,40 @@ def _parts(cnn: CNN, inputs: Sequence[Path], reading: Reading) -> Iterator[tuple
                 yield Path(files[start]), part
 
 
-def _columns(cnn: CNN, first: Answer, probabilities: bool) -> list[str]:
+def _columns(cnn: CNN, first: Answers, probabilities: bool) -> list[str]:
     if (classes := cnn.classes) is None:
-        count = len(first[-1])
+        count = first.numbers.shape[1]
         return [f"value{at + 1}" if count > 1 else "value" for at in range(count)]
     return ["label", "confidence", *(f"p({label})" for label in classes if probabilities)]
 
 
-def _answers(cnn: CNN, data: Dataset, probabilities: bool) -> Iterator[Answer]:
-    """Yield each sample's answer. Many numbers stay an array, at four bytes each."""
+def _answers(cnn: CNN, data: Dataset, probabilities: bool) -> Iterator[Answers]:
     if (classes := cnn.classes) is None:
-        yield from zip(cnn.predict(data).reshape(len(data), -1), strict=True)
+        yield Answers(None, cnn.predict(data).reshape(len(data), -1))
         return
     for shares in cnn._probability_pieces(data):
         labels = [classes[number] for number in shares.argmax(axis=1).tolist()]
-        columns = [labels, _rounded(shares.max(axis=1)), shares]
-        yield from zip(*columns[: 3 if probabilities else 2], strict=True)
+        confidence = shares.max(axis=1, keepdims=True)
+        yield Answers(labels, np.hstack([confidence, shares]) if probabilities else confidence)
 
 
-def _rounded(shares: np.ndarray) -> list[float]:
-    return list(shares.astype(float).round(6).tolist())
+def _cells(answers: Iterable[Answers]) -> Iterator[Row]:
+    """Yield each sample's cells. Python's numbers are large, so few are made at a time."""
+    for labels, numbers in answers:
+        for start, piece in pieces(numbers):
+            if labels is None:
+                # Through text, which has float32's digits and no more.
+                yield from zip(*piece.T.astype(str).astype(float).tolist(), strict=True)
+            else:
+                columns = piece.T.astype(float).round(6).tolist()
+                yield from zip(labels[start : start + len(piece)], *columns, strict=True)
 
 
-def _cells(answer: Answer) -> Answer:
-    if not isinstance(numbers := answer[-1], np.ndarray):
-        return answer
-    # A regression's values go through text, which has float32's digits and no more.
-    return (*answer[:-1], *(_rounded(numbers) if answer[:-1] else map(float, map(str, numbers))))
-
-
-def _print_json_rows(header: list[str], rows: Iterable[Answer]) -> None:
-    for at, row in enumerate(rows):
-        sys.stdout.write((", " if at else "[") + json.dumps(dict(zip(header, row, strict=True))))
+def _print_json_rows(header: list[str], rows: Iterator[Row]) -> None:
+    opening = "["
+    while some := [dict(zip(header, row, strict=True)) for row in itertools.islice(rows, 64)]:
+        sys.stdout.write(opening + json.dumps(some)[1:-1])
+        opening = ", "
     click.echo("]")
 
 
@@ -157,7 +166,7 @@ def predict(
     cnn = load_model(model, threads, check_scale, reading["prepare"])
 
     places: list[tuple[Any, ...]] = []
-    answers: list[Answer] = []
+    answers: list[Answers] = []
     vectors = []
     for path, part in _parts(cnn, inputs, reading):
         check_outputs(outputs, part)
@@ -173,22 +182,22 @@ def predict(
     if not answers:
         raise ValueError("none of the images can be read")
 
-    rows: Iterable[Answer]
+    rows: Iterator[Row]
     if kaggle:
         header = ["ImageId", "Label"]
-        rows = ((number, _cells(answer)[0]) for number, answer in enumerate(answers, 1))
+        rows = ((number, cells[0]) for number, cells in enumerate(_cells(answers), 1))
     else:
         has_rows = any(row for _, row in places)
         # Images need no row, and the rows of a single file need no name.
         shown = slice(1) if not has_rows else slice(1, 2) if len(inputs) == 1 else slice(2)
         header = [*("file", "row")[shown], *_columns(cnn, answers[0], probabilities)]
-        rows = (place[shown] + _cells(one) for place, one in zip(places, answers, strict=True))
+        rows = (place[shown] + own for place, own in zip(places, _cells(answers), strict=True))
     if embeddings:
         _write_array(embeddings, np.concatenate(vectors))
     if as_json:
         _print_json_rows(header, rows)
     elif output:
         _write_csv(output, itertools.chain([header], rows))
-        note(f"Wrote {len(answers):,} predictions to {output}")
+        note(f"Wrote {len(places):,} predictions to {output}")
     else:
         _print_csv(itertools.chain([header], rows))

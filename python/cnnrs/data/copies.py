@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cnnrs._tables import printable
 from cnnrs.data.checks import pieces
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def warn_of_two_labels(first: np.ndarray, labels: np.ndarray, paths: Any) -> Non
     def shown(row: int) -> str:
         return f"{f'sample {row + 1}' if paths is None else paths[row]} is {labels[row].tolist()!r}"
 
-    examples = [f"{shown(first[row])}, but {shown(row)}" for row in differ[:5]]
+    examples = [printable(f"{shown(first[row])}, but {shown(row)}") for row in differ[:5]]
     more = [f"and {differ.size - 5:,} more"] if differ.size > 5 else []
     warnings.warn("\n  ".join(["the same sample has two labels:", *examples, *more]), stacklevel=1)
 
