@@ -60,12 +60,12 @@ macro_rules! invalid {
 
 /// Returns an [`Error::Invalid`] unless the condition holds.
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
+    ($condition:expr, $($message:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
             return Err($crate::error::invalid!($($message)*));
         }
-    };
+    }};
 }
 
 pub(crate) use {ensure, invalid};

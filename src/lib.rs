@@ -28,21 +28,28 @@
 //! # Ok::<(), cnnrs::Error>(())
 //! ```
 //!
-//! Imports point one way: [`train`] → [`plan`] → [`stages`] → [`kernels`] → [`network`] →
-//! [`data`] → [`memory`] and [`simd`].
+//! Imports point one way: [`train`] → [`plan`] → `runtime` → `compile` → `ops`, `passes` and
+//! [`network`] → `program` → `kernels` → `graph` → [`data`] → `memory` and [`simd`].
 
 #[macro_use]
 pub mod simd;
+#[macro_use]
+mod program;
 
+mod compile;
 pub mod data;
 mod error;
-pub mod kernels;
-pub mod memory;
+mod graph;
+pub mod io;
+mod kernels;
+mod memory;
 pub mod network;
+mod ops;
+mod passes;
 pub mod plan;
 #[cfg(feature = "python")]
 mod python;
-pub mod stages;
+mod runtime;
 #[cfg(test)]
 mod testing;
 pub mod train;

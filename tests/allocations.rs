@@ -4,7 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use cnnrs::data::{Samples, Targets};
-use cnnrs::network::{Activation, Layer, Model, Network, Padding, PoolMode};
+use cnnrs::network::{
+    Activation, ConvOptions, DropoutUnit, Layer, LayerKey, LayerKind, Model, Network, Padding,
+    PoolMode,
+};
 use cnnrs::plan::{Engine, Watch};
 use cnnrs::train::{Augment, Epoch, Lesson, Optimizer, Trainer};
 use ndarray::Array4;
@@ -31,21 +34,16 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn allocations_in_an_epoch(steps: usize) -> cnnrs::Result<usize> {
-    let (activation, stride, padding) = (Activation::Relu, [1, 1], Padding::Same);
+    let activation = Activation::Relu;
+    let plain = ConvOptions::new(32, [3, 3], activation);
     let network = Network::new(vec![
         Layer::input([16, 16], 1),
         Layer::conv(32, [5, 5], activation),
         Layer::samp([2, 2], PoolMode::Max),
-        Layer::Conv {
-            maps: 32,
-            kernel: [3, 3],
-            activation,
-            stride,
-            padding,
-            groups: 1,
-            batch_norm: true,
-        },
-        Layer::Dropout { rate: 0.1 },
+        LayerKind::Conv(ConvOptions { padding: Padding::Same, batch_norm: true, ..plain }).into(),
+        LayerKind::Dropout { rate: 0.1, per: DropoutUnit::Value }.into(),
+        LayerKind::Shuffle { groups: 4 }.into(),
+        Layer::from(LayerKind::Multiply {}).reading([-1, -2].map(LayerKey::Index)),
         Layer::dense(128, activation),
         Layer::output(3, Activation::Softmax),
     ])?;

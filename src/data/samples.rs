@@ -172,6 +172,8 @@ impl<'a> Samples<'a> {
 pub enum Targets<'a> {
     /// The number of a class.
     Classes(&'a [u32]),
-    /// Values shaped like the network's output, in the user's units.
+    /// Values shaped like the network's output, in the user's units. Tags are 0 or 1.
     Values(Samples<'a>),
+    /// The number of each pixel's class, in one channel. A negative one is not labelled.
+    Masks(Samples<'a>),
 }

@@ -3,15 +3,14 @@
 //! `exp(x)` is `2ⁿ × (1 + q(f))`, where `n` is the integer nearest to `x / ln 2`, `f` is the rest,
 //! and `q` is a minimax polynomial of degree 5 for `2ᶠ − 1`. Sigmoid, tanh and SiLU built on it
 //! have a relative error under 2e-6 for |x| ≤ 30, and keep their value at ±30 beyond that.
+//! GELU's Φ is within 3e-7.
 
 use std::f32::consts::LOG2_E;
 
 use fearless_simd::{f32x8, prelude::*};
 
-use crate::network::Activation;
+use crate::graph::{Activation, Nonlinearity};
 
-/// The slope of `leaky_relu` below zero, as in PyTorch.
-const LEAK: f32 = 0.01;
 /// A sigmoid this far out is within 1e-13 of its limit. Going further only breeds denormals,
 /// which are slow.
 const SATURATION: f32 = 30.0;
@@ -44,53 +43,139 @@ pub fn saturate<S: Simd>(x: f32x8<S>, limit: f32) -> f32x8<S> {
 }
 
 #[inline(always)]
-fn sigmoid<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+pub fn sigmoid<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     let (power, q) = exp_parts(saturate(x, SATURATION), -1.0);
     power.mul_add(q, power + 1.0).recip()
 }
 
+/// `exp(scale × x) − 1`, which keeps its precision near zero.
 #[inline(always)]
-fn tanh<S: Simd>(x: f32x8<S>) -> f32x8<S> {
-    // Through exp(2x) − 1, which keeps its precision near zero.
-    let (power, q) = exp_parts(saturate(x, SATURATION), 2.0);
-    let growth = power.mul_add(q, power - 1.0);
-    growth / (growth + 2.0)
+fn exp_m1<S: Simd>(x: f32x8<S>, scale: f32) -> f32x8<S> {
+    let (power, q) = exp_parts(saturate(x, SATURATION), scale);
+    power.mul_add(q, power - 1.0)
 }
 
-/// The activation of `x`. Softmax is not lane by lane, and is left to the loss kernels.
+/// `ln(1 + x)` for x from 0 to 1, by the series for `2 artanh(x / (2 + x))`.
 #[inline(always)]
-pub fn apply<S: Simd>(activation: Activation, x: f32x8<S>) -> f32x8<S> {
-    match activation {
+pub fn ln_1p<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+    let ratio = x / (x + 2.0);
+    let square = ratio * ratio;
+    let mut series = f32x8::splat(x.token(), 2.0 / 13.0);
+    for odd in [11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = series.mul_add(square, 2.0 / odd);
+    }
+    series * ratio
+}
+
+/// |x|, as far as it matters to GELU, and the normal distribution's tail beyond that.
+#[inline(always)]
+fn normal_tail<S: Simd>(x: f32x8<S>) -> (f32x8<S>, f32x8<S>) {
+    // A minimax polynomial for the tail's logarithm to base 2, highest power first.
+    const LOG_TAIL: [f32; 7] = [
+        2.386_262_5e-5,
+        -6.893_477_5e-4,
+        7.823_518e-3,
+        -0.053_027_678,
+        -0.459_041_5,
+        -1.151_121_8,
+        -1.0,
+    ];
+    let distance = f32x8::splat(x.token(), 6.0).min(x.abs());
+    let mut logarithm = f32x8::splat(x.token(), LOG_TAIL[0]);
+    for coefficient in &LOG_TAIL[1..] {
+        logarithm = logarithm.mul_add(distance, *coefficient);
+    }
+    let (power, q) = exp_parts(logarithm, std::f32::consts::LN_2);
+    (distance, power.mul_add(q, power))
+}
+
+/// GELU's approximation is `x × sigmoid(x × (a + b x²))`, with these a and b.
+const GELU_TANH: [f32; 2] = [1.595_769, 0.071_354_814];
+
+#[inline(always)]
+fn hardsigmoid<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+    let simd = x.token();
+    f32x8::splat(simd, 1.0).min(f32x8::splat(simd, 0.0).max(x.mul_add(1.0 / 6.0, 0.5)))
+}
+
+/// The activation of `x`.
+#[inline(always)]
+pub fn apply<S: Simd>(activation: Nonlinearity, x: f32x8<S>) -> f32x8<S> {
+    let splat = |value: f32| f32x8::splat(x.token(), value);
+    match activation.kind {
         Activation::Sigmoid => sigmoid(x),
-        Activation::Tanh => tanh(x),
-        Activation::Relu => f32x8::splat(x.token(), 0.0).max(x),
-        Activation::LeakyRelu => (x * LEAK).max(x),
-        Activation::Silu => f32x8::splat(x.token(), -SATURATION).max(x) * sigmoid(x),
+        Activation::Tanh => {
+            let growth = exp_m1(x, 2.0);
+            growth / (growth + 2.0)
+        }
+        Activation::Relu => splat(0.0).max(x),
+        Activation::LeakyRelu => x.simd_gt(0.0).select(x, x * activation.slope),
+        Activation::Relu6 => splat(6.0).min(splat(0.0).max(x)),
+        Activation::Elu => x.simd_gt(0.0).select(x, exp_m1(x, 1.0)),
+        Activation::Silu => splat(-SATURATION).max(x) * sigmoid(x),
+        Activation::Gelu => {
+            let (distance, tail) = normal_tail(x);
+            splat(0.0).max(x) - distance * tail
+        }
+        Activation::GeluTanh => {
+            splat(-SATURATION).max(x) * sigmoid(x * (x * x).mul_add(GELU_TANH[1], GELU_TANH[0]))
+        }
+        Activation::Hardsigmoid => hardsigmoid(x),
+        Activation::Hardswish => x * hardsigmoid(x),
         Activation::Linear | Activation::Softmax => x,
     }
 }
 
-/// What [`back`] needs to know of an activation whose input was `x`.
+/// Passes a gradient back through an activation whose input was `x`.
 #[inline(always)]
-pub fn witness<S: Simd>(activation: Activation, x: f32x8<S>) -> f32x8<S> {
-    match activation {
-        Activation::Sigmoid | Activation::Tanh => apply(activation, x),
+pub fn back_from_input<S: Simd>(
+    activation: Nonlinearity,
+    x: f32x8<S>,
+    gradient: f32x8<S>,
+) -> f32x8<S> {
+    let saved = match activation.kind {
+        // Their outputs pass the same tests as their inputs.
+        Activation::Relu | Activation::LeakyRelu | Activation::Relu6 => x,
+        _ if activation.properties().differentiable_from_output => apply(activation, x),
         _ => x,
-    }
+    };
+    back(activation, saved, gradient)
 }
 
-/// Passes a gradient back. `witness` is the output of a monotonic activation, the input of SiLU.
+/// Passes a gradient back. `saved` is the activation's output if it is differentiable from that,
+/// and otherwise its input.
 #[inline(always)]
-pub fn back<S: Simd>(activation: Activation, witness: f32x8<S>, gradient: f32x8<S>) -> f32x8<S> {
-    let (zero, one) = (f32x8::splat(witness.token(), 0.0), f32x8::splat(witness.token(), 1.0));
-    match activation {
-        Activation::Sigmoid => gradient * witness * (one - witness),
-        Activation::Tanh => gradient * (one - witness) * (one + witness),
-        Activation::Relu => witness.simd_gt(0.0).select(gradient, zero),
-        Activation::LeakyRelu => witness.simd_gt(0.0).select(gradient, gradient * LEAK),
+pub fn back<S: Simd>(activation: Nonlinearity, saved: f32x8<S>, gradient: f32x8<S>) -> f32x8<S> {
+    let (zero, one) = (f32x8::splat(saved.token(), 0.0), f32x8::splat(saved.token(), 1.0));
+    match activation.kind {
+        Activation::Sigmoid => gradient * saved * (one - saved),
+        Activation::Tanh => gradient * (one - saved) * (one + saved),
+        Activation::Relu => saved.simd_gt(0.0).select(gradient, zero),
+        Activation::LeakyRelu => saved.simd_gt(0.0).select(gradient, gradient * activation.slope),
+        Activation::Relu6 => (saved.simd_gt(0.0) & saved.simd_lt(6.0)).select(gradient, zero),
+        Activation::Elu => gradient * one.min(saved + one),
         Activation::Silu => {
-            let gate = sigmoid(witness);
-            gradient * gate * witness.mul_add(one - gate, one)
+            let gate = sigmoid(saved);
+            gradient * gate * saved.mul_add(one - gate, one)
+        }
+        Activation::Gelu => {
+            let (distance, tail) = normal_tail(saved);
+            let density = exp(distance * distance * -0.5) * 0.398_942_3;
+            let below = tail - distance * density;
+            gradient * saved.simd_gt(0.0).select(one - below, below)
+        }
+        Activation::GeluTanh => {
+            let x = saturate(saved, SATURATION);
+            let gate = sigmoid(x * (x * x).mul_add(GELU_TANH[1], GELU_TANH[0]));
+            let steepness = x * (x * x).mul_add(3.0 * GELU_TANH[1], GELU_TANH[0]);
+            gradient * gate * steepness.mul_add(one - gate, one)
+        }
+        Activation::Hardsigmoid => {
+            (saved.simd_gt(0.0) & saved.simd_lt(1.0)).select(gradient * (1.0 / 6.0), zero)
+        }
+        Activation::Hardswish => {
+            let slope = saved.simd_lt(3.0).select(saved.mul_add(1.0 / 3.0, 0.5), one);
+            saved.simd_gt(-3.0).select(gradient * slope, zero)
         }
         Activation::Linear | Activation::Softmax => gradient,
     }
@@ -99,18 +184,16 @@ pub fn back<S: Simd>(activation: Activation, witness: f32x8<S>, gradient: f32x8<
 /// Compiles `$body` once for each activation, so that its loops hold no `match`.
 macro_rules! for_each_activation {
     ($activation:ident => $body:expr) => {
-        for_each_activation!($activation => $body; Sigmoid Tanh Relu LeakyRelu Silu)
+        for_each_activation!($activation => $body;
+            Sigmoid Tanh Relu LeakyRelu Relu6 Elu Silu Gelu GeluTanh Hardsigmoid Hardswish Linear)
     };
-    ($activation:ident => $body:expr; $($variant:ident)*) => {
-        match $activation {
-            $(Activation::$variant => {
-                let $activation = Activation::$variant;
+    ($activation:ident => $body:expr; $($kind:ident)*) => {
+        match $activation.kind {
+            $($crate::graph::Activation::$kind => {
+                let $activation = Nonlinearity { kind: $crate::graph::Activation::$kind, ..$activation };
                 $body
             })*
-            Activation::Linear | Activation::Softmax => {
-                let $activation = Activation::Linear;
-                $body
-            }
+            $crate::graph::Activation::Softmax => unreachable!("softmax is an operator of its own"),
         }
     };
 }
@@ -135,7 +218,7 @@ mod tests {
                     (Activation::Tanh, exact.tanh()),
                     (Activation::Silu, exact * sigmoid(exact)),
                 ] {
-                    let got = dispatch!(level, simd => apply(activation, f32x8::splat(simd, x))[0]);
+                    let got = dispatch!(level, simd => apply(activation.into(), f32x8::splat(simd, x))[0]);
                     let error = (f64::from(got) / expected - 1.0).abs();
                     assert!(error < 2e-6, "{activation:?}({x}) on {name}: {error}");
                 }
@@ -144,12 +227,46 @@ mod tests {
     }
 
     #[test]
+    fn gelu_follows_the_integral_of_the_normal_density() {
+        const STEP: f64 = 1.0 / 1024.0;
+        let density = |x: f64| (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt();
+        for (name, level) in levels() {
+            let mut below = 0.0;
+            for x in (-10 * 1024..10 * 1024).map(|step| f64::from(step) * STEP) {
+                below +=
+                    (density(x - STEP) + 4.0 * density(x - STEP / 2.0) + density(x)) * STEP / 6.0;
+                let gelu = Activation::Gelu.into();
+                let [value, slope] = dispatch!(level, simd => {
+                    let (x, one) = (f32x8::splat(simd, x as f32), f32x8::splat(simd, 1.0));
+                    [apply(gelu, x)[0], back(gelu, x, one)[0]].map(f64::from)
+                });
+                assert!((value - x * below).abs() <= 3e-7 * x.abs(), "{x} on {name}");
+                assert!((slope - below - x * density(x)).abs() < 5e-7, "{x} on {name}");
+            }
+        }
+    }
+
+    #[test]
     fn nan_passes_through_every_activation() {
         use Activation::*;
         for (name, level) in levels() {
-            for activation in [Sigmoid, Tanh, Relu, LeakyRelu, Silu, Linear] {
+            for activation in [
+                Sigmoid,
+                Tanh,
+                Relu,
+                LeakyRelu,
+                Relu6,
+                Elu,
+                Silu,
+                Gelu,
+                GeluTanh,
+                Hardsigmoid,
+                Hardswish,
+                Linear,
+            ] {
                 let nan = std::hint::black_box(f32::NAN);
-                let got = dispatch!(level, simd => apply(activation, f32x8::splat(simd, nan))[0]);
+                let got =
+                    dispatch!(level, simd => apply(activation.into(), f32x8::splat(simd, nan))[0]);
                 assert!(got.is_nan(), "{activation:?} on {name}");
             }
         }

@@ -4,9 +4,9 @@
 
 use fearless_simd::{Level, f32x8, mask32x8, prelude::*, u32x8};
 
-use super::activation::{apply, back, for_each_activation, witness};
+use super::activation::{apply, back, back_from_input, for_each_activation};
+use crate::graph::Nonlinearity;
 use crate::memory::{LANES, Slot};
-use crate::network::Activation;
 
 /// One column's slots within a band of rows.
 struct Column {
@@ -49,7 +49,7 @@ fn add_to<S: Simd>(total: &Slot, vector: f32x8<S>) {
 }
 
 /// `y = activation(x)`.
-pub fn activate(level: Level, activation: Activation, x: &[Slot], y: &[Slot]) {
+pub fn activate(level: Level, activation: Nonlinearity, x: &[Slot], y: &[Slot]) {
     vectorized!(level, simd => for_each_activation!(activation => {
         for (x, y) in x.iter().zip(y) {
             y.store(apply(activation, x.load(simd)));
@@ -58,7 +58,7 @@ pub fn activate(level: Level, activation: Activation, x: &[Slot], y: &[Slot]) {
 }
 
 /// `y = activation(a + b)`.
-pub fn add(level: Level, activation: Activation, a: &[Slot], b: &[Slot], y: &[Slot]) {
+pub fn add(level: Level, activation: Nonlinearity, a: &[Slot], b: &[Slot], y: &[Slot]) {
     vectorized!(level, simd => for_each_activation!(activation => {
         for ((a, b), y) in a.iter().zip(b).zip(y) {
             y.store(apply(activation, a.load(simd) + b.load(simd)));
@@ -66,19 +66,68 @@ pub fn add(level: Level, activation: Activation, a: &[Slot], b: &[Slot], y: &[Sl
     }));
 }
 
+/// `y = a × b`.
+pub fn multiply(level: Level, a: &[Slot], b: &[Slot], y: &[Slot]) {
+    vectorized!(level, simd => {
+        for ((a, b), y) in a.iter().zip(b).zip(y) {
+            y.store(a.load(simd) * b.load(simd));
+        }
+    });
+}
+
+/// `y = x × gate`, with one factor a channel.
+pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
+    let y = &y[..x.len()];
+    vectorized!(level, simd => {
+        for (column, slots) in columns(x.len(), gate.len()) {
+            let factor = gate[column].load(simd);
+            for at in slots {
+                y[at].store(x[at].load(simd) * factor);
+            }
+        }
+    });
+}
+
+/// Adds each column's sum to `totals`.
+pub fn sum_columns(level: Level, x: &[Slot], totals: &[Slot]) {
+    vectorized!(level, simd => {
+        for (column, slots) in columns(x.len(), totals.len()) {
+            let mut total = f32x8::splat(simd, 0.0);
+            for at in slots {
+                total += x[at].load(simd);
+            }
+            add_to(&totals[column], total);
+        }
+    });
+}
+
+/// Adds each column's sum of `a × b` to `totals`.
+pub fn dot_columns(level: Level, a: &[Slot], b: &[Slot], totals: &[Slot]) {
+    let b = &b[..a.len()];
+    vectorized!(level, simd => {
+        for (column, slots) in columns(a.len(), totals.len()) {
+            let mut total = f32x8::splat(simd, 0.0);
+            for at in slots {
+                total = a[at].load(simd).mul_add(b[at].load(simd), total);
+            }
+            add_to(&totals[column], total);
+        }
+    });
+}
+
 /// `dx = dy × slope`, and adds each column of `dx` to `totals`: the gradient of a bias.
 pub fn activate_back(
     level: Level,
-    activation: Activation,
-    [witnesses, dy, dx]: [&[Slot]; 3],
+    activation: Nonlinearity,
+    [saved, dy, dx]: [&[Slot]; 3],
     totals: &[Slot],
 ) {
-    let (witnesses, dx) = (&witnesses[..dy.len()], &dx[..dy.len()]);
+    let (saved, dx) = (&saved[..dy.len()], &dx[..dy.len()]);
     vectorized!(level, simd => for_each_activation!(activation => {
         for (column, slots) in columns(dy.len(), totals.len()) {
             let mut total = f32x8::splat(simd, 0.0);
             for at in slots {
-                let gradient = back(activation, witnesses[at].load(simd), dy[at].load(simd));
+                let gradient = back(activation, saved[at].load(simd), dy[at].load(simd));
                 dx[at].store(gradient);
                 total += gradient;
             }
@@ -106,7 +155,7 @@ impl Affine<'_> {
     }
 
     /// `y = activation(self(x))`.
-    pub fn activate(&self, level: Level, activation: Activation, x: &[Slot], y: &[Slot]) {
+    pub fn activate(&self, level: Level, activation: Nonlinearity, x: &[Slot], y: &[Slot]) {
         let y = &y[..x.len()];
         vectorized!(level, simd => for_each_activation!(activation => {
             for (column, slots) in columns(x.len(), self.scale.len()) {
@@ -118,25 +167,27 @@ impl Affine<'_> {
         }));
     }
 
-    /// Passes `dy` back through the activation of [`Self::activate`] into `inner`, and adds each
-    /// column's `inner` and `inner × (x − centre)` to the two `totals`.
+    /// Passes `dy` back through the activation of [`Self::activate`] into `result`, and on
+    /// `through_scale` if asked. Adds each column's sums of the gradient between the two, and of
+    /// that times `x − centre`, to the `totals`.
     pub fn activate_back(
         &self,
         level: Level,
-        activation: Activation,
-        [x, dy, inner]: [&[Slot]; 3],
+        activation: Nonlinearity,
+        [x, dy, result]: [&[Slot]; 3],
+        through_scale: bool,
         totals: [&[Slot]; 2],
     ) {
-        let (dy, inner) = (&dy[..x.len()], &inner[..x.len()]);
+        let (dy, result) = (&dy[..x.len()], &result[..x.len()]);
         vectorized!(level, simd => for_each_activation!(activation => {
             for (column, slots) in columns(x.len(), self.scale.len()) {
                 let [centre, scale, shift] = self.column(simd, column);
+                let factor = if through_scale { scale } else { f32x8::splat(simd, 1.0) };
                 let [mut plain, mut weighted] = [f32x8::splat(simd, 0.0); 2];
                 for at in slots {
                     let centred = x[at].load(simd) - centre;
-                    let witness = witness(activation, centred.mul_add(scale, shift));
-                    let gradient = back(activation, witness, dy[at].load(simd));
-                    inner[at].store(gradient);
+                    let gradient = back_from_input(activation, centred.mul_add(scale, shift), dy[at].load(simd));
+                    result[at].store(gradient * factor);
                     plain += gradient;
                     weighted = gradient.mul_add(centred, weighted);
                 }

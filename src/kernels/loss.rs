@@ -1,87 +1,139 @@
-//! Softmax and the two losses, for one sample. Lanes past the last channel count for nothing.
+//! Softmax and the losses, over the pixels of one sample. A vector is one pixel.
+//!
+//! Each pixel has `channels` values in whole slots, and the lanes past those count for nothing.
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::activation::{exp, saturate};
-use crate::memory::{LANES, Slot};
+use super::activation::{exp, ln_1p, saturate, sigmoid};
+use super::first_lanes;
+use crate::graph::Loss;
+use crate::memory::{LANES, Slot, slots_for};
 
 /// Logits further below the largest than this count as this far, which keeps denormals out of
 /// the gradients. The probability there is 4e-18.
 const LOGIT_RANGE: f32 = 40.0;
 
-/// The slot, with `filler` in the lanes past its first `count`.
+/// Writes one pixel's softmax, and returns the largest logit and the sum of the exponentials of
+/// the logits less that.
 #[inline(always)]
-fn first_lanes<S: Simd>(vector: f32x8<S>, count: usize, filler: f32) -> f32x8<S> {
-    let simd = vector.token();
-    let lanes = f32x8::from_fn(simd, |lane| lane as f32);
-    lanes.simd_lt(count as f32).select(vector, f32x8::splat(simd, filler))
-}
-
-/// Writes the softmax of `classes` logits, and returns the logarithm of their exponentials' sum
-/// in two parts: the largest logit, and the rest.
-pub fn softmax(level: Level, classes: usize, logits: &[Slot], probabilities: &[Slot]) -> [f32; 2] {
-    vectorized!(level, simd => {
-        let mut largest = f32x8::splat(simd, f32::MIN);
-        for (index, logit) in logits.iter().enumerate() {
-            largest = largest.max(first_lanes(logit.load(simd), classes - index * LANES, f32::MIN));
-        }
-        let largest = largest.reduce_max();
-        let mut total = f32x8::splat(simd, 0.0);
-        for (index, (logit, probability)) in logits.iter().zip(probabilities).enumerate() {
-            let power = exp(saturate(logit.load(simd) - largest, LOGIT_RANGE));
-            let power = first_lanes(power, classes - index * LANES, 0.0);
-            probability.store(power);
-            total += power;
-        }
-        let total = total.reduce_sum();
-        for probability in &probabilities[..logits.len()] {
-            probability.store(probability.load(simd) * total.recip());
-        }
-        [largest, total.ln()]
-    })
-}
-
-/// Returns `−Σ target × ln softmax(logits)`, and writes `scale ×` its gradient at the logits.
-/// The target need not sum to one, and must be zero past the classes.
-pub fn cross_entropy(
-    level: Level,
-    classes: usize,
-    scale: f32,
-    [logits, target, gradient]: [&[Slot]; 3],
-) -> f32 {
-    let [largest, rest] = softmax(level, classes, logits, gradient);
-    vectorized!(level, simd => {
-        let [mut mass, mut loss] = [f32x8::splat(simd, 0.0); 2];
-        for (index, (logit, target)) in logits.iter().zip(target).enumerate() {
-            let surprise = -(logit.load(simd) - largest) + rest;
-            let surprise = first_lanes(surprise, classes - index * LANES, 0.0);
-            mass += target.load(simd);
-            loss = target.load(simd).mul_add(surprise, loss);
-        }
-        let mass = mass.reduce_sum();
-        for (gradient, target) in gradient.iter().zip(target) {
-            gradient.store(gradient.load(simd).mul_sub(mass, target.load(simd)) * scale);
-        }
-        loss.reduce_sum()
-    })
-}
-
-/// Returns `½ Σ (output − target)²` over pixels of `channels`, and writes `scale ×` its gradient.
-pub fn squared_error(
-    level: Level,
+fn softmax_of<S: Simd>(
+    simd: S,
     channels: usize,
-    scale: f32,
-    [output, target, gradient]: [&[Slot]; 3],
-) -> f32 {
+    logits: &[Slot],
+    probabilities: &[Slot],
+) -> [f32; 2] {
+    let mut largest = f32x8::splat(simd, f32::MIN);
+    for (index, logit) in logits.iter().enumerate() {
+        largest = largest.max(first_lanes(logit.load(simd), channels - index * LANES, f32::MIN));
+    }
+    let largest = largest.reduce_max();
+    let mut total = f32x8::splat(simd, 0.0);
+    for (index, (logit, probability)) in logits.iter().zip(probabilities).enumerate() {
+        let power = exp(saturate(logit.load(simd) - largest, LOGIT_RANGE));
+        let power = first_lanes(power, channels - index * LANES, 0.0);
+        probability.store(power);
+        total += power;
+    }
+    let total = total.reduce_sum();
+    for probability in probabilities {
+        probability.store(probability.load(simd) * total.recip());
+    }
+    [largest, total]
+}
+
+/// Writes each pixel's softmax.
+pub fn softmax(level: Level, channels: usize, logits: &[Slot], probabilities: &[Slot]) {
+    let width = slots_for(channels);
     vectorized!(level, simd => {
-        let mut loss = f32x8::splat(simd, 0.0);
-        let mut left = channels;
-        for ((output, target), gradient) in output.iter().zip(target).zip(gradient) {
-            let error = first_lanes(output.load(simd) - target.load(simd), left, 0.0);
-            gradient.store(error * scale);
-            loss = error.mul_add(error, loss);
-            left = if left > LANES { left - LANES } else { channels };
+        for (logits, probabilities) in logits.chunks_exact(width).zip(probabilities.chunks_exact(width)) {
+            softmax_of(simd, channels, logits, probabilities);
         }
-        0.5 * loss.reduce_sum()
-    })
+    });
+}
+
+/// `dx = p × (dy − Σ p × dy)` at each pixel.
+pub fn softmax_back(level: Level, channels: usize, p: &[Slot], dy: &[Slot], dx: &[Slot]) {
+    let width = slots_for(channels);
+    vectorized!(level, simd => {
+        for ((p, dy), dx) in p.chunks_exact(width).zip(dy.chunks_exact(width)).zip(dx.chunks_exact(width)) {
+            let mut total = f32x8::splat(simd, 0.0);
+            for (p, dy) in p.iter().zip(dy) {
+                total = p.load(simd).mul_add(dy.load(simd), total);
+            }
+            let total = total.reduce_sum();
+            for ((p, dy), dx) in p.iter().zip(dy).zip(dx) {
+                dx.store(p.load(simd) * (dy.load(simd) - total));
+            }
+        }
+    });
+}
+
+/// One sample's outputs or logits, what they should be, and room for the loss's gradient there.
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    pub channels: usize,
+    pub outputs: &'a [Slot],
+    /// Zero in the spare lanes.
+    pub targets: &'a [Slot],
+    pub gradient: &'a [Slot],
+    /// Multiplies the gradient.
+    pub scale: f32,
+}
+
+impl Comparison<'_> {
+    /// Returns `−Σ target × ln softmax(logits)`, and writes the softmax too. A pixel's targets
+    /// need not sum to one.
+    pub fn cross_entropy(self, level: Level, probabilities: &[Slot]) -> f64 {
+        let Self { channels, outputs, targets, gradient, scale } = self;
+        let width = slots_for(channels);
+        vectorized!(level, simd => {
+            let mut loss = 0.0;
+            for pixel in (0..outputs.len()).step_by(width) {
+                let (logits, targets) = (&outputs[pixel..][..width], &targets[pixel..][..width]);
+                let (p, gradient) = (&probabilities[pixel..][..width], &gradient[pixel..][..width]);
+                let [largest, total] = softmax_of(simd, channels, logits, p);
+                let [mut mass, mut shortfall] = [f32x8::splat(simd, 0.0); 2];
+                for (index, (logit, target)) in logits.iter().zip(targets).enumerate() {
+                    let below = first_lanes(-(logit.load(simd) - largest), channels - index * LANES, 0.0);
+                    mass += target.load(simd);
+                    shortfall = target.load(simd).mul_add(below, shortfall);
+                }
+                let mass = mass.reduce_sum();
+                for ((gradient, p), target) in gradient.iter().zip(p).zip(targets) {
+                    gradient.store(p.load(simd).mul_sub(mass, target.load(simd)) * scale);
+                }
+                loss += f64::from(shortfall.reduce_sum() + mass * total.ln());
+            }
+            loss
+        })
+    }
+
+    /// Returns the sum of a loss that compares each value on its own.
+    pub fn elementwise(self, level: Level, loss: Loss) -> f64 {
+        let Self { channels, outputs, targets, gradient, scale } = self;
+        vectorized!(level, simd => {
+            let (zero, one) = (f32x8::splat(simd, 0.0), f32x8::splat(simd, 1.0));
+            let (mut total, mut left) = (zero, channels);
+            for ((output, target), gradient) in outputs.iter().zip(targets).zip(gradient) {
+                let (output, target) = (output.load(simd), target.load(simd));
+                let error = output - target;
+                let (value, slope) = match loss {
+                    Loss::AbsoluteError => (error.abs(), error.simd_eq(0.0).select(zero, one.copysign(error))),
+                    Loss::Huber => {
+                        let slope = saturate(error, 1.0);
+                        (slope * slope.mul_add(-0.5, error), slope)
+                    }
+                    Loss::BinaryCrossEntropy => {
+                        let tail = ln_1p(exp(-saturate(output, LOGIT_RANGE).abs()));
+                        (zero.max(output) - output * target + tail, sigmoid(output) - target)
+                    }
+                    _ => (error * error * 0.5, error),
+                };
+                gradient.store(first_lanes(slope * scale, left, 0.0));
+                total += first_lanes(value, left, 0.0);
+                left = if left > LANES { left - LANES } else { channels };
+            }
+            f64::from(total.reduce_sum())
+        })
+    }
 }

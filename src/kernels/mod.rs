@@ -1,25 +1,27 @@
 //! Arithmetic on slots, written once and compiled for every SIMD level.
 //!
-//! Each public kernel dispatches on a [`Level`](crate::simd::Level) and inlines all that is below it: a vector
-//! operation that is not inlined into the dispatched function becomes a call. Kernels that read
-//! through tables of offsets are private, and reached through [`stages`](crate::stages).
+//! Each kernel dispatches on a [`Level`](crate::simd::Level) and inlines all that is below it: a
+//! vector operation that is not inlined into the dispatched function becomes a call.
 
 pub mod activation;
 pub mod elementwise;
+pub mod gemm;
+pub mod layer_norm;
 pub mod loss;
 mod peak;
-pub(crate) mod pool;
-pub(crate) mod product;
-pub(crate) mod transpose;
+pub mod permute;
+pub mod pool;
+pub mod resample;
+pub mod transpose;
 pub mod update;
-pub(crate) mod winners;
-pub(crate) mod winograd;
+pub mod winners;
+pub mod winograd;
 
-use fearless_simd::{prelude::*, u32x8};
+use fearless_simd::{f32x8, prelude::*, u32x8};
 pub use peak::peak_gflops;
 
 /// Pairs of offsets: a table that walks two buffers together.
-pub(crate) type Offsets = [[u32; 2]];
+pub type Offsets = [[u32; 2]];
 
 /// Reads a pair in one load. A second scalar load in an inner loop costs the narrowest tile a
 /// quarter of its speed.
@@ -42,4 +44,12 @@ fn largest<S: Simd>(simd: S, table: &Offsets) -> [usize; 2] {
         sides = [sides[0].max(pair[0]), sides[1].max(pair[1])];
     }
     sides.map(|offset| offset as usize)
+}
+
+/// The vector, with `filler` in the lanes past its first `count`.
+#[inline(always)]
+fn first_lanes<S: Simd>(vector: f32x8<S>, count: usize, filler: f32) -> f32x8<S> {
+    let simd = vector.token();
+    let lanes = f32x8::from_fn(simd, |lane| lane as f32);
+    lanes.simd_lt(count as f32).select(vector, f32x8::splat(simd, filler))
 }

@@ -5,11 +5,18 @@ use std::ops::Range;
 use fearless_simd::{Level, f32x4, prelude::*};
 
 use super::Offsets;
-use super::product::Panels;
+use super::gemm::Panels;
 use crate::memory::{LANES, PANEL_SLOTS, Slot};
 
 /// Slots from the first of eight rows of a panel to the last.
 const SPAN: usize = (LANES - 1) * PANEL_SLOTS + 1;
+
+/// Cuts `count` rows from `first` into the runs that [`transpose`] takes.
+pub fn row_runs(first: usize, count: usize) -> impl Iterator<Item = [u32; 2]> {
+    (0..count)
+        .step_by(LANES)
+        .map(move |row| [first + row, LANES.min(count - row)].map(|n| n as u32))
+}
 
 /// Turns rows of `from` into columns of `to`.
 ///

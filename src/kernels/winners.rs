@@ -8,7 +8,7 @@
 
 use fearless_simd::{Level, f32x8, prelude::*, u32x8};
 
-use super::product::load;
+use super::gemm::load;
 use crate::memory::{LANES, Slot, floats};
 
 /// The most vectors of sums that fit the registers beside their addresses.

@@ -7,10 +7,10 @@
 //! y = Aᵀ ((G g) ⊙ (Bᵀ d))
 //! ```
 //!
-//! `G` and `A` evaluate a polynomial at the points, and `B` interpolates one. [`Transform::spread`]
-//! applies `G`, `A` or `Bᵀ`, taking cells to points; [`Transform::collect`] applies their
-//! transposes. A forward pass and both gradients need nothing else. A square tile takes the
-//! transform along its rows and then down its columns.
+//! `G` and `A` evaluate a polynomial at the points, and `B` interpolates one.
+//! [`Transform::input_transform`] applies `G`, `A` or `Bᵀ`, taking cells to the Winograd domain;
+//! [`Transform::output_transform`] applies their transposes. A forward pass and both gradients need
+//! nothing else. A square tile takes the transform along its rows and then down its columns.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -91,7 +91,7 @@ impl<const P: usize, const W: usize> Axis<P, W> {
     const MATRIX: Matrix = if W == P { interpolation(P) } else { evaluation(P, W) };
 
     #[inline(always)]
-    fn spread<S: Simd>(simd: S, cells: &Line<S>) -> Line<S> {
+    fn input_transform<S: Simd>(simd: S, cells: &Line<S>) -> Line<S> {
         let mut points = [f32x8::splat(simd, 0.0); MOST];
         let mut ends = [Sum(None), Sum(None)];
         for cell in 0..W {
@@ -114,7 +114,7 @@ impl<const P: usize, const W: usize> Axis<P, W> {
     }
 
     #[inline(always)]
-    fn collect<S: Simd>(simd: S, points: &Line<S>) -> Line<S> {
+    fn output_transform<S: Simd>(simd: S, points: &Line<S>) -> Line<S> {
         let mut cells = [f32x8::splat(simd, 0.0); MOST];
         for cell in 0..W {
             let mut sum = Sum(None);
@@ -163,17 +163,17 @@ pub struct Tile {
     pub columns: Range<u8>,
 }
 
-/// What [`Transform::collect`] does with its results.
+/// What [`Transform::output_transform`] does with its results.
 #[derive(Clone, Copy)]
 pub enum Finish<'a> {
     /// Adds them to the cells. Input tiles overlap, and always finish this way.
     Add,
-    /// Adds the bias, unless it is empty, applies the floor, and overwrites the cells.
+    /// Adds the bias, unless it is empty, clamps, and overwrites the cells.
     Store {
         /// One value a channel.
         bias: &'a [Slot],
         /// Results below this are raised to it.
-        floor: f32,
+        clamp_min: f32,
     },
 }
 
@@ -193,10 +193,10 @@ pub struct Transform<'a> {
     pub cells: &'a [Slot],
     /// From one row of cells to the next, and from one cell to the next.
     pub cell_strides: [usize; 2],
-    /// The values at the points.
-    pub spectrum: &'a [Slot],
+    /// The Winograd domain: the values at the points.
+    pub domain: &'a [Slot],
     /// From one point to the next, and from one tile to the next.
-    pub spectrum_strides: [usize; 2],
+    pub domain_strides: [usize; 2],
 }
 
 /// Calls `$method` with the points and the width as constants.
@@ -215,16 +215,16 @@ macro_rules! with_sizes {
 
 impl Transform<'_> {
     /// Takes the cells to the points.
-    pub fn spread(&self, level: Level) {
-        with_sizes!(self.spread_sized(level));
+    pub fn input_transform(&self, level: Level) {
+        with_sizes!(self.input_transform_sized(level));
     }
 
     /// Takes the points to the cells.
-    pub fn collect(&self, level: Level, finish: Finish) {
-        with_sizes!(self.collect_sized(level, finish));
+    pub fn output_transform(&self, level: Level, finish: Finish) {
+        with_sizes!(self.output_transform_sized(level, finish));
     }
 
-    fn spread_sized<const P: usize, const W: usize>(&self, level: Level) {
+    fn input_transform_sized<const P: usize, const W: usize>(&self, level: Level) {
         vectorized!(level, simd => {
             let zeros = [f32x8::splat(simd, 0.0); MOST];
             let mut rows = [zeros; W];
@@ -232,7 +232,7 @@ impl Transform<'_> {
                 for row in &mut rows[..cursor.height::<W>()] {
                     let mut cells = zeros;
                     cursor.next_row::<W>(#[inline(always)] |x, cell| cells[x] = cell.load(simd));
-                    row[..P].copy_from_slice(&Axis::<P, W>::spread(simd, &cells)[..P]);
+                    row[..P].copy_from_slice(&Axis::<P, W>::input_transform(simd, &cells)[..P]);
                 }
                 if !cursor.square {
                     return rows[0][..P].iter().for_each(|&value| cursor.next_point().store(value));
@@ -240,7 +240,7 @@ impl Transform<'_> {
                 for x in 0..P {
                     let mut column = zeros;
                     (0..W).for_each(|y| column[y] = rows[y][x]);
-                    for &value in &Axis::<P, W>::spread(simd, &column)[..P] {
+                    for &value in &Axis::<P, W>::input_transform(simd, &column)[..P] {
                         cursor.next_point().store(value);
                     }
                 }
@@ -248,7 +248,7 @@ impl Transform<'_> {
         });
     }
 
-    fn collect_sized<const P: usize, const W: usize>(&self, level: Level, finish: Finish) {
+    fn output_transform_sized<const P: usize, const W: usize>(&self, level: Level, finish: Finish) {
         vectorized!(level, simd => {
             let zeros = [f32x8::splat(simd, 0.0); MOST];
             let mut rows = [zeros; W];
@@ -257,19 +257,19 @@ impl Transform<'_> {
                     for x in 0..P {
                         let mut points = zeros;
                         points[..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
-                        let column = Axis::<P, W>::collect(simd, &points);
+                        let column = Axis::<P, W>::output_transform(simd, &points);
                         (0..W).for_each(|y| rows[y][x] = column[y]);
                     }
                 } else {
                     rows[0][..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
                 }
                 for row in &rows[..cursor.height::<W>()] {
-                    let cells = Axis::<P, W>::collect(simd, row);
+                    let cells = Axis::<P, W>::output_transform(simd, row);
                     match finish {
-                        Finish::Store { bias, floor } if W < P => {
+                        Finish::Store { bias, clamp_min } if W < P => {
                             let bias = if bias.is_empty() { zeros[0] } else { bias[channel].load(simd) };
-                            let floor = f32x8::splat(simd, floor);
-                            cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(floor.max(cells[x] + bias)));
+                            let clamp_min = f32x8::splat(simd, clamp_min);
+                            cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(clamp_min.max(cells[x] + bias)));
                         }
                         _ => cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(cell.load(simd) + cells[x])),
                     }
@@ -282,8 +282,8 @@ impl Transform<'_> {
     /// here, so that a cursor needs no checks.
     #[inline(always)]
     fn for_each_cursor<const P: usize>(&self, mut visit: impl FnMut(Cursor, usize)) {
-        let Self { square, cell_strides: [down, across], spectrum_strides, .. } = *self;
-        let [point_stride, tile_stride] = spectrum_strides;
+        let Self { square, cell_strides: [down, across], domain_strides, .. } = *self;
+        let [point_stride, tile_stride] = domain_strides;
         let Range { start, end } = self.channels;
         let last_point = (if square { P * P - 1 } else { P - 1 }) * point_stride;
         for (index, Tile { origin, rows, columns }) in self.tiles.iter().enumerate() {
@@ -297,7 +297,7 @@ impl Transform<'_> {
                 assert!(corner(rows.end - 1, columns.end - 1) as usize + end <= self.cells.len());
                 masks = [rows, columns].map(|range| (1u32 << range.end) - (1 << range.start));
             }
-            let points = self.spectrum[index * tile_stride..][..last_point + end].as_ptr();
+            let points = self.domain[index * tile_stride..][..last_point + end].as_ptr();
             let cells = self.cells.as_ptr().wrapping_offset(*origin);
             for channel in start..end {
                 // Hidden from the optimiser, which would otherwise keep a pointer for every

@@ -1,45 +1,9 @@
-//! What users write: descriptions of layers.
+//! What users write: descriptions of layers. An option with a default came after format 1.
 
 use serde::{Deserialize, Serialize};
 
 use crate::data::Scaling;
-
-/// The function that follows a layer's weighted sum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Activation {
-    /// `1 / (1 + exp(−x))`.
-    Sigmoid,
-    /// The hyperbolic tangent.
-    Tanh,
-    /// `max(x, 0)`.
-    Relu,
-    /// `max(x, 0.01 x)`.
-    LeakyRelu,
-    /// `x × sigmoid(x)`.
-    Silu,
-    /// `x`.
-    Linear,
-    /// Probabilities over the outputs. Output layers only.
-    Softmax,
-}
-
-impl Activation {
-    /// Whether it keeps the order of its inputs, and so may swap places with max-pooling.
-    pub fn is_monotonic(self) -> bool {
-        !matches!(self, Self::Silu | Self::Softmax)
-    }
-}
-
-/// What a sampling layer takes from each window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PoolMode {
-    /// The mean, with padding counted as zeros.
-    Mean,
-    /// The largest value.
-    Max,
-}
+use crate::graph::{Activation, DropoutUnit, PadMode, PoolMode};
 
 /// The zeros around a layer's input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +14,9 @@ pub enum Padding {
     /// Rows above and below, and columns left and right.
     #[serde(untagged)]
     Cells([usize; 2]),
+    /// `[[top, bottom], [left, right]]`.
+    #[serde(untagged)]
+    Sides([[usize; 2]; 2]),
 }
 
 /// How input values are brought to the network's scale.
@@ -77,10 +44,112 @@ impl Normalize {
     }
 }
 
-/// One layer. Sizes are `[height, width]`.
+/// How an upsampling layer fills in between pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interpolation {
+    /// It repeats them.
+    Nearest,
+    /// It blends the four nearest.
+    Bilinear,
+}
+
+/// What a norm layer takes its statistics over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NormKind {
+    /// Each channel, over the batch.
+    Batch,
+    /// The channels of each pixel.
+    Layer,
+    /// Each group of channels of an image.
+    Group,
+}
+
+/// An earlier layer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum LayerKey {
+    /// By its index. A negative one counts back from the layer that reads it.
+    Index(i64),
+    /// By its name.
+    Name(String),
+}
+
+/// One layer, and its place in a graph.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    /// What it computes.
+    #[serde(flatten)]
+    pub kind: LayerKind,
+    /// A name by which later layers can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The layers that it reads; empty for the one before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<LayerKey>,
+}
+
+/// The options of a convolution, transposed or not.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConvOptions {
+    /// Output channels.
+    pub maps: usize,
+    /// The kernel's size.
+    pub kernel: [usize; 2],
+    /// Follows the bias or the batch norm.
+    pub activation: Activation,
+    /// The step between windows.
+    pub stride: [usize; 2],
+    /// The zeros around the input, or the cells cut from a transposed convolution's output.
+    pub padding: Padding,
+    /// Cells added at the bottom and the right of a transposed convolution's output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_padding: Option<[usize; 2]>,
+    /// The step between the cells of a window.
+    #[serde(default = "undilated")]
+    pub dilation: [usize; 2],
+    /// Independent sets of channels and maps.
+    pub groups: usize,
+    /// Batch norm in place of the bias.
+    pub batch_norm: bool,
+    /// Whether it has a bias, if it has no batch norm.
+    #[serde(default = "yes")]
+    pub bias: bool,
+}
+
+fn undilated() -> [usize; 2] {
+    [1, 1]
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl ConvOptions {
+    /// A plain convolution, with a bias and no padding.
+    pub fn new(maps: usize, kernel: [usize; 2], activation: Activation) -> Self {
+        Self {
+            maps,
+            kernel,
+            activation,
+            stride: [1, 1],
+            padding: Padding::Cells([0, 0]),
+            output_padding: None,
+            dilation: undilated(),
+            groups: 1,
+            batch_norm: false,
+            bias: true,
+        }
+    }
+}
+
+/// What a layer computes. Sizes are `[height, width]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Layer {
+#[strum(serialize_all = "snake_case")]
+pub enum LayerKind {
     /// The images. Always the first layer.
     Input {
         /// Their size.
@@ -91,22 +160,9 @@ pub enum Layer {
         normalize: Option<Normalize>,
     },
     /// A convolution.
-    Conv {
-        /// Output channels.
-        maps: usize,
-        /// The kernel's size.
-        kernel: [usize; 2],
-        /// Follows the bias or the batch norm.
-        activation: Activation,
-        /// The step between windows.
-        stride: [usize; 2],
-        /// The zeros around the input.
-        padding: Padding,
-        /// Independent sets of channels and maps.
-        groups: usize,
-        /// Batch norm in place of the bias.
-        batch_norm: bool,
-    },
+    Conv(ConvOptions),
+    /// A transposed convolution.
+    TransposedConv(ConvOptions),
     /// Pooling. A remainder is dropped.
     Samp {
         /// The window's size.
@@ -115,13 +171,32 @@ pub enum Layer {
         mode: PoolMode,
         /// The step between windows.
         stride: [usize; 2],
-        /// At most half a window.
+        /// At most half a window before the map, and less than a whole one after it.
         padding: Padding,
+        /// Whether a mean counts padding as zeros.
+        #[serde(default = "yes")]
+        count_padding: bool,
     },
     /// Pooling over each whole map.
     GlobalSamp {
         /// What is taken from each map.
         mode: PoolMode,
+    },
+    /// Resizing.
+    Upsample {
+        /// The factors. The sides are rounded down.
+        scale: [f64; 2],
+        /// How it fills in between pixels.
+        mode: Interpolation,
+        /// Whether blending keeps the centres of the corner pixels in place.
+        align_corners: bool,
+    },
+    /// A border, or a crop.
+    Pad {
+        /// `[[top, bottom], [left, right]]`. A negative number crops.
+        padding: [[i64; 2]; 2],
+        /// What the border holds.
+        mode: PadMode,
     },
     /// A fully connected layer.
     Dense {
@@ -131,11 +206,76 @@ pub enum Layer {
         activation: Activation,
         /// Batch norm in place of the bias.
         batch_norm: bool,
+        /// Whether it has a bias, if it has no batch norm.
+        #[serde(default = "yes")]
+        bias: bool,
+    },
+    /// An activation on its own.
+    Activation {
+        /// The function.
+        activation: Activation,
+        /// A leaky ReLU's slope below zero, if it is not 0.01.
+        slope: Option<f64>,
+    },
+    /// Batch, layer or group norm.
+    Norm {
+        /// Which of them.
+        norm: NormKind,
+        /// The groups of a group norm.
+        groups: usize,
+        /// Added to the variance.
+        eps: f64,
+        /// How far a step moves batch norm's running statistics.
+        momentum: f64,
+        /// Whether each channel has a learned scale and shift.
+        affine: bool,
+        /// Follows those.
+        activation: Activation,
+    },
+    /// A weight for each channel.
+    Scale {
+        /// The value at which the weights start.
+        initial: f64,
+        /// Whether each channel has a bias too.
+        bias: bool,
+        /// Whether training changes them.
+        learned: bool,
     },
     /// Zeroes values at random in training, and scales up the rest.
     Dropout {
         /// The share of values zeroed.
         rate: f64,
+        /// What is kept or dropped as one.
+        #[serde(default)]
+        per: DropoutUnit,
+    },
+    /// The channels of several inputs.
+    Concat {},
+    /// The sum of several inputs. A side of 1 is broadcast.
+    Add {
+        /// Follows the sum.
+        activation: Activation,
+    },
+    /// The product of two inputs. A side of 1 is broadcast.
+    Multiply {},
+    /// Some of the channels.
+    Slice {
+        /// The first.
+        start: usize,
+        /// The one after the last.
+        stop: usize,
+    },
+    /// Interleaves groups of channels.
+    Shuffle {
+        /// The number of groups.
+        groups: usize,
+    },
+    /// The same values, in the order channel, row, column.
+    Reshape {
+        /// The output's size. A size of 1 gives a vector.
+        size: [usize; 2],
+        /// The output's channels.
+        channels: usize,
     },
     /// `activation(body(x) + shortcut(x))`.
     Residual {
@@ -146,55 +286,62 @@ pub enum Layer {
         /// Follows the sum.
         activation: Activation,
     },
-    /// The last, fully connected layer. Its activation decides the loss.
+    /// The last, fully connected layer. Its activation decides the default loss.
     Output {
-        /// Classes or regression targets. One sigmoid output means two classes.
+        /// Classes, tags or regression targets. One sigmoid output means two classes.
         outputs: usize,
         /// Sigmoid, softmax or linear.
         activation: Activation,
         /// If `None`, `−ln(outputs − 1)` for sigmoids, so that each starts at its prior, else 0.
         initial_bias: Option<f64>,
     },
+    /// The last layer of a network that segments: a 1 × 1 convolution, and a softmax a pixel.
+    PixelOutput {
+        /// The classes, with the background.
+        classes: usize,
+    },
+}
+
+impl From<LayerKind> for Layer {
+    fn from(kind: LayerKind) -> Self {
+        Self { kind, name: None, inputs: Vec::new() }
+    }
 }
 
 impl Layer {
     /// Standardised images.
     pub fn input(size: [usize; 2], channels: usize) -> Self {
-        Self::Input { size, channels, normalize: Some(Normalize::Standard) }
+        LayerKind::Input { size, channels, normalize: Some(Normalize::Standard) }.into()
     }
 
     /// A convolution with a bias and no padding.
     pub fn conv(maps: usize, kernel: [usize; 2], activation: Activation) -> Self {
-        let (stride, padding) = ([1, 1], Padding::Cells([0, 0]));
-        Self::Conv { maps, kernel, activation, stride, padding, groups: 1, batch_norm: false }
+        LayerKind::Conv(ConvOptions::new(maps, kernel, activation)).into()
     }
 
     /// Pooling over windows that do not overlap.
     pub fn samp(size: [usize; 2], mode: PoolMode) -> Self {
-        Self::Samp { size, mode, stride: size, padding: Padding::Cells([0, 0]) }
+        let padding = Padding::Cells([0, 0]);
+        LayerKind::Samp { size, mode, stride: size, padding, count_padding: true }.into()
     }
 
     /// A fully connected layer with a bias.
     pub fn dense(units: usize, activation: Activation) -> Self {
-        Self::Dense { units, activation, batch_norm: false }
+        LayerKind::Dense { units, activation, batch_norm: false, bias: true }.into()
     }
 
     /// The output layer.
     pub fn output(outputs: usize, activation: Activation) -> Self {
-        Self::Output { outputs, activation, initial_bias: None }
+        LayerKind::Output { outputs, activation, initial_bias: None }.into()
+    }
+
+    /// The same layer, reading these earlier ones.
+    pub fn reading(self, inputs: impl IntoIterator<Item = LayerKey>) -> Self {
+        Self { inputs: inputs.into_iter().collect(), ..self }
     }
 
     /// Its kind, as descriptions and messages spell it.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Input { .. } => "input",
-            Self::Conv { .. } => "conv",
-            Self::Samp { .. } => "samp",
-            Self::GlobalSamp { .. } => "global_samp",
-            Self::Dense { .. } => "dense",
-            Self::Dropout { .. } => "dropout",
-            Self::Residual { .. } => "residual",
-            Self::Output { .. } => "output",
-        }
+        (&self.kind).into()
     }
 }

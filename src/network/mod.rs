@@ -1,20 +1,18 @@
-//! Networks as plain values: layer descriptions, shape rules, parameters and the model file.
+//! Networks as plain values: descriptions of layers, the graph that they make, and its weights.
 
-mod atomic;
-mod file;
-mod graph;
+mod build;
+mod checked;
 mod layer;
 mod model;
-mod rules;
 mod state;
-mod tensor;
-mod window;
+mod task;
 
-pub use atomic::{check_writable, write_atomically};
-pub use file::{Attachment, FORMAT_VERSION};
-pub use graph::{Linear, Network, Node, Norm, Offset, Operation, Shape};
-pub use layer::{Activation, Layer, Normalize, Padding, PoolMode};
-pub use model::{Fit, Model};
+pub use checked::{LayerInfo, Network};
+pub use layer::{
+    ConvOptions, Interpolation, Layer, LayerKey, LayerKind, NormKind, Normalize, Padding,
+};
+pub use model::{Fit, Metadata, Model};
 pub use state::State;
-pub use tensor::{Form, Tensor, TensorId};
-pub use window::{Slide, Window};
+pub use task::Task;
+
+pub use crate::graph::{Activation, DropoutUnit, Loss, PadMode, PoolMode, Shape, Tensor};

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Activation, Network, Normalize};
+use super::{Activation, Loss, Network, Normalize, Task};
 use crate::Result;
 use crate::data::{Samples, Scaling, Targets, ValueRange};
 use crate::error::ensure;
@@ -21,29 +22,40 @@ pub enum Fit {
     Declared,
 }
 
+/// What a model file keeps for the programs that use it. The crate only stores this.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Metadata {
+    /// The label of each class or tag; empty until they are known.
+    pub classes: Vec<Value>,
+    /// The shape in which one regression target was first given.
+    pub target_shape: Option<Vec<usize>>,
+    /// How image files are prepared for it.
+    pub preparation: Value,
+    /// The learning curves of its latest training.
+    pub history: Option<Value>,
+    /// Top-level layers that are not to learn.
+    #[serde(default)]
+    pub frozen: Vec<usize>,
+}
+
 /// A network and its weights. Cloning is cheap: the weights are copied when one side changes them.
 #[derive(Clone)]
 pub struct Model {
     network: Arc<Network>,
     parameters: Arc<Buffer>,
-    pub(super) input_fit: Fit,
-    pub(super) target_fit: Fit,
+    loss: Loss,
+    task: Task,
+    pub(crate) input_fit: Fit,
+    pub(crate) target_fit: Fit,
     /// Training steps behind the running statistics, which weigh early batches more.
     pub(crate) tracked_steps: u64,
     /// The scale of the images that it was first trained on.
     pub value_range: Option<ValueRange>,
-    /// The label of each class; empty until they are known.
-    pub classes: Vec<Value>,
-    /// The shape in which one regression target was first given. The crate only stores this.
-    pub target_shape: Option<Vec<usize>>,
-    /// How image files are prepared for it. The crate only stores this.
-    pub preparation: Value,
-    /// The learning curves of its latest training. The crate only stores these.
-    pub history: Option<Value>,
     /// Samples in a training step.
     pub batch_size: usize,
-    /// Top-level layers that are not to learn. The crate only stores these.
-    pub frozen: Vec<usize>,
+    /// Its labels, and what else its users should know.
+    pub metadata: Metadata,
 }
 
 impl Model {
@@ -55,25 +67,41 @@ impl Model {
             tensor.initialize(&mut random, parameters.values_mut());
         }
         let fit = |pending| if pending { Fit::Pending } else { Fit::Declared };
+        let loss = network.default_loss();
+        let task = network.task(loss)?;
         Ok(Self {
+            loss,
+            task,
             input_fit: fit(network.normalize() == Some(&Normalize::Standard)),
-            target_fit: fit(network.classes().is_none()),
+            target_fit: fit(task == Task::Values),
             network: Arc::new(network),
             parameters: Arc::new(parameters),
             tracked_steps: 0,
             value_range: None,
-            classes: Vec::new(),
-            target_shape: None,
-            preparation: Value::Null,
-            history: None,
             batch_size,
-            frozen: Vec::new(),
+            metadata: Metadata::default(),
         })
     }
 
     /// Its network.
     pub fn network(&self) -> &Arc<Network> {
         &self.network
+    }
+
+    /// The loss that it trains on.
+    pub fn loss(&self) -> Loss {
+        self.loss
+    }
+
+    /// Changes the loss, if the new one suits the last layer.
+    pub fn set_loss(&mut self, loss: Loss) -> Result<()> {
+        (self.task, self.loss) = (self.network.task(loss)?, loss);
+        Ok(())
+    }
+
+    /// What its outputs mean.
+    pub fn task(&self) -> Task {
+        self.task
     }
 
     pub(crate) fn parameters(&self) -> &Buffer {
@@ -117,7 +145,7 @@ impl Model {
         self.input_fit = other.input_fit.clone();
         self.tracked_steps = other.tracked_steps;
         self.value_range = other.value_range;
-        self.preparation = other.preparation.clone();
+        self.metadata.preparation = other.metadata.preparation.clone();
         Ok(())
     }
 
@@ -128,7 +156,6 @@ impl Model {
 
     /// Refuses images on a plainly different scale from those that it was trained on.
     pub fn check_scale(&self, images: &Samples) -> Result<()> {
-        self.network.input().check("images", images)?;
         let implied = || match &self.input_fit {
             Fit::Fitted(scaling) => Some(ValueRange::implied_by(scaling)),
             _ => None,
@@ -139,14 +166,18 @@ impl Model {
     /// Learns whatever is still pending from a training set: the scalings and the value range.
     pub fn fit(&mut self, images: &Samples, targets: &Targets) -> Result<()> {
         ensure!(!images.is_empty(), "there are no images to train on");
-        self.network.input().check("images", images)?;
+        let network = self.network.for_images(images.sides())?;
         if self.awaits_fit() {
             self.input_fit = Fit::Fitted(Scaling::standard(images)?);
         }
+        // Only its author knows what a function's targets mean, so they stay as they are.
+        if self.target_fit == Fit::Pending && self.loss == Loss::Function {
+            self.target_fit = Fit::Declared;
+        }
         if let (Fit::Pending, Targets::Values(targets)) = (&self.target_fit, targets) {
-            self.network.output().check("targets", targets)?;
-            self.target_fit = Fit::Fitted(match self.network.final_activation() {
-                Activation::Linear | Activation::Softmax => Scaling::standard(targets)?,
+            network.output().check("targets", targets.sides())?;
+            self.target_fit = Fit::Fitted(match network.bounding_activation() {
+                Activation::Linear => Scaling::standard(targets)?,
                 Activation::Tanh => Scaling::into_range(targets, -1.0)?,
                 _ => Scaling::into_range(targets, 0.0)?,
             });

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, ArrayD, ArrayViewD};
 
-use super::{Fit, Model};
+use super::{Fit, Model, Task};
 use crate::Result;
 use crate::data::Scaling;
 use crate::error::{ensure, invalid};
@@ -14,7 +14,7 @@ pub type State = Vec<(String, ArrayD<f32>)>;
 const SCALINGS: [&str; 2] = ["0", "target"];
 
 /// Loaded statistics are taken to have a long history behind them.
-const SETTLED: u64 = 1_000;
+const SETTLED: u64 = 1 << 30;
 
 impl Model {
     /// Copies out the weights, the running statistics and the fitted scalings.
@@ -61,7 +61,7 @@ impl Model {
         }
         let mut fits = [self.input_fit.clone(), self.target_fit.clone()];
         let channels = [network.input().channels, network.output().channels];
-        let scalings = if network.classes().is_some() { 1 } else { 2 };
+        let scalings = if self.task() == Task::Values { 2 } else { 1 };
         for ((prefix, fit), channels) in SCALINGS.iter().zip(&mut fits).zip(channels).take(scalings)
         {
             let mean = take(&format!("{prefix}.mean"), &[channels])?;

@@ -1,19 +1,19 @@
 //! Prediction on a snapshot of a model, by any number of threads at once.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, Axis};
 
-use super::lower::Value;
-use super::program::BufferId;
-use super::{Call, Engine, Feed, Goal, Plan, Runner, Watch};
+use super::{Engine, Watch};
 use crate::Result;
-use crate::data::{Samples, Targets};
+use crate::compile::Plan;
+use crate::data::{Samples, Scaling, Targets};
 use crate::error::ensure;
-use crate::memory::{self, Buffer, floats};
-use crate::network::{Model, Shape};
-use crate::stages::Layout;
+use crate::memory::{self, Buffer};
+use crate::network::{Loss, Model, Task};
+use crate::program::{Batch, Layout, PlanOptions, pieces};
+use crate::runtime::Runner;
 
 /// Images in a run: a few, or as many as make threads and weights pay.
 const SMALL_BATCH: usize = 16;
@@ -25,10 +25,11 @@ const KEPT_PLANS: usize = 4;
 
 /// What a network made of some samples.
 pub struct Prediction {
-    /// (N, units) or (N, height, width, channels).
+    /// (N, units) or (N, height, width, channels), in the network's own units.
     pub outputs: ArrayD<f32>,
-    /// Each sample's loss, if there were targets.
-    pub losses: Vec<f32>,
+    /// If there were targets: the sum of the samples' losses, each times its weight, and the sum
+    /// of the weights. A mask weighs as much as the share of its pixels that are labelled.
+    pub loss: [f64; 2],
 }
 
 /// A model that no longer changes, with its weights kept packed between calls.
@@ -36,12 +37,15 @@ pub struct Predictor {
     model: Model,
     engine: Engine,
     /// The most recently used last.
-    shelves: Mutex<Vec<Shelf>>,
+    cache: Mutex<Vec<CacheEntry>>,
+    process: u32,
 }
 
 /// A plan, and the runners for it that no call is using.
-struct Shelf {
+struct CacheEntry {
     plan: Arc<Plan>,
+    /// The largest batch that its samples' size allows.
+    most: usize,
     derived: Arc<Buffer>,
     idle: Vec<Runner>,
 }
@@ -49,7 +53,7 @@ struct Shelf {
 impl Predictor {
     /// Plans are made on first use.
     pub fn new(model: Model, engine: Engine) -> Self {
-        Self { model, engine, shelves: Mutex::default() }
+        Self { model, engine, cache: Mutex::default(), process: std::process::id() }
     }
 
     /// Its model.
@@ -62,78 +66,83 @@ impl Predictor {
         &self.engine
     }
 
-    /// The last layer's output for each image.
+    /// The last layer's output for each image. A regression's is in its targets' units.
     pub fn forward(&self, images: &Samples) -> Result<ArrayD<f32>> {
-        let last = self.model.network().nodes().len() - 1;
-        Ok(self.run(images, None, 0..=last, &Watch::default())?.outputs)
+        let layers = 0..=self.model.network().last();
+        let mut outputs = self.run(images, None, layers, &Watch::default())?.outputs;
+        if self.model.task() == Task::Values {
+            let (Scaling { mean, std }, channels) =
+                (self.model.target_scaling(), Axis(outputs.ndim() - 1));
+            for (channel, mut values) in outputs.axis_iter_mut(channels).enumerate() {
+                values.mapv_inplace(|value| value * std[channel] + mean[channel]);
+            }
+        }
+        Ok(outputs)
     }
 
     /// Takes samples that are outputs of the first of `layers` (images, for layer 0) to outputs of
-    /// the last. With `targets`, for which that must be the network's last, also gives the losses.
+    /// the last. With `targets`, for which that must be the network's last, also gives the loss.
     pub fn run(
         &self,
-        images: &Samples,
+        samples: &Samples,
         targets: Option<&Targets>,
         layers: RangeInclusive<usize>,
         watch: &Watch,
     ) -> Result<Prediction> {
-        let nodes = self.model.network().nodes();
-        let (entry, layer) = layers.clone().into_inner();
-        ensure!(
-            entry <= layer && layer < nodes.len(),
-            "there is no layer {layer}: the last is {}",
-            nodes.len() - 1
-        );
-        ensure!(targets.is_none() || layer + 1 == nodes.len(), "only the last layer has a loss");
-        let feed = Feed::new(&self.model, entry, images, targets)?;
-        let shape = nodes[layer].output;
-        let mut outputs =
-            memory::zeros(images.len().saturating_mul(shape.values()), "the outputs")?;
-        let mut losses = Vec::new();
-        let mut runner = self.borrow(self.goal(images.len(), layers), watch)?;
-        let plan = runner.plan.clone();
-        for positions in crate::stages::pieces(0..images.len(), plan.goal.batch) {
-            let into =
-                &mut outputs[positions.start * shape.values()..positions.end * shape.values()];
-            let call = Call {
-                feed: &feed,
-                total_images: positions.len(),
-                positions,
-                loss_scale: 1.0,
-                ranks: None,
-            };
-            runner.run(self.model.parameters(), &call, watch)?;
-            runner.copy_out(plan.outputs[0].buffer, plan.outputs[0].layout, into);
-            if targets.is_some() {
-                losses.extend(runner.verdicts().map(|[loss, _]| loss));
+        let ((entry, layer), last) = (layers.clone().into_inner(), self.model.network().last());
+        ensure!(entry <= layer && layer <= last, "there is no layer {layer}: the last is {last}");
+        ensure!(targets.is_none() || layer == last, "only the last layer has a loss");
+        let loss = targets.map(|_| self.model.loss());
+        ensure!(loss != Some(Loss::Function), "call the loss function on the outputs yourself");
+        let feed = self.model.feed(entry, samples, targets)?;
+        let mut runner =
+            self.borrow(self.options(samples.len(), samples.sides(), layers, loss), watch)?;
+        let plan = runner.plan().clone();
+        let (output, values) = (plan.outputs[0], plan.outputs[0].layout.shape.values());
+        let mut outputs = memory::zeros(samples.len().saturating_mul(values), "the outputs")?;
+        let mut totals = [0.0; 2];
+        for positions in pieces(0..samples.len(), plan.options.batch) {
+            let into = &mut outputs[positions.start * values..positions.end * values];
+            runner.run(self.model.parameters(), &Batch::new(&feed, positions), watch)?;
+            output.layout.unpad(runner.kept(output.buffer), into);
+            if loss.is_some() {
+                let metrics = runner.metrics();
+                totals = [totals[0] + metrics.loss, totals[1] + metrics.weight];
             }
         }
-        if let Some(shelf) = self.shelves().iter_mut().find(|shelf| Arc::ptr_eq(&shelf.plan, &plan))
+        if let Some(mut cache) = self.cache()
+            && let Some(entry) = cache.iter_mut().find(|entry| Arc::ptr_eq(&entry.plan, &plan))
         {
-            shelf.idle.push(runner);
+            entry.idle.push(runner);
         }
-        Ok(Prediction { outputs: stacked(shape, outputs), losses })
+        Ok(Prediction { outputs: output.layout.shape.stack(outputs), loss: totals })
     }
 
-    /// A line for each stage of predicting so many images.
+    /// A line for each step of predicting so many images.
     pub fn describe(&self, images: usize) -> Result<Vec<String>> {
         let network = self.model.network();
-        Ok(Plan::new(network, self.goal(images, 0..=network.nodes().len() - 1), &self.engine)?
+        Ok(self
+            .plan(self.options(images, network.input().sides(), 0..=network.last(), None))?
+            .0
             .describe())
     }
 
-    fn goal(&self, images: usize, layers: RangeInclusive<usize>) -> Goal {
-        let nodes = &self.model.network().nodes()[layers.clone()];
-        let largest =
-            nodes.iter().map(|node| Layout::padded(node.output).slots()).max().unwrap_or(1);
-        let threads = self.engine.threads.max(1);
-        let few = (threads - 1).max(1);
+    /// Options whose batch may yet be too large for the samples' size.
+    fn options(
+        &self,
+        images: usize,
+        sides: [usize; 3],
+        layers: RangeInclusive<usize>,
+        loss: Option<Loss>,
+    ) -> PlanOptions {
+        let few = (self.engine.threads.max(2) - 1).max(1);
         let batch =
             [1, few, SMALL_BATCH].into_iter().find(|&batch| images <= batch).unwrap_or(LARGE_BATCH);
-        let fitting = (BATCH_SLOTS / largest).max(1).next_multiple_of(threads);
-        Goal {
-            batch: batch.min(fitting),
+        PlanOptions {
+            batch,
+            sides,
             layers,
+            loss,
             training: false,
             learning: Vec::new(),
             trace: false,
@@ -141,61 +150,115 @@ impl Predictor {
         }
     }
 
-    fn shelves(&self) -> MutexGuard<'_, Vec<Shelf>> {
-        self.shelves.lock().unwrap_or_else(PoisonError::into_inner)
+    /// A plan, and the largest batch for such samples.
+    fn plan(&self, options: PlanOptions) -> Result<(Plan, usize)> {
+        let network = self.model.network();
+        let sized = network.for_samples(*options.layers.start(), options.sides)?;
+        let largest = sized.info()[options.layers.clone()]
+            .iter()
+            .map(|layer| Layout::padded(layer.shape).slots())
+            .max();
+        let most = (BATCH_SLOTS / largest.unwrap_or(1))
+            .max(1)
+            .next_multiple_of(self.engine.threads.max(1));
+        Ok((
+            Plan::new(
+                network,
+                PlanOptions { batch: options.batch.min(most), ..options },
+                &self.engine,
+            )?,
+            most,
+        ))
     }
 
-    fn borrow(&self, goal: Goal, watch: &Watch) -> Result<Runner> {
-        let mut shelves = self.shelves();
-        if let Some(index) = shelves.iter().position(|shelf| shelf.plan.goal == goal) {
-            shelves[index..].rotate_left(1);
-            let Shelf { plan, derived, idle } = shelves.last_mut().expect("it was just found");
-            return idle.pop().map_or_else(|| Runner::sharing(plan.clone(), derived.clone()), Ok);
+    /// A forked child may have inherited the lock from a thread that it does not have, so it
+    /// never waits for it, and does without the cache instead.
+    fn cache(&self) -> Option<MutexGuard<'_, Vec<CacheEntry>>> {
+        match self.cache.try_lock() {
+            Ok(cache) => Some(cache),
+            Err(TryLockError::WouldBlock) if self.process != std::process::id() => None,
+            Err(TryLockError::WouldBlock) => {
+                Some(self.cache.lock().unwrap_or_else(PoisonError::into_inner))
+            }
+            Err(TryLockError::Poisoned(cache)) => Some(cache.into_inner()),
         }
-        // Planning is slow and may call back into the caller, so it holds no lock.
-        drop(shelves);
-        let plan = Arc::new(Plan::new(self.model.network(), goal, &self.engine)?);
-        let runner = Runner::new(plan.clone(), self.model.parameters(), watch)?;
-        let mut shelves = self.shelves();
-        shelves.retain(|shelf| shelf.plan.goal != plan.goal);
-        if shelves.len() == KEPT_PLANS {
-            shelves.remove(0);
+    }
+
+    /// The lock is held only to move entries, never to plan, or to allocate or free a runner.
+    fn borrow(&self, options: PlanOptions, watch: &Watch) -> Result<Runner> {
+        let serves = |entry: &CacheEntry| {
+            let own = &entry.plan.options;
+            (own.batch, own.sides, &own.layers, own.loss)
+                == (options.batch.min(entry.most), options.sides, &options.layers, options.loss)
+        };
+        let found = self.cache().and_then(|mut cache| {
+            let index = cache.iter().position(serves)?;
+            cache[index..].rotate_left(1);
+            let CacheEntry { plan, derived, idle, .. } = cache.last_mut()?;
+            Some(idle.pop().ok_or_else(|| (plan.clone(), derived.clone())))
+        });
+        if let Some(found) = found {
+            return found.or_else(|(plan, derived)| Runner::sharing(plan, derived));
         }
-        shelves.push(Shelf { plan, derived: runner.derived().clone(), idle: Vec::new() });
+        let (plan, most) = self.plan(options.clone())?;
+        let runner = Runner::new(Arc::new(plan), self.model.parameters(), watch)?;
+        let entry = CacheEntry {
+            plan: runner.plan().clone(),
+            most,
+            derived: runner.derived().clone(),
+            idle: Vec::new(),
+        };
+        let evicted = self.cache().and_then(|mut cache| {
+            let outdated =
+                cache.iter().position(serves).or((cache.len() == KEPT_PLANS).then_some(0));
+            cache.push(entry);
+            Some(cache.remove(outdated?))
+        });
+        drop(evicted);
         Ok(runner)
     }
 }
 
-fn stacked(shape: Shape, values: Vec<f32>) -> ArrayD<f32> {
-    let dimensions = [vec![values.len() / shape.values()], shape.dimensions()].concat();
-    ArrayD::from_shape_vec(dimensions, values).expect("whole samples")
-}
+#[cfg(test)]
+mod tests {
+    use ndarray::Array4;
 
-impl Runner {
-    /// Copies maps of the last run, without their padding.
-    fn copy_out(&mut self, buffer: BufferId, layout: Layout, into: &mut [f32]) {
-        let pixels = floats(self.kept(buffer)).chunks(layout.pitch);
-        for (to, from) in into.chunks_mut(layout.shape.channels).zip(pixels) {
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = from.get());
-        }
+    use super::*;
+    use crate::network::{Activation, Layer, Network};
+    use crate::train::{Lesson, Optimizer, Trainer};
+
+    fn line() -> (Predictor, Array4<f32>, Array4<f32>) {
+        let inputs = Array4::from_shape_fn((64, 1, 1, 1), |(n, ..)| n as f32);
+        let targets = inputs.mapv(|x| 5000.0 + 10.0 * x);
+        let network =
+            Network::new(vec![Layer::input([1, 1], 1), Layer::output(1, Activation::Linear)])
+                .unwrap();
+        let mut trainer =
+            Trainer::new(Optimizer::sgd(crate::train::Rate::Constant(0.3)), Engine::default(), 0);
+        let mut model = Model::new(network, 16, 0).unwrap();
+        let (samples, values) =
+            (Samples::new(inputs.view()), Targets::Values(Samples::new(targets.view())));
+        trainer
+            .train(&mut model, &samples, &values, &Lesson { epochs: 20, ..Lesson::default() })
+            .unwrap();
+        drop((samples, values));
+        (Predictor::new(model, Engine::default()), inputs, targets)
     }
 
-    /// For each image of the last run: its loss, and 1 if it was classified rightly.
-    pub(crate) fn verdicts(&mut self) -> impl Iterator<Item = [f32; 2]> {
-        self.kept(self.plan.verdicts).iter().map(|slot| [slot.get()[0], slot.get()[1]])
+    #[test]
+    fn a_regression_comes_back_in_its_targets_units() {
+        let (predictor, inputs, targets) = line();
+        let outputs = predictor.forward(&Samples::new(inputs.view())).unwrap();
+        assert!(outputs.iter().zip(&targets).all(|(output, target)| (output - target).abs() < 0.1));
     }
 
-    /// After a trace: each layer's output, and the loss's gradient there.
-    pub(crate) fn traced(&mut self) -> Result<Vec<[ArrayD<f32>; 2]>> {
-        let plan = self.plan.clone();
-        let mut copy = |buffer, layout: Layout| {
-            let mut values = memory::zeros(self.images * layout.shape.values(), "the trace")?;
-            self.copy_out(buffer, layout, &mut values);
-            Ok::<_, crate::Error>(stacked(layout.shape, values))
-        };
-        let pair = |(&Value { buffer, layout, .. }, &delta)| {
-            Ok([copy(buffer, layout)?, copy(delta, layout)?])
-        };
-        plan.outputs.iter().zip(&plan.deltas).map(pair).collect()
+    #[test]
+    fn a_child_that_inherits_the_lock_still_predicts() {
+        let (mut predictor, inputs, _) = line();
+        let images = Samples::new(inputs.view());
+        let expected = predictor.forward(&images).unwrap();
+        predictor.process += 1;
+        let _held = predictor.cache.lock();
+        assert_eq!(predictor.forward(&images).unwrap(), expected);
     }
 }

@@ -16,20 +16,22 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::invalid;
-use crate::network::{self, Layer};
+use crate::network::Layer;
+use crate::plan::Path;
 use crate::train::Optimizer;
-use crate::{Result, kernels};
+use crate::{Result, io, plan};
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
-    module.add_function(wrap_pyfunction!(check_layer, module)?)?;
+    module.add_function(wrap_pyfunction!(complete_layer, module)?)?;
     module.add_function(wrap_pyfunction!(check_optimizer, module)?)?;
     module.add_function(wrap_pyfunction!(check_writable, module)?)?;
     module.add_function(wrap_pyfunction!(write_atomically, module)?)?;
     module.add_function(wrap_pyfunction!(simd_levels, module)?)?;
+    module.add_function(wrap_pyfunction!(paths, module)?)?;
     module.add_function(wrap_pyfunction!(peak_gflops, module)?)?;
     readers::register(module)
 }
@@ -46,9 +48,10 @@ fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("plain data always serialises")
 }
 
+/// Checks a description, and returns it with every option, in one fixed spelling.
 #[pyfunction]
-fn check_layer(what: &str, layer: &str) -> Result<()> {
-    from_json::<Layer>(what, layer).map(drop)
+fn complete_layer(what: &str, layer: &str) -> Result<String> {
+    from_json::<Layer>(what, layer).map(|layer| to_json(&layer))
 }
 
 #[pyfunction]
@@ -58,12 +61,12 @@ fn check_optimizer(optimizer: &str) -> Result<()> {
 
 #[pyfunction]
 fn check_writable(path: PathBuf) -> Result<()> {
-    network::check_writable(&path)
+    io::check_writable(&path)
 }
 
 #[pyfunction]
 fn write_atomically(py: Python, path: PathBuf, content: &[u8]) -> Result<()> {
-    py.detach(|| network::write_atomically(&path, content))
+    py.detach(|| io::write_atomically(&path, content))
 }
 
 #[pyfunction]
@@ -71,7 +74,14 @@ fn simd_levels() -> Vec<&'static str> {
     crate::simd::levels().into_iter().map(|(name, _)| name).collect()
 }
 
+/// The names of the paths that can be forced.
+#[pyfunction]
+fn paths() -> Vec<String> {
+    let paths = <Path as strum::VariantArray>::VARIANTS.iter();
+    paths.map(|path| to_json(path).replace('"', "")).collect()
+}
+
 #[pyfunction]
 fn peak_gflops(py: Python) -> f64 {
-    py.detach(kernels::peak_gflops)
+    py.detach(plan::peak_gflops)
 }

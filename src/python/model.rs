@@ -15,7 +15,8 @@ use super::{from_json, to_json};
 use crate::Result;
 use crate::data::ValueRange;
 use crate::error::invalid;
-use crate::network::{self, Attachment, Network};
+use crate::io::Attachment;
+use crate::network::{self, Network};
 use crate::plan::{Engine, Predictor};
 use crate::train::Optimizer;
 
@@ -82,19 +83,20 @@ impl Model {
     /// What never changes in its network.
     fn structure(&self) -> String {
         let network = self.0.model().network();
-        let nodes = network.nodes().iter().enumerate().map(|(layer, node)| {
+        let nodes = network.info().iter().enumerate().map(|(layer, node)| {
             let own =
                 network.tensors().iter().filter(|tensor| tensor.layer == layer && tensor.learned);
             json!({
-                "shape": node.output.dimensions(),
+                "shape": node.shape.dimensions(),
                 "parameters": own.map(|tensor| tensor.count()).sum::<usize>(),
-                "operations": node.operations(),
+                "operations": node.operations,
+            "inputs": node.inputs,
             })
         });
         to_json(&json!({
             "layers": network.layers(),
             "nodes": nodes.collect::<Vec<_>>(),
-            "classes": network.classes(),
+            "classes": self.0.model().task().labels(),
             "optimizer": Optimizer::suited_to(network),
         }))
     }
@@ -103,12 +105,12 @@ impl Model {
     fn knowledge(&self) -> String {
         let model = self.0.model();
         to_json(&json!({
-            "classes": model.classes,
-            "history": model.history,
-            "target_shape": model.target_shape,
-            "preparation": model.preparation,
+            "classes": model.metadata.classes,
+            "history": model.metadata.history,
+            "target_shape": model.metadata.target_shape,
+            "preparation": model.metadata.preparation,
             "batch_size": model.batch_size,
-            "frozen": model.frozen,
+            "frozen": model.metadata.frozen,
             "value_range": model.value_range,
             "file_scale": model.value_range.unwrap_or_else(|| ValueRange::implied_by(&model.input_scaling())).file_scale(),
             "input_pending": model.awaits_fit(),
@@ -145,16 +147,16 @@ impl Model {
     ) -> Result<Self> {
         self.changed(|model| {
             if let Some(classes) = classes {
-                model.classes = from_json("classes", classes)?;
+                model.metadata.classes = from_json("classes", classes)?;
             }
             if let Some(shape) = target_shape {
-                model.target_shape = from_json("target_shape", shape)?;
+                model.metadata.target_shape = from_json("target_shape", shape)?;
             }
             if let Some(preparation) = preparation {
-                model.preparation = from_json("preparation", preparation)?;
+                model.metadata.preparation = from_json("preparation", preparation)?;
             }
             if let Some(history) = history {
-                model.history = from_json("history", history)?;
+                model.metadata.history = from_json("history", history)?;
             }
             if let Some(range) = value_range {
                 model.value_range = from_json::<Option<ValueRange>>("value_range", range)?;
@@ -166,7 +168,7 @@ impl Model {
 
     fn with_frozen(&self, frozen: Vec<usize>) -> Self {
         let mut model = self.0.model().clone();
-        model.frozen = frozen;
+        model.metadata.frozen = frozen;
         self.successor(model)
     }
 
@@ -218,10 +220,13 @@ impl Model {
         entry: usize,
     ) -> PyResult<Judged<'py>> {
         let (images, targets) = (images.samples()?, answers.targets()?);
-        let last = self.0.model().network().nodes().len() - 1;
+        let last = self.0.model().network().last();
         let prediction =
             interruptibly(py, |watch| self.0.run(&images, Some(&targets), entry..=last, watch))?;
-        Ok((prediction.outputs.into_pyarray(py), prediction.losses.into_pyarray(py)))
+        Ok((
+            prediction.outputs.into_pyarray(py),
+            vec![(prediction.loss[0] / prediction.loss[1]) as f32].into_pyarray(py),
+        ))
     }
 
     fn stages(&self, images: usize) -> Result<Vec<String>> {

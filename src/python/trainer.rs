@@ -11,7 +11,7 @@ use super::arrays::{Answers, Images, NamedArrays, to_dict, to_state};
 use super::hooks::{Escape, Group, PythonRanks, interruptibly};
 use super::model::Model;
 use super::{from_json, to_json};
-use crate::network::Attachment;
+use crate::io::Attachment;
 use crate::plan::Ranks;
 use crate::train::{self, Epoch, Progress};
 

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::memory::{Slot, floats};
 use crate::network::Network;
-use crate::plan::Distort;
+use crate::program::{Content, Distort};
 
 /// Which changes to make, and the most of each. Pixels from outside repeat the nearest edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,7 +127,7 @@ impl Augment {
 }
 
 impl Distort for Augment {
-    fn apply(&self, key: u64, sides: [usize; 3], is_target: bool, from: &[Slot], to: &[Slot]) {
+    fn apply(&self, key: u64, sides: [usize; 3], content: Content, from: &[Slot], to: &[Slot]) {
         let mut random = Rng::with_seed(key);
         let values = sides.iter().product();
         let (from, to) = (&floats(from)[..values], &floats(to)[..values]);
@@ -135,9 +135,11 @@ impl Distort for Augment {
         if self.rotation == 0.0 && self.zoom == 0.0 {
             motion.copy(sides, from, to);
         } else {
-            motion.interpolate(sides, from, to);
+            motion.interpolate(sides, content != Content::Mask, from, to);
         }
-        if !is_target && (self.brightness > 0.0 || self.contrast > 0.0 || self.cutout > 0) {
+        if content == Content::Image
+            && (self.brightness > 0.0 || self.contrast > 0.0 || self.cutout > 0)
+        {
             self.retouch(&mut random, sides, to);
         }
     }
@@ -176,8 +178,8 @@ impl Motion {
         }
     }
 
-    /// For any motion: each pixel blends its four nearest sources.
-    fn interpolate(&self, sides: [usize; 3], from: &[Cell<f32>], to: &[Cell<f32>]) {
+    /// For any motion: each pixel `blends` its four nearest sources, or takes the nearest.
+    fn interpolate(&self, sides: [usize; 3], blends: bool, from: &[Cell<f32>], to: &[Cell<f32>]) {
         let [height, width, channels] = sides;
         for (y, row) in to.chunks_exact(width * channels).enumerate() {
             let start = self.row_start(sides, y);
@@ -185,6 +187,7 @@ impl Motion {
                 let neighbours = |axis: usize, side: usize, stride: usize| {
                     let place = (start[axis] + self.matrix[axis][1] * x as f32)
                         .clamp(0.0, (side - 1) as f32);
+                    let place = if blends { place } else { (place + 0.5) as i32 as f32 };
                     let before = place as i32;
                     let after = (before as usize + 1).min(side - 1);
                     (before as usize * stride, after * stride, place - before as f32)

@@ -7,7 +7,8 @@ use crate::Result;
 use crate::data::{Samples, Targets};
 use crate::error::ensure;
 use crate::network::{Model, State};
-use crate::plan::{Call, Feed, Goal, Runner, Watch};
+use crate::program::{Batch, PlanOptions, Value};
+use crate::runtime::{Runner, Watch};
 
 impl Trainer {
     /// The mean loss of one batch, and its gradient for each tensor that learns.
@@ -18,23 +19,18 @@ impl Trainer {
         targets: &Targets,
         watch: &Watch,
     ) -> Result<(f64, State)> {
-        let mut runner = self.run_once(
-            model,
-            images,
-            targets,
-            self.goal(model.network(), images.len(), 0),
-            watch,
-        )?;
-        let loss =
-            runner.verdicts().map(|[loss, _]| f64::from(loss)).sum::<f64>() / images.len() as f64;
+        let options = self.plan_options(model, images.len(), images.sides());
+        let mut runner = self.run_once(model, images, targets, options, watch)?;
+        let metrics = runner.metrics();
+        let scale = metrics.gradient_scale(images.len()) as f32;
         let mut learned: Vec<_> = runner.plan().learned().collect();
         learned.sort_unstable();
         let gradients = runner.gather(model.parameters(), None)?;
         let named = learned.into_iter().map(|tensor| {
             let tensor = &model.network().tensors()[tensor];
-            Ok((tensor.name.clone(), tensor.read(gradients)?))
+            Ok((tensor.name.clone(), tensor.read(gradients)? * scale))
         });
-        Ok((loss, named.collect::<Result<_>>()?))
+        Ok((metrics.mean_loss(), named.collect::<Result<_>>()?))
     }
 
     /// Every layer's output, and the gradient of the batch's mean loss there. Without `training`,
@@ -47,22 +43,28 @@ impl Trainer {
         training: bool,
         watch: &Watch,
     ) -> Result<Vec<[ArrayD<f32>; 2]>> {
-        let goal = self.goal(model.network(), images.len(), 0);
-        let learning = goal.learning.iter().map(|learns| *learns && training).collect();
-        self.run_once(
-            model,
-            images,
-            targets,
-            Goal { training, learning, trace: true, ..goal },
-            watch,
-        )?
-        .traced()
+        let mut options = PlanOptions {
+            training,
+            trace: true,
+            ..self.plan_options(model, images.len(), images.sides())
+        };
+        options.learning.iter_mut().for_each(|learns| *learns &= training);
+        let mut runner = self.run_once(model, images, targets, options, watch)?;
+        let (plan, scale) =
+            (runner.plan().clone(), runner.metrics().gradient_scale(images.len()) as f32);
+        let pair = |(&Value { buffer, layout, .. }, &delta)| {
+            Ok([
+                layout.to_array(runner.kept(buffer))?,
+                layout.to_array(runner.kept(delta))? * scale,
+            ])
+        };
+        plan.outputs.iter().zip(&plan.deltas).map(pair).collect()
     }
 
-    /// A line for each stage of a step on so many images.
+    /// A line for each step of training on so many images.
     pub fn describe(&self, model: &Model, images: usize) -> Result<Vec<String>> {
-        let goal = Goal { streaming: true, ..self.goal(model.network(), images.max(1), 0) };
-        Ok(self.plan(model.network(), goal)?.describe())
+        let options = self.plan_options(model, images.max(1), model.network().input().sides());
+        Ok(self.plan(model, PlanOptions { streaming: true, ..options })?.describe())
     }
 
     fn run_once(
@@ -70,22 +72,16 @@ impl Trainer {
         model: &Model,
         images: &Samples,
         targets: &Targets,
-        goal: Goal,
+        options: PlanOptions,
         watch: &Watch,
     ) -> Result<Runner> {
-        let count = images.len();
-        ensure!(count > 0, "there are no images");
-        let mut feed = Feed::new(model, 0, images, Some(targets))?;
-        feed.key = self.counters.key();
-        let mut runner = Runner::new(self.plan(model.network(), goal)?, model.parameters(), watch)?;
-        let call = Call {
-            feed: &feed,
-            positions: 0..count,
-            total_images: count,
-            loss_scale: 1.0 / count as f32,
-            ranks: None,
-        };
-        runner.run(model.parameters(), &call, watch)?;
+        ensure!(!images.is_empty(), "there are no images");
+        let mut feed = model.feed(0, images, Some(targets))?;
+        feed.key = self.state.key();
+        let mut runner = Runner::new(self.plan(model, options)?, model.parameters(), watch)?;
+        let mut batch = Batch::new(&feed, 0..images.len());
+        batch.loss_function = self.loss_function.as_deref();
+        runner.run(model.parameters(), &batch, watch)?;
         Ok(runner)
     }
 }

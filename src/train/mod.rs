@@ -3,10 +3,13 @@
 mod augment;
 mod inspect;
 mod optimizer;
+mod options;
 mod schedule;
+mod state;
 mod trainer;
 
 pub use augment::Augment;
 pub use optimizer::{Optimizer, Rule};
+pub use options::Lesson;
 pub use schedule::Rate;
-pub use trainer::{Epoch, Lesson, Progress, Trainer};
+pub use trainer::{Epoch, Progress, Trainer};

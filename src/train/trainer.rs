@@ -1,55 +1,21 @@
 //! The loop over batches, and the state that carries from one epoch to the next.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Augment, Optimizer};
+use super::state::State;
+use super::{Lesson, Optimizer};
+use crate::compile::Plan;
 use crate::data::{Samples, Targets};
 use crate::error::{ensure, invalid};
-use crate::memory::{self, Buffer};
-use crate::network::{Attachment, Model, Network};
-use crate::plan::{Call, Distort, Engine, Feed, Goal, Plan, Ranks, Runner, Watch, mix};
-use crate::stages::Part;
+use crate::io::Attachment;
+use crate::memory;
+use crate::network::{Model, Network};
+use crate::program::{
+    Batch, Distort, Engine, Feed, LossFunction, Metrics, Part, PlanOptions, Ranks,
+};
+use crate::runtime::{Runner, Watch};
 use crate::{Error, Result};
-
-/// The settings of one training run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Lesson {
-    /// Epochs in the run, which the schedule spans.
-    pub epochs: usize,
-    /// Whether to draw a new order for each epoch.
-    pub shuffle: bool,
-    /// The share of each target that is spread over all the classes.
-    pub label_smoothing: f32,
-    /// One weight a class, or none.
-    pub class_weights: Vec<f32>,
-    /// The length to which a longer gradient is cut.
-    pub clip_norm: Option<f64>,
-    /// Random changes to the images.
-    pub augment: Option<Augment>,
-    /// The samples are this layer's outputs: 0 for images, more for a frozen body's features,
-    /// on which nothing is fitted.
-    pub entry: usize,
-}
-
-impl Default for Lesson {
-    fn default() -> Self {
-        let class_weights = Vec::new();
-        Self {
-            epochs: 1,
-            shuffle: true,
-            label_smoothing: 0.0,
-            class_weights,
-            clip_norm: None,
-            augment: None,
-            entry: 0,
-        }
-    }
-}
 
 /// How far an epoch has come.
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,36 +48,25 @@ pub struct Trainer {
     pub optimizer: Optimizer,
     /// Top-level layers that do not learn, and keep their running statistics.
     pub frozen: Vec<usize>,
+    /// What computes the loss of a model whose loss is [`Function`](crate::network::Loss::Function).
+    pub loss_function: Option<Arc<dyn LossFunction>>,
     engine: Engine,
-    pub(super) counters: Counters,
-    moments: Vec<Buffer>,
+    pub(super) state: State,
     /// Kept from epoch to epoch, so that neither planning nor allocation is repeated.
     runner: Option<Runner>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Counters {
-    seed: u64,
-    /// Epochs begun, over all runs.
-    epochs: u64,
-    /// Steps behind each tensor's moments.
-    steps: Vec<u64>,
-    moments: usize,
-}
-
-impl Counters {
-    /// The root of the next epoch's random draws.
-    pub(super) fn key(&self) -> u64 {
-        mix(self.seed, self.epochs)
-    }
 }
 
 impl Trainer {
     /// A trainer that has taken no step.
     pub fn new(optimizer: Optimizer, engine: Engine, seed: u64) -> Self {
-        let counters = Counters { seed, epochs: 0, steps: Vec::new(), moments: 0 };
-        Self { optimizer, frozen: Vec::new(), engine, counters, moments: Vec::new(), runner: None }
+        Self {
+            optimizer,
+            frozen: Vec::new(),
+            loss_function: None,
+            engine,
+            state: State::new(seed),
+            runner: None,
+        }
     }
 
     /// Changes the threads or the instructions.
@@ -119,28 +74,28 @@ impl Trainer {
         (self.engine, self.runner) = (engine, None);
     }
 
-    /// Fits what the model has yet to fit, runs every epoch of a lesson, and returns how each ended.
+    /// Fits what the model has yet to fit, runs every epoch, and returns how each ended.
     pub fn train(
         &mut self,
         model: &mut Model,
         images: &Samples,
         targets: &Targets,
-        lesson: &Lesson,
+        options: &Lesson,
     ) -> Result<Vec<Progress>> {
         let mut fitted = model.clone();
-        if lesson.entry == 0 {
+        if options.entry == 0 {
             fitted.fit(images, targets)?;
         }
-        self.check(&fitted, images, targets, lesson)?;
+        self.check(&fitted, images, targets, options)?;
         *model = fitted;
         let progress = Cell::default();
         let run = |index| {
             let mut epoch =
                 Epoch { index, progress: &progress, ranks: None, batch_losses: Vec::new() };
-            self.epoch(model, (images, targets), lesson, &mut epoch, &Watch::default())?;
+            self.epoch(model, (images, targets), options, &mut epoch, &Watch::default())?;
             Ok(progress.get())
         };
-        (0..lesson.epochs).map(run).collect()
+        (0..options.epochs).map(run).collect()
     }
 
     fn check<'a>(
@@ -148,59 +103,51 @@ impl Trainer {
         model: &Model,
         images: &'a Samples,
         targets: &'a Targets,
-        lesson: &Lesson,
+        options: &Lesson,
     ) -> Result<Feed<'a>> {
         let network = model.network();
-        let Lesson { label_smoothing, class_weights, clip_norm, augment, entry, .. } = lesson;
         self.optimizer.check()?;
         ensure!(!images.is_empty(), "there are no images to train on");
         ensure!(model.batch_size > 0, "batch_size must be at least 1");
-        ensure!(
-            (0.0..1.0).contains(label_smoothing),
-            "label_smoothing must be at least 0 and below 1"
-        );
-        ensure!(clip_norm.is_none_or(|norm| norm > 0.0), "clip_norm must be positive");
-        let classes = network.classes().unwrap_or(0);
-        ensure!(classes > 0 || *label_smoothing == 0.0, "label_smoothing is for classifiers");
-        ensure!(
-            class_weights.is_empty()
-                || class_weights.len() == classes
-                    && class_weights.iter().all(|weight| (0.0..f32::MAX).contains(weight)),
-            "class weights must be {classes} numbers, none negative"
-        );
         let learning = self.learning(network);
-        let first = network.tensors().iter().find(|tensor| learning[tensor.layer]);
+        let first =
+            network.tensors().iter().find(|tensor| tensor.learned && learning[tensor.layer]);
         let first = first.ok_or_else(|| {
             invalid!("there is nothing to train: no layer that has weights is unfrozen")
         })?;
         ensure!(
-            *entry < first.layer,
+            options.entry < first.layer,
             "layer {} learns, so samples cannot enter after it",
             first.layer
         );
-        ensure!(*entry == 0 || augment.is_none(), "only images can be augmented, not features");
-        augment.map_or(Ok(()), |augment| augment.check(network))?;
-        Feed::new(model, *entry, images, Some(targets))
+        options.check(model, images.sides())?;
+        model.feed(options.entry, images, Some(targets))
     }
 
     fn learning(&self, network: &Network) -> Vec<bool> {
-        (0..network.nodes().len()).map(|layer| !self.frozen.contains(&layer)).collect()
+        (0..=network.last()).map(|layer| !self.frozen.contains(&layer)).collect()
     }
 
-    pub(super) fn goal(&self, network: &Network, batch: usize, entry: usize) -> Goal {
-        let layers = entry..=network.nodes().len() - 1;
-        Goal {
+    pub(super) fn plan_options(
+        &self,
+        model: &Model,
+        batch: usize,
+        sides: [usize; 3],
+    ) -> PlanOptions {
+        PlanOptions {
             batch,
-            layers,
+            sides,
+            layers: 0..=model.network().last(),
+            loss: Some(model.loss()),
             training: true,
-            learning: self.learning(network),
+            learning: self.learning(model.network()),
             trace: false,
             streaming: false,
         }
     }
 
-    pub(super) fn plan(&self, network: &Arc<Network>, goal: Goal) -> Result<Arc<Plan>> {
-        Ok(Arc::new(Plan::new(network, goal, &self.engine)?))
+    pub(super) fn plan(&self, model: &Model, options: PlanOptions) -> Result<Arc<Plan>> {
+        Ok(Arc::new(Plan::new(model.network(), options, &self.engine)?))
     }
 
     /// Runs one epoch on a model that is already fitted.
@@ -210,160 +157,123 @@ impl Trainer {
         &mut self,
         model: &mut Model,
         (images, targets): (&Samples, &Targets),
-        lesson: &Lesson,
+        options: &Lesson,
         epoch: &mut Epoch,
         watch: &Watch,
     ) -> Result<()> {
         let mut order: Vec<usize> = memory::zeros(images.len(), "the order of the samples")?;
-        let mut feed = self.check(model, images, targets, lesson)?;
+        let mut feed = self.check(model, images, targets, options)?;
         order.iter_mut().enumerate().for_each(|(position, sample)| *sample = position);
-        feed.key = self.counters.key();
-        if lesson.shuffle {
+        feed.key = self.state.key();
+        if options.shuffle {
             fastrand::Rng::with_seed(feed.key).shuffle(&mut order);
         }
         feed.order = Some(&order);
-        feed.smoothing = lesson.label_smoothing;
-        feed.class_weights = &lesson.class_weights;
-        feed.distort = lesson.augment.as_ref().map(|augment| augment as &dyn Distort);
+        feed.smoothing = options.label_smoothing;
+        feed.class_weights = &options.class_weights;
+        feed.distort = options.augment.as_ref().map(|augment| augment as &dyn Distort);
 
-        let batch = model.batch_size.min(images.len());
+        let size = model.batch_size.min(images.len());
         let (rank, ranks) = epoch.ranks.map_or((0, 1), Ranks::place);
-        let mut goal = self.goal(model.network(), batch.div_ceil(ranks), lesson.entry);
-        // Clipping and other ranks need the whole gradient before any weight moves.
-        goal.streaming = lesson.clip_norm.is_none() && epoch.ranks.is_none();
-        let mut runner = self.runner_for(model, goal, watch)?;
-        self.prepare_moments(model.network())?;
-        let steps = images.len().div_ceil(batch);
-        let [mut losses, mut hits, mut weights] = [0.0; 3];
+        let plan = PlanOptions {
+            layers: options.entry..=model.network().last(),
+            // Clipping and other ranks need the whole gradient before any weight moves.
+            streaming: options.clip_norm.is_none() && epoch.ranks.is_none(),
+            ..self.plan_options(model, size.div_ceil(ranks), images.sides())
+        };
+        let mut runner = self.runner_for(model, plan, watch)?;
+        self.state.prepare(model.network(), self.optimizer.moments())?;
+        let (steps, loss_function) = (images.len().div_ceil(size), self.loss_function.clone());
+        let mut so_far = Metrics::default();
         epoch.progress.set(Progress::default());
         for step in 0..steps {
-            let whole = step * batch..images.len().min((step + 1) * batch);
+            let whole = step * size..images.len().min((step + 1) * size);
             let own = Part { index: rank, count: ranks }.range(whole.len());
-            let weight: f64 = whole.clone().map(|position| f64::from(feed.weight(position))).sum();
-            let loss_scale = if weight > 0.0 { 1.0 / weight } else { 0.0 };
-            let positions: Range<usize> = whole.start + own.start..whole.start + own.end;
-            let call = Call {
-                feed: &feed,
-                positions,
-                total_images: whole.len(),
-                loss_scale: loss_scale as f32,
-                ranks: epoch.ranks,
-            };
-            runner.run(model.parameters(), &call, watch)?;
-            let mut totals = runner.verdicts().fold([0.0; 2], |[loss, hits], [own, hit]| {
-                [loss + f64::from(own), hits + f64::from(hit)]
-            });
+            let mut batch = Batch::new(&feed, whole.start + own.start..whole.start + own.end);
+            (batch.total_images, batch.ranks) = (whole.len(), epoch.ranks);
+            batch.loss_function = loss_function.as_deref();
+            runner.run(model.parameters(), &batch, watch)?;
+            let mut totals = runner.metrics().to_array();
             epoch.ranks.map_or(Ok(()), |ranks| ranks.sum_doubles(&mut totals))?;
 
-            let rate = self.optimizer.rate.at(epoch.index * steps + step, steps, lesson.epochs);
-            let share = whole.len() as f32 / batch as f32;
-            if !totals[0].is_finite()
-                || !self.commit(&mut runner, model, &call, lesson, rate, share)?
+            let metrics = Metrics::from_array(totals);
+            let rate = self.optimizer.rate.at(epoch.index * steps + step, steps, options.epochs);
+            let update = Step {
+                rate,
+                gradient_scale: metrics.gradient_scale(whole.len()),
+                clip_norm: options.clip_norm,
+                share: whole.len() as f32 / size as f32,
+            };
+            if !(metrics.loss as f32).is_finite()
+                || !self.commit(&mut runner, model, epoch.ranks, update)?
             {
-                self.moments.clear();
+                self.state.moments.clear();
                 return Err(Error::Diverged { epoch: epoch.index + 1, step: step + 1, rate });
             }
             // Only an epoch that changed something uses up its random draws.
-            self.counters.epochs += u64::from(step == 0);
-            [losses, hits, weights] = [losses + totals[0], hits + totals[1], weights + weight];
-            epoch.batch_losses.push((totals[0] * loss_scale) as f32);
-            let loss = if weights > 0.0 { losses / weights } else { 0.0 };
-            epoch.progress.set(Progress {
-                images: whole.end,
-                loss,
-                accuracy: hits / whole.end as f64,
-                rate,
-            });
+            self.state.counters.epochs += u64::from(step == 0);
+            so_far = so_far + metrics;
+            epoch.batch_losses.push(metrics.mean_loss() as f32);
+            let (loss, accuracy) = (so_far.mean_loss(), so_far.accuracy());
+            epoch.progress.set(Progress { images: whole.end, loss, accuracy, rate });
         }
         self.runner = Some(runner);
         Ok(())
     }
 
-    fn runner_for(&mut self, model: &Model, goal: Goal, watch: &Watch) -> Result<Runner> {
-        match self.runner.take().filter(|runner| runner.plan().serves(model.network(), &goal)) {
+    fn runner_for(&mut self, model: &Model, options: PlanOptions, watch: &Watch) -> Result<Runner> {
+        match self.runner.take().filter(|runner| runner.plan().serves(model.network(), &options)) {
             Some(mut runner) => runner.derive(model.parameters(), watch).map(|()| runner),
-            None => Runner::new(self.plan(model.network(), goal)?, model.parameters(), watch),
+            None => Runner::new(self.plan(model, options)?, model.parameters(), watch),
         }
-    }
-
-    fn prepare_moments(&mut self, network: &Network) -> Result<()> {
-        let (count, tensors) = (self.optimizer.moments(), network.tensors().len());
-        let fits = |moment: &Buffer| moment.values().len() == network.slots() * memory::LANES;
-        if self.moments.len() != count
-            || self.counters.steps.len() != tensors
-            || !self.moments.iter().all(fits)
-        {
-            self.moments = new_moments(network, count)?;
-            self.counters.steps = vec![0; tensors];
-        }
-        Ok(())
     }
 
     /// Changes weights, running statistics and counters together; nothing here is interrupted.
-    /// `share` is the batch's size against a full one. False if a weight would not stay finite.
+    /// False if a weight would not stay finite.
     fn commit(
         &mut self,
         runner: &mut Runner,
         model: &mut Model,
-        call: &Call,
-        lesson: &Lesson,
-        rate: f64,
-        share: f32,
+        ranks: Option<&dyn Ranks>,
+        step: Step,
     ) -> Result<bool> {
-        if !runner.plan().goal.streaming {
-            runner.gather(model.parameters(), call.ranks)?;
+        if !runner.plan().options.streaming {
+            runner.gather(model.parameters(), ranks)?;
         }
-        let scale =
-            lesson.clip_norm.map_or(1.0, |most| (most / (runner.gradient_norm() + 1e-6)).min(1.0));
+        let mut scale = step.gradient_scale;
+        if let Some(most) = step.clip_norm {
+            scale *= (most / (scale * runner.gradient_norm() + 1e-6)).min(1.0);
+        }
         // A young model's statistics go stale fast, and its first must replace the initial ones.
-        let momentum = (3.0 / (model.tracked_steps as f32 + 3.0)).max(0.1);
-        let parameters = model.parameters_mut()?;
+        let youth = 3.0 / (model.tracked_steps as f32 + 3.0);
+        let (parameters, State { counters, moments }) = (model.parameters_mut()?, &mut self.state);
         for tensor in runner.plan().learned() {
-            self.counters.steps[tensor] += 1;
+            counters.steps[tensor] += 1;
         }
         let update =
-            |tensor: usize| self.optimizer.update(rate, self.counters.steps[tensor], scale as f32);
-        let finite = runner.update(parameters, &mut self.moments, update);
-        runner.track_statistics(parameters, momentum * share);
+            |tensor: usize| self.optimizer.update(step.rate, counters.steps[tensor], scale as f32);
+        let finite = runner.update(parameters, moments, update);
+        runner.track_statistics(parameters, |momentum| momentum.max(youth) * step.share);
         model.tracked_steps += 1;
         Ok(finite)
     }
 
     /// The moments and counters, for a checkpoint.
     pub fn export(&self, network: &Network) -> Result<Attachment> {
-        let counters = Counters { moments: self.moments.len(), ..self.counters.clone() };
-        let mut arrays = Vec::new();
-        for (index, moment) in self.moments.iter().enumerate() {
-            for tensor in network.tensors().iter().filter(|tensor| tensor.learned) {
-                arrays.push((
-                    format!("moment{index}/{}", tensor.name),
-                    tensor.read(moment.values())?,
-                ));
-            }
-        }
-        Ok(Attachment { info: serde_json::to_value(counters).expect("plain numbers"), arrays })
+        self.state.export(network)
     }
 
     /// Takes up the state that [`Self::export`] gave.
     pub fn import(&mut self, network: &Network, state: &Attachment) -> Result<()> {
-        let unfit = || invalid!("the checkpoint's optimiser state does not fit its network");
-        let counters = Counters::deserialize(&state.info).map_err(|_| unfit())?;
-        let mut moments = new_moments(network, counters.moments.min(3))?;
-        for (index, moment) in moments.iter_mut().enumerate() {
-            for tensor in network.tensors().iter().filter(|tensor| tensor.learned) {
-                let name = format!("moment{index}/{}", tensor.name);
-                let found = state
-                    .arrays
-                    .iter()
-                    .find(|(key, array)| *key == name && array.shape() == tensor.shape);
-                tensor.write(found.ok_or_else(unfit)?.1.view(), moment.values_mut());
-            }
-        }
-        (self.counters, self.moments) = (counters, moments);
-        Ok(())
+        State::import(network, state).map(|state| self.state = state)
     }
 }
 
-fn new_moments(network: &Network, count: usize) -> Result<Vec<Buffer>> {
-    (0..count).map(|_| Buffer::zeroed(network.slots(), "the optimiser's moments")).collect()
+/// What one update needs to know of its batch.
+struct Step {
+    rate: f64,
+    gradient_scale: f64,
+    clip_norm: Option<f64>,
+    /// The batch's size against a full one.
+    share: f32,
 }

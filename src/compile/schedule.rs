@@ -1,0 +1,207 @@
+//! Cuts a program into phases, and gives each buffer a place.
+//!
+//! Maps that live within one phase need room for only a block of images, in each shard's own
+//! memory, where they stay in cache. Maps that cross phases need room for the whole batch.
+//! Buffers whose lives do not overlap share their room.
+
+use std::ops::Range;
+
+use super::allocator::{Allocator, Life};
+use crate::program::{BufferId, BufferSpec, CACHE_SLOTS, Cost, Mode, Program, Step, Storage};
+
+/// A block grows, even out of the cache, until its fixed costs are under one part in this many.
+const AMORTIZED: usize = 24;
+/// But not beyond this many slots of maps.
+const BLOCK_SLOTS: usize = 32 * CACHE_SLOTS;
+
+/// The steps between two barriers.
+pub struct Phase {
+    pub mode: Mode,
+    pub steps: Range<usize>,
+    pub cost: Cost,
+    /// The most images that a shard takes through the steps at a time.
+    pub block: usize,
+    /// Sums that start here.
+    pub cleared: Vec<BufferId>,
+}
+
+/// The allocations that a run uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arena {
+    Parameters,
+    Gradients,
+    Derived,
+    Batch,
+    Shard,
+}
+
+/// Where a buffer is.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub arena: Arena,
+    pub offset: usize,
+    /// In all, or for each image.
+    pub slots: usize,
+    pub per_image: bool,
+}
+
+/// A program ready to run.
+pub struct Schedule {
+    pub steps: Vec<Step>,
+    pub phases: Vec<Phase>,
+    pub buffers: Vec<BufferSpec>,
+    pub places: Vec<Place>,
+    /// The most images in a run.
+    pub batch: usize,
+    /// Slots at the start of each shard's arena.
+    pub scratch: usize,
+    pub derived_slots: usize,
+    pub batch_slots: usize,
+    pub shard_slots: usize,
+}
+
+impl Schedule {
+    /// Schedules for batches of up to `batch` images in `shards` shards.
+    pub fn new(program: Program, batch: usize, shards: usize) -> Self {
+        let Program { buffers, mut steps, scratch } = program;
+        steps.sort_by_key(|step| match step.mode {
+            Mode::Setup => 0,
+            Mode::Repack => 1,
+            Mode::Prepare => 2,
+            _ => 3,
+        });
+        let mut phases = cut(&steps);
+        for phase in &mut phases {
+            phase.block = block_size(phase.cost, &steps[phase.steps.clone()], &buffers)
+                .min(batch.div_ceil(shards));
+        }
+        let scratch = steps.iter().map(|step| step.scratch).fold(scratch, usize::max);
+        let unused = Place { arena: Arena::Parameters, offset: 0, slots: 0, per_image: false };
+        let places = vec![unused; buffers.len()];
+        let mut schedule = Self {
+            steps,
+            phases,
+            buffers,
+            places,
+            batch,
+            scratch,
+            derived_slots: 0,
+            batch_slots: 0,
+            shard_slots: 0,
+        };
+        schedule.place_buffers();
+        schedule
+    }
+
+    /// The first and the last step that use each buffer.
+    pub(super) fn lives(&self) -> Vec<Option<Life>> {
+        let mut lives: Vec<Option<Life>> = vec![None; self.buffers.len()];
+        for (time, step) in self.steps.iter().enumerate() {
+            for id in step.buffers() {
+                lives[id.0] = Some(lives[id.0].as_ref().map_or(time, |life| *life.start())..=time);
+            }
+        }
+        lives
+    }
+
+    /// The phase that holds a step.
+    pub(super) fn phase_at(&self, step: usize) -> usize {
+        self.phases.partition_point(|phase| phase.steps.end <= step)
+    }
+
+    fn place_buffers(&mut self) {
+        let lives = self.lives();
+        let [mut derived, mut whole, mut shard] = [0, 0, self.scratch].map(Allocator::after);
+        let mut order: Vec<_> =
+            (0..lives.len()).filter_map(|id| Some((id, lives[id].clone()?))).collect();
+        order.sort_by_key(|(_, life)| *life.start());
+        for (id, life) in order {
+            let BufferSpec { storage, slots, kept } = self.buffers[id];
+            let [first, last] = [life.start(), life.end()].map(|&time| self.phase_at(time));
+            // Shards go at their own pace, so what they share is busy for whole phases.
+            let end = if kept { usize::MAX } else { self.phases[last].steps.end - 1 };
+            let through_phases = self.phases[first].steps.start..=end;
+            let local = first == last && !kept && self.phases[first].mode == Mode::ByImage;
+            let (arena, offset) = match storage {
+                Storage::Parameters(offset) => (Arena::Parameters, offset),
+                Storage::Gradients(offset) => (Arena::Gradients, offset),
+                Storage::Derived => (Arena::Derived, derived.take(slots, 0..=usize::MAX)),
+                Storage::Shared => (Arena::Batch, whole.take(slots, 0..=usize::MAX)),
+                Storage::Own => (Arena::Shard, shard.take(slots, through_phases)),
+                Storage::Sums => {
+                    self.phases[first].cleared.push(BufferId(id));
+                    (Arena::Shard, shard.take(slots, through_phases))
+                }
+                Storage::Maps => {
+                    let (arena, allocator, images, life_there) = match local {
+                        true => (Arena::Shard, &mut shard, self.phases[first].block, life.clone()),
+                        false => (Arena::Batch, &mut whole, self.batch, through_phases),
+                    };
+                    let dying = self.steps[*life.start()].in_place.filter(|[input, output]| {
+                        let last_use = lives[input.0].as_ref().map(Life::end);
+                        let dies = last_use == Some(life.start()) && !self.buffers[input.0].kept;
+                        output.0 == id && dies && self.places[input.0].arena == arena
+                    });
+                    let offset = match dying {
+                        Some([input, _]) => {
+                            allocator.claim(self.places[input.0].offset, slots * images, life_there)
+                        }
+                        None => allocator.take(slots * images, life_there),
+                    };
+                    (arena, offset)
+                }
+            };
+            self.places[id] = Place { arena, offset, slots, per_image: storage == Storage::Maps };
+        }
+        [self.derived_slots, self.batch_slots, self.shard_slots] =
+            [derived.end, whole.end, shard.end];
+    }
+}
+
+/// Joins neighbours that need no barrier between them.
+fn cut(steps: &[Step]) -> Vec<Phase> {
+    let mut phases: Vec<Phase> = Vec::new();
+    for (time, step) in steps.iter().enumerate() {
+        let around = matches!(step.mode, Mode::BeforeImages | Mode::AfterImages);
+        let mode = if around { Mode::ByImage } else { step.mode };
+        let joins = matches!(mode, Mode::ByImage | Mode::Repack | Mode::Prepare);
+        if !joins || phases.last().is_none_or(|phase| phase.mode != mode) {
+            phases.push(Phase {
+                mode,
+                steps: time..time,
+                cost: Cost::default(),
+                block: 1,
+                cleared: Vec::new(),
+            });
+        }
+        let phase = phases.last_mut().expect("there is one by now");
+        phase.steps.end += 1;
+        if !around {
+            phase.cost = Cost {
+                image: phase.cost.image + step.cost.image,
+                call: phase.cost.call + step.cost.call,
+            };
+        }
+    }
+    phases
+}
+
+fn block_size(cost: Cost, steps: &[Step], buffers: &[BufferSpec]) -> usize {
+    let overwritten: std::collections::BTreeSet<_> =
+        steps.iter().filter_map(|step| Some(step.in_place?[1])).collect();
+    let mut maps: Vec<_> = steps
+        .iter()
+        .flat_map(Step::buffers)
+        .filter(|id| buffers[id.0].storage == Storage::Maps)
+        .collect();
+    maps.sort_unstable();
+    maps.dedup();
+    let slots = maps
+        .iter()
+        .filter(|id| !overwritten.contains(id))
+        .map(|id| buffers[id.0].slots)
+        .sum::<usize>()
+        .max(1);
+    let amortized = (AMORTIZED * cost.call).div_ceil(cost.image.max(1));
+    (CACHE_SLOTS / slots).max(amortized.min(BLOCK_SLOTS / slots)).max(1)
+}

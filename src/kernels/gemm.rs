@@ -1,0 +1,314 @@
+//! The indirect GEMM behind every convolution, dense layer and gradient (Dukhan, "The Indirect
+//! Convolution Algorithm", 2019).
+//!
+//! ```text
+//! c[row.1 + column] = start + Σ over depth of  a[row.0 + depth.0] × b[depth.1 + column]
+//! ```
+//!
+//! `rows` and `depth` are indirection buffers, which hold offsets, so the operands are never gathered into matrices.
+//! In a convolution the rows are pixels and the depth is the kernel's taps. Swapping the two
+//! tables gives the weight gradient.
+
+#[cfg(test)]
+mod tests;
+mod tile;
+
+use std::ops::Range;
+
+use fearless_simd::{Level, f32x8, prelude::*};
+
+pub(super) use self::tile::load;
+use self::tile::{Staging, Strip, Tiles};
+use super::{Offsets, largest};
+use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
+
+/// Depth of one pass, and slots in its strip of `b`, which stays in the first-level cache.
+const DEPTH_BLOCK: usize = 320;
+const STRIP_SLOTS: usize = 640;
+/// Rows of `b` this many floats apart crowd into a few cache sets. If a strip will serve enough
+/// rows of `a`, it is first copied together.
+const FAR_APART: u32 = 64;
+const WORTH_COPYING: usize = 36;
+/// Rows of one pass: their part of `a` stays in the second-level cache.
+const ROW_BLOCK: usize = 144;
+/// A multiple of the tall tiles' heights.
+const TILE_HEIGHTS: usize = 18;
+
+/// A matrix whose columns come in panels of [`PANEL`] floats.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    /// The storage.
+    pub slots: &'a [Slot],
+    /// Floats from one panel to the next.
+    pub stride: usize,
+}
+
+impl<'a> Panels<'a> {
+    /// Columns that follow one another, as a pixel's channels do.
+    pub fn contiguous(slots: &'a [Slot]) -> Self {
+        Self { slots, stride: PANEL }
+    }
+
+    /// A weight matrix: each panel holds all its `rows` before the next begins.
+    pub fn packed(slots: &'a [Slot], rows: usize) -> Self {
+        Self { slots, stride: rows * PANEL }
+    }
+
+    /// The float at which a slot of columns starts, in the first row.
+    #[inline(always)]
+    pub(super) fn offset(&self, slot: usize) -> usize {
+        slot / PANEL_SLOTS * self.stride + slot % PANEL_SLOTS * LANES
+    }
+}
+
+/// What each sum starts from.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Zero.
+    Zero,
+    /// One value a column.
+    Bias(&'a [Slot]),
+    /// What `c` holds.
+    Sum,
+}
+
+impl<'a> Start<'a> {
+    /// A bias from its `first` slot, or zero if there is none.
+    pub fn bias(bias: &'a [Slot], first: usize) -> Self {
+        if bias.is_empty() { Self::Zero } else { Self::Bias(&bias[first..]) }
+    }
+}
+
+/// One product. Offsets count floats; see the [module](self) for the formula.
+#[derive(Clone)]
+pub struct Gemm<'a> {
+    /// The operand that is broadcast across the columns.
+    pub a: &'a [Slot],
+    /// The operand whose columns fill the vector lanes.
+    pub b: Panels<'a>,
+    /// The result.
+    pub c: Panels<'a>,
+    /// Offsets into `a` and `c`.
+    pub rows: &'a Offsets,
+    /// Offsets into `a` and `b`.
+    pub depth: &'a Offsets,
+    /// The columns, in slots.
+    pub columns: Range<usize>,
+    /// What each sum starts from.
+    pub start: Start<'a>,
+    /// Results below this are raised to it: 0 is a ReLU.
+    pub clamp_min: f32,
+    /// Read `a` at each column too, instead of broadcasting it: a depthwise convolution.
+    pub depthwise: bool,
+    /// How many times to do it all.
+    pub repeats: usize,
+    /// How far `a`, `b` and `c` move from one repeat to the next.
+    pub repeat_strides: [usize; 3],
+}
+
+impl<'a> Gemm<'a> {
+    /// A plain product that overwrites `c`.
+    pub fn new(
+        a: &'a [Slot],
+        b: Panels<'a>,
+        c: Panels<'a>,
+        rows: &'a Offsets,
+        depth: &'a Offsets,
+        columns: Range<usize>,
+    ) -> Self {
+        Self {
+            a,
+            b,
+            c,
+            rows,
+            depth,
+            columns,
+            start: Start::Zero,
+            clamp_min: f32::NEG_INFINITY,
+            depthwise: false,
+            repeats: 1,
+            repeat_strides: [0; 3],
+        }
+    }
+
+    /// Computes it.
+    ///
+    /// # Panics
+    /// If a table reaches outside its operand.
+    pub fn run(&self, level: Level) {
+        vectorized!(level, simd => self.run_natively(simd));
+    }
+
+    #[inline(always)]
+    fn run_natively<S: Simd>(&self, simd: S) {
+        // NEON has registers enough to treat each pair as one vector.
+        if const { cfg!(target_arch = "aarch64") } {
+            self.run_with::<S, f32x8<S>>(simd);
+        } else {
+            self.run_with::<S, S::f32s>(simd);
+        }
+    }
+
+    /// `V` is the widest vector to use.
+    #[inline(always)]
+    fn run_with<S: Simd, V: SimdFloat<S, Element = f32>>(&self, simd: S) {
+        if self.rows.is_empty() || self.columns.is_empty() || self.repeats == 0 {
+            return;
+        }
+        self.check_bounds(simd);
+        let row_block = balanced(self.rows.len(), ROW_BLOCK).next_multiple_of(TILE_HEIGHTS);
+        for rows in self.rows.chunks(row_block) {
+            let (block, mut first) = (Self { rows, ..self.clone() }, self.columns.start);
+            while first < self.columns.end {
+                first += match self.depthwise {
+                    true => block.widest_strips::<S, V, true>(simd, first),
+                    false => block.widest_strips::<S, V, false>(simd, first),
+                };
+            }
+        }
+    }
+
+    /// Everything that the tiles read or write without checks is checked here.
+    #[inline(always)]
+    fn check_bounds<S: Simd>(&self, simd: S) {
+        let [row_a, row_c] = largest(simd, self.rows);
+        let [depth_a, depth_b] = largest(simd, self.depth);
+        let [shift_a, shift_b, shift_c] = self.repeat_strides.map(|by| by * (self.repeats - 1));
+        let last = self.columns.end - 1;
+        let width_a = if self.depthwise { self.columns.end * LANES } else { 1 };
+        assert!(self.b.stride >= PANEL && self.c.stride >= PANEL);
+        assert!(shift_c + row_c + self.c.offset(last) + LANES <= self.c.slots.len() * LANES);
+        if !self.depth.is_empty() {
+            assert!(shift_a + row_a + depth_a + width_a <= self.a.len() * LANES);
+            assert!(shift_b + depth_b + self.b.offset(last) + LANES <= self.b.slots.len() * LANES);
+        }
+        if let Start::Bias(bias) = self.start {
+            assert!(last < bias.len());
+        }
+    }
+
+    /// Does as many columns from `first` as suit the widest tile that fits, and returns how many.
+    ///
+    /// This is the table of tile sizes: the vector, the vectors across, and two heights.
+    #[inline(always)]
+    fn widest_strips<S, V, const DEPTHWISE: bool>(&self, simd: S, first: usize) -> usize
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let left = self.columns.end - first;
+        if const { V::LEN == 4 } {
+            self.strips::<S, V, 2, 6, 4, DEPTHWISE>(simd, first, left)
+        } else if const { V::LEN == 8 } {
+            // An odd slot joins the last two, since a narrow tile is slower.
+            let pairs = (left / 2).saturating_sub(left % 2);
+            match left {
+                4.. if !DEPTHWISE && self.rows.len() <= 2 => {
+                    self.strips::<S, V, 4, 2, 1, false>(simd, first, left / 4)
+                }
+                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE>(simd, first, 1),
+                3 => self.strips::<S, V, 3, 3, 2, DEPTHWISE>(simd, first, 1),
+                _ if !DEPTHWISE && matches!(self.rows.len(), 5 | 9 | 13) => {
+                    self.strips::<S, V, 2, 5, 4, false>(simd, first, pairs)
+                }
+                _ => self.strips::<S, V, 2, 6, 4, DEPTHWISE>(simd, first, pairs),
+            }
+        } else {
+            match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
+                panels @ 4.. => self.strips::<S, V, 4, 6, 2, DEPTHWISE>(simd, first, panels / 4),
+                2.. => self.strips::<S, V, 2, 9, 4, DEPTHWISE>(simd, first, 1),
+                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE>(simd, first, 1),
+                0 => self.strips::<S, f32x8<S>, 1, 9, 7, DEPTHWISE>(simd, first, 1),
+            }
+        }
+    }
+
+    /// Does `count` strips of N vectors, in blocks that fit the caches, and returns their slots.
+    #[inline(never)]
+    fn strips<S, V, const N: usize, const TALL: usize, const SHORT: usize, const DEPTHWISE: bool>(
+        &self,
+        simd: S,
+        first: usize,
+        count: usize,
+    ) -> usize
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let width = N * V::LEN / LANES;
+        let depth_block = balanced(self.depth.len(), DEPTH_BLOCK.min(STRIP_SLOTS / width));
+        let scattered =
+            matches!(self.depth, [first, second, ..] if second[1] >= first[1] + FAR_APART);
+        let gather = scattered && self.rows.len() >= WORTH_COPYING;
+        let mut staging = Staging::new();
+        // The fewest tiles that cover the rows, as many of them short as can be.
+        let rows = self.rows.len();
+        let shortened = (rows.next_multiple_of(TALL) - rows) / (TALL - SHORT);
+        let tall = rows.div_ceil(TALL).saturating_sub(shortened) * TALL;
+        let (tall, short) = self.rows.split_at(tall.min(rows));
+        let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for repeat in 0..self.repeats {
+                    // An empty depth still takes one pass, to write the start.
+                    let mut done = 0;
+                    loop {
+                        let depth = done..self.depth.len().min(done + depth_block);
+                        for column in (0..count).map(|strip| first + strip * width) {
+                            let mut strip = self.locate::<N>(repeat, &depth, column, V::LEN);
+                            if gather {
+                                strip = strip.gathered::<S, V>(simd, &mut staging);
+                            }
+                            strip.tiles::<S, V, TALL, DEPTHWISE>(simd, &tall);
+                            strip.tiles::<S, V, SHORT, DEPTHWISE>(simd, &short);
+                        }
+                        done = depth.end;
+                        if done == self.depth.len() {
+                            break;
+                        }
+                    }
+                }
+            },
+        );
+        count * width
+    }
+
+    #[inline(always)]
+    fn locate<const N: usize>(
+        &self,
+        repeat: usize,
+        depth: &Range<usize>,
+        column: usize,
+        lanes: usize,
+    ) -> Strip<'_, N> {
+        let at = |slots: &[Slot], operand: usize, offset: usize| {
+            let first = slots.as_ptr().cast::<f32>().cast_mut();
+            first.wrapping_add(repeat * self.repeat_strides[operand] + offset)
+        };
+        let vector = |of: &Panels, operand: usize, n: usize| {
+            at(of.slots, operand, of.offset(column + n * lanes / LANES) + n * lanes % LANES)
+        };
+        Strip {
+            a: at(self.a, 0, if self.depthwise { column * LANES } else { 0 }),
+            b: std::array::from_fn(|n| vector(&self.b, 1, n)),
+            c: std::array::from_fn(|n| vector(&self.c, 2, n)),
+            depth: &self.depth[depth.clone()],
+            start: match self.start {
+                _ if depth.start > 0 => Start::Sum,
+                Start::Bias(bias) => Start::Bias(&bias[column..]),
+                other => other,
+            },
+            clamp_min: if depth.end == self.depth.len() {
+                self.clamp_min
+            } else {
+                f32::NEG_INFINITY
+            },
+        }
+    }
+}
+
+/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
+fn balanced(total: usize, limit: usize) -> usize {
+    if total <= limit { total } else { total.div_ceil(total.div_ceil(limit)) }
+}

@@ -1,0 +1,116 @@
+use fearless_simd::{f32x4, f32x16};
+
+use super::*;
+use crate::simd::levels;
+use crate::testing::{assert_close, random_slots, values};
+
+#[derive(Clone, Debug)]
+struct Case {
+    rows: usize,
+    depth: usize,
+    columns: Range<usize>,
+    depthwise: bool,
+}
+
+/// The product's formula, term by term.
+fn expected(product: &Gemm) -> Vec<f64> {
+    let [a, b, mut c] = [product.a, product.b.slots, product.c.slots].map(values);
+    let place = |of: &Panels, column: usize| column / PANEL * of.stride + column % PANEL;
+    for repeat in 0..product.repeats {
+        let [shift_a, shift_b, shift_c] = product.repeat_strides.map(|stride| stride * repeat);
+        for &[row_a, row_c] in product.rows {
+            for column in product.columns.start * LANES..product.columns.end * LANES {
+                let at = shift_c + row_c as usize + place(&product.c, column);
+                let mut sum = match product.start {
+                    Start::Zero => 0.0,
+                    Start::Bias(bias) => bias[column / LANES].get()[column % LANES].into(),
+                    Start::Sum => c[at],
+                };
+                for &[depth_a, depth_b] in product.depth {
+                    let lane = if product.depthwise { column } else { 0 };
+                    sum += a[shift_a + (row_a + depth_a) as usize + lane]
+                        * b[shift_b + depth_b as usize + place(&product.b, column)];
+                }
+                c[at] = sum.max(product.clamp_min.into());
+            }
+        }
+    }
+    c
+}
+
+/// Runs a case with prime strides, at every level and vector width. All of `c` is compared, so a
+/// stray store fails too.
+fn check(case: Case) {
+    let Case { rows, depth, ref columns, depthwise } = case;
+    let mut random = fastrand::Rng::with_seed((rows * 1000 + depth + columns.end) as u64);
+    let table = |count: usize, strides: [u32; 2]| -> Vec<_> {
+        (0..count as u32).map(|index| strides.map(|stride| index * stride)).collect()
+    };
+    // Far enough apart, the rows of `b` are copied together first.
+    let spacing = if depth % 2 == 0 { 19 } else { 67 };
+    let (row_table, depth_table) = (table(rows, [7, 17]), table(depth, [3, spacing as u32]));
+    let panels = columns.end.div_ceil(PANEL_SLOTS);
+    let strides = [spacing * depth + PANEL + 1, 17 * rows + PANEL];
+    let sizes =
+        [7 * rows + 3 * depth + columns.end * LANES, strides[0] * panels, strides[1] * panels];
+    let repeats = 1 + rows % 2;
+    let [a, b, before] =
+        sizes.map(|size| random_slots(&mut random, (size * repeats).div_ceil(LANES)));
+    let bias = random_slots(&mut random, columns.end);
+    let start = [Start::Zero, Start::Bias(&bias), Start::Sum][(rows + columns.end) % 3];
+    let clamp_min = if random.bool() { 0.0 } else { f32::NEG_INFINITY };
+    let mut wanted = None;
+    for (name, level) in levels() {
+        for lanes in [4, 8, 16] {
+            let c = before.clone();
+            let (b, c) = (
+                Panels { slots: &b, stride: strides[0] },
+                Panels { slots: &c, stride: strides[1] },
+            );
+            let plain = Gemm::new(&a, b, c, &row_table, &depth_table, columns.clone());
+            let product =
+                &Gemm { start, clamp_min, depthwise, repeats, repeat_strides: sizes, ..plain };
+            let wanted = wanted.get_or_insert_with(|| expected(product));
+            vectorized!(level, simd => match lanes {
+                4 => product.run_with::<_, f32x4<_>>(simd),
+                8 => product.run_with::<_, f32x8<_>>(simd),
+                _ => product.run_with::<_, f32x16<_>>(simd),
+            });
+            assert_close(&values(c.slots), wanted, 1e-5, (&case, name, lanes));
+        }
+    }
+}
+
+#[test]
+fn every_partial_tile() {
+    for depthwise in [false, true] {
+        for rows in 1..=28 {
+            for columns in (1..=11).flat_map(|end| [0..end, 1..end + 1]) {
+                check(Case { rows, depth: 1 + rows % 4, columns, depthwise });
+            }
+        }
+    }
+}
+
+#[test]
+fn below_at_and_above_the_cache_blocks() {
+    for depth in [0, DEPTH_BLOCK - 1, DEPTH_BLOCK, DEPTH_BLOCK + 1, 2 * DEPTH_BLOCK + 1] {
+        for rows in [1, 2, 3, ROW_BLOCK - 1, ROW_BLOCK, ROW_BLOCK + 1] {
+            check(Case { rows, depth, columns: 0..5, depthwise: false });
+        }
+    }
+}
+
+#[test]
+fn a_table_that_leaves_an_operand_panics() {
+    let slots = vec![Slot::default(); 2];
+    let panels = Panels::contiguous(&slots);
+    let run = |row: [u32; 2], depth: [u32; 2]| {
+        // In the middle of tables long enough for the vector search.
+        let [rows, depth] = [row, depth].map(|pair| [[0; 2], [0; 2], pair, [0; 2], [0; 2]]);
+        let product = Gemm::new(&slots, panels, panels, &rows, &depth, 0..1);
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| product.run(Level::new()))).is_ok()
+    };
+    assert!(run([8, 8], [7, 8]));
+    assert!(!run([8, 8], [8, 8]) && !run([8, 9], [7, 8]) && !run([8, 8], [7, 9]));
+}

@@ -1,0 +1,168 @@
+//! The register tile, and the strip of columns that it runs down. Nothing here checks bounds:
+//! a [`Strip`] is made only from a product whose bounds have been checked.
+
+use std::mem::MaybeUninit;
+
+use fearless_simd::prelude::*;
+
+use super::{DEPTH_BLOCK, STRIP_SLOTS, Start};
+use crate::kernels::{Offsets, unpack};
+use crate::memory::{LANES, Slot};
+
+/// Rows, M at a time. A partial tile repeats its last row, and so stores the same sums twice.
+pub(super) struct Tiles<'a, const M: usize> {
+    whole: &'a [[[u32; 2]; M]],
+    partial: [[u32; 2]; M],
+    count: usize,
+}
+
+impl<'a, const M: usize> Tiles<'a, M> {
+    #[inline(always)]
+    pub fn new(rows: &'a Offsets) -> Self {
+        let (whole, rest) = rows.as_chunks::<M>();
+        let mut partial = [[0; 2]; M];
+        if let Some(&last) = rest.last() {
+            partial = [last; M];
+            partial[..rest.len()].copy_from_slice(rest);
+        }
+        Self { whole, partial, count: rows.len().div_ceil(M) }
+    }
+}
+
+/// Where a pass's operands start, for N vectors of columns.
+pub(super) struct Strip<'a, const N: usize> {
+    pub a: *mut f32,
+    pub b: [*mut f32; N],
+    pub c: [*mut f32; N],
+    pub depth: &'a Offsets,
+    pub start: Start<'a>,
+    pub clamp_min: f32,
+}
+
+/// Room for a copy of one strip of `b`, and for the depth table that goes with it.
+pub(super) struct Staging {
+    b: [MaybeUninit<Slot>; STRIP_SLOTS],
+    depth: [MaybeUninit<[u32; 2]>; DEPTH_BLOCK],
+}
+
+impl Staging {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self {
+            b: [const { MaybeUninit::uninit() }; STRIP_SLOTS],
+            depth: [MaybeUninit::uninit(); DEPTH_BLOCK],
+        }
+    }
+}
+
+impl<'a, const N: usize> Strip<'a, N> {
+    /// The same strip, with its rows of `b` copied side by side.
+    #[inline(always)]
+    pub fn gathered<S, V>(self, simd: S, staging: &'a mut Staging) -> Self
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let (rows, row) = (self.depth.len(), N * V::LEN);
+        let copy = staging.b[..rows * row / LANES].as_mut_ptr().cast::<f32>();
+        let depth = &mut staging.depth[..rows];
+        for (index, (pair, entry)) in self.depth.iter().zip(&mut *depth).enumerate() {
+            let [into_a, into_b] = unpack(pair);
+            entry.write([into_a as u32, (index * row) as u32]);
+            for n in 0..N {
+                // SAFETY: these are the reads of `tile`, and the copy was cut to hold them all.
+                unsafe {
+                    store(
+                        copy.add(index * row + n * V::LEN),
+                        load::<S, V>(simd, self.b[n].add(into_b)),
+                    )
+                };
+            }
+        }
+        // SAFETY: the loop wrote every entry.
+        let depth = unsafe { std::slice::from_raw_parts(depth.as_ptr().cast(), rows) };
+        Self { b: std::array::from_fn(|n| copy.wrapping_add(n * V::LEN)), depth, ..self }
+    }
+
+    #[inline(always)]
+    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, tiles: &Tiles<M>)
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        for index in 0..tiles.count {
+            self.tile::<S, V, M, DEPTHWISE>(simd, tiles.whole.get(index).unwrap_or(&tiles.partial));
+        }
+    }
+
+    /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
+    #[inline(always)]
+    fn tile<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
+    where
+        S: Simd,
+        V: SimdFloat<S, Element = f32>,
+    {
+        let Self { b, c, .. } = self;
+        let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
+        // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
+        // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
+        unsafe {
+            let mut sums = [[V::splat(simd, 0.0); N]; M];
+            if let Start::Bias(bias) = self.start {
+                for n in 0..N {
+                    let bias = load(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                    sums.iter_mut().for_each(|row| row[n] = bias);
+                }
+            }
+            for pair in self.depth {
+                let [into_a, into_b] = unpack(pair);
+                let mut vectors = [V::splat(simd, 0.0); N];
+                for n in 0..N {
+                    vectors[n] = load(simd, b[n].add(into_b));
+                }
+                for m in 0..M {
+                    let a = a[m].add(into_a);
+                    for n in 0..N {
+                        let factor = match DEPTHWISE {
+                            true => load(simd, a.add(n * V::LEN)),
+                            false => V::splat(simd, *a),
+                        };
+                        sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
+                    }
+                }
+            }
+            // Added last, so that a long sum is rounded once a pass instead of once a term.
+            if let Start::Sum = self.start {
+                for m in 0..M {
+                    for n in 0..N {
+                        sums[m][n] += load::<S, V>(simd, c[n].add(rows[m][1] as usize));
+                    }
+                }
+            }
+            let clamp_min = V::splat(simd, self.clamp_min);
+            for m in 0..M {
+                let row = rows[m][1] as usize;
+                for n in 0..N {
+                    // In this order a NaN survives, for the loss to reveal.
+                    store(c[n].add(row), clamp_min.max(sums[m][n]));
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// A whole vector must be readable at `pointer`.
+#[inline(always)]
+pub unsafe fn load<S: Simd, V: SimdFloat<S, Element = f32>>(simd: S, pointer: *const f32) -> V {
+    // SAFETY: the caller's promise.
+    V::load_array(simd, unsafe { pointer.cast::<V::Array>().read_unaligned() })
+}
+
+/// # Safety
+/// A whole vector must be writable at `pointer`.
+#[inline(always)]
+unsafe fn store<S: Simd, V: SimdFloat<S, Element = f32>>(pointer: *mut f32, vector: V) {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.cast::<V::Array>().write_unaligned(vector.to_array()) }
+}

@@ -1,0 +1,85 @@
+//! An activation, on its own or at the end of another operator.
+
+use crate::graph::{Node, Nonlinearity, TensorId};
+use crate::kernels::elementwise::{activate, activate_back, add, sum_columns};
+use crate::memory::clear;
+use crate::program::{Builder, Cost, Layout, NONE, Unary, Value};
+
+operands! {
+    /// Without `dx`, it only sums the gradient of a bias.
+    struct Backward { saved: Read, dy: Read, dx: Write, bias_gradient: Update }
+}
+
+pub fn cost(activation: Nonlinearity, layout: Layout) -> Cost {
+    Cost::per_image(layout.slots() * activation.properties().cycles)
+}
+
+pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value) -> Value {
+    if !node.activation.is_none() {
+        return finish(b, node, false, None, x);
+    }
+    // Its input may have other readers, and so another gradient.
+    b.record(x.buffer, x.layout, x.needs_gradient(), move |b, dy| {
+        b.pass_back(&node.name, x, dy);
+        Ok(())
+    })
+}
+
+/// A node's activation, unless its operator has `applied` that already. The backward pass also
+/// sums the gradient of a `bias` that came just before.
+pub fn finish<'a>(
+    b: &mut Builder<'a>,
+    node: &'a Node,
+    applied: bool,
+    bias: Option<TensorId>,
+    x: Value,
+) -> Value {
+    let (Node { name, activation, .. }, layout) = (node, x.layout);
+    let (activation, bias) = (*activation, b.learned(bias));
+    if activation.is_none() && bias.is_none() {
+        return x;
+    }
+    let y = if applied || activation.is_none() { x.buffer } else { b.maps(layout) };
+    if y != x.buffer {
+        let cost = cost(activation, layout);
+        let (mode, operands) = (b.forward_mode(cost), Unary { from: x.buffer, to: y });
+        let step =
+            b.program.step(format!("{name} activation"), cost, operands, move |work, maps| {
+                activate(work.level, activation, work.share(maps.from), work.share(maps.to));
+            });
+        step.in_place(x.buffer, y).mode(mode);
+    }
+    b.record(y, layout, x.needs_gradient(), move |b, dy| {
+        let (what, saved, dx) = match activation.properties().differentiable_from_output {
+            _ if activation.is_none() => ("bias gradient", NONE, NONE),
+            from_output => {
+                ("activation backward", if from_output { y } else { x.buffer }, b.maps(layout))
+            }
+        };
+        let operands = Backward { saved, dy, dx, bias_gradient: b.parameter_gradient(bias, false) };
+        let (label, cost) = (format!("{name} {what}"), Cost::per_image(2 * layout.slots()));
+        let step = b.program.step(label, cost, operands, move |work, operands| {
+            let Backward { saved, dy, dx, bias_gradient } = operands;
+            let totals = &work.scratch[..layout.width()];
+            for run in layout.summable(dy.len()) {
+                clear(totals);
+                match dx {
+                    [] => sum_columns(work.level, &dy[run], totals),
+                    _ => activate_back(
+                        work.level,
+                        activation,
+                        [saved, dy, dx].map(|maps| &maps[run.clone()]),
+                        totals,
+                    ),
+                }
+                add(work.level, Nonlinearity::NONE, bias_gradient, totals, bias_gradient);
+            }
+        });
+        step.scratch(layout.width());
+        if dx != NONE {
+            step.in_place(dy, dx);
+        }
+        b.pass_back(name, x, if dx == NONE { dy } else { dx });
+        Ok(())
+    })
+}

@@ -1,0 +1,94 @@
+//! Concatenates, slices, shuffles or repeats channels. The backward pass makes the same moves the
+//! other way, and sums what was repeated.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::graph::{ChannelMap, Node};
+use crate::kernels::permute::Permutation;
+use crate::memory::{check_available, slots_for};
+use crate::program::{BufferId, Builder, Cost, Layout, Value};
+
+operands! {
+    /// The inputs of a concatenation each fill their own channels of `to`.
+    struct Move { from: Read, to: Update }
+}
+
+/// Rows that a step reads or writes: their buffer, and the slots in each.
+#[derive(Clone, Copy)]
+pub(super) struct Rows(pub BufferId, pub usize);
+
+/// Moves the floats of each of an image's `count` rows as the `pairs` say. It fills the `fresh`
+/// slots of each row, and adds to any other.
+pub(super) fn permute(
+    b: &mut Builder,
+    label: String,
+    [Rows(from, from_width), Rows(to, to_width)]: [Rows; 2],
+    count: usize,
+    pairs: impl ExactSizeIterator<Item = [usize; 2]>,
+    fresh: Range<usize>,
+) -> Result<()> {
+    check_available(pairs.len().saturating_mul(Permutation::BYTES), "a layer's plan")?;
+    let permutation = Permutation::new([from_width, to_width], pairs.collect(), fresh);
+    let cost = Cost::per_image(count * permutation.cycles());
+    let mode = b.forward_mode(cost);
+    let step = b.program.step(label, cost, Move { from, to }, move |work, Move { from, to }| {
+        let Range { start, end } = work.part.range(work.images * count);
+        permutation.run(
+            work.level,
+            &from[start * from_width..end * from_width],
+            &to[start * to_width..end * to_width],
+        );
+    });
+    step.mode(mode);
+    Ok(())
+}
+
+/// The channel of an input that each of some channels of the output comes from.
+fn pairs(map: ChannelMap, outputs: Range<usize>) -> impl ExactSizeIterator<Item = [usize; 2]> {
+    let (first, count) = (outputs.start, outputs.len());
+    outputs.map(move |to| match map {
+        ChannelMap::Concat => [to - first, to],
+        ChannelMap::Slice(start) => [start + to, to],
+        ChannelMap::Shuffle(groups) => [to % groups * (count / groups) + to / groups, to],
+        ChannelMap::Repeat => [0, to],
+    })
+}
+
+pub fn emit<'a>(
+    b: &mut Builder<'a>,
+    node: &'a Node,
+    map: ChannelMap,
+    inputs: Vec<Value>,
+) -> Result<Value> {
+    let (name, layout, pixels) = (&node.name, Layout::padded(node.shape), node.shape.pixels());
+    let (y, mut end, mut pieces) = (b.maps(layout), 0, Vec::new());
+    let what = match map {
+        ChannelMap::Concat => "concat",
+        ChannelMap::Slice(_) => "slice",
+        ChannelMap::Shuffle(_) => "shuffle",
+        ChannelMap::Repeat => "broadcast",
+    };
+    for x in inputs {
+        let count =
+            if matches!(map, ChannelMap::Concat) { x.layout.shape } else { node.shape }.channels;
+        let (outputs, rows) =
+            (end..end + count, [Rows(x.buffer, x.layout.width()), Rows(y, layout.width())]);
+        let fresh = slots_for(outputs.start)..slots_for(outputs.end);
+        permute(b, format!("{name} {what}"), rows, pixels, pairs(map, outputs.clone()), fresh)?;
+        pieces.extend(x.needs_gradient().then_some((x, outputs)));
+        end += count;
+    }
+    Ok(b.record(y, layout, !pieces.is_empty(), move |b, dy| {
+        for (x, outputs) in pieces {
+            let (dx, width) = (b.maps(x.layout), x.layout.width());
+            let (rows, back) = (
+                [Rows(dy, layout.width()), Rows(dx, width)],
+                pairs(map, outputs).map(|[from, to]| [to, from]),
+            );
+            permute(b, format!("{name} {what} backward"), rows, pixels, back, 0..width)?;
+            b.pass_back(name, x, dx);
+        }
+        Ok(())
+    }))
+}

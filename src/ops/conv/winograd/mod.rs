@@ -1,0 +1,101 @@
+//! Convolution by Winograd's method, in all three passes (Lavin and Gray, "Fast Algorithms for
+//! Convolutional Neural Networks", 2016).
+//!
+//! In the Winograd domain, the convolution of a whole tile is one matrix product a point. With V
+//! the inputs there, U the kernels and M the products:
+//!
+//! ```text
+//! forward    M = V U        y  = output transform of M
+//! backward   dM = input transform of dy
+//!            dU = Vᵀ dM     dw = output transform of dU, once a step
+//!            dV = dM Uᵀ     dx = output transform of dV, added where tiles overlap
+//! ```
+
+mod scheme;
+mod tiles;
+
+use std::sync::Arc;
+
+pub use self::scheme::Scheme;
+pub use self::tiles::{Backward, Prepare, Winograd};
+use super::{Forward, Job};
+use crate::program::{BufferId, Builder, Cost, Mode, NONE, Storage, Unary, Value};
+
+/// Up to this, each shard transforms a kernel for itself sooner than it could fetch another core's.
+const OWN_KERNEL_CYCLES: usize = 16_000;
+
+pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>, scheme: Scheme) -> Value {
+    let Job { name, shapes, x, weights, bias, clamp_min, .. } = job;
+    let winograd = Arc::new(Winograd::new(scheme, b.options.batch));
+    let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
+    let (mode, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
+        true => (Mode::BeforeImages, Storage::Own),
+        false => job.derivation(Mode::Prepare),
+    };
+    let kernel = b.program.buffer(storage, scheme.kernel_slots());
+    let transposed = if x.needs_gradient() {
+        b.program.buffer(storage, scheme.transposed_slots())
+    } else {
+        NONE
+    };
+    let (prepare, operands) = (winograd.clone(), Prepare { weights, kernel, transposed });
+    let step = b.program.step(
+        format!("{label} kernel"),
+        Cost::per_call(scheme.kernel_cycles()),
+        operands,
+        move |work, operands| {
+            prepare.prepare(work, operands);
+        },
+    );
+    step.mode(mode);
+
+    let (y, mode, forward) = (b.maps(shapes.output), b.forward_mode(cost), winograd.clone());
+    let own_label = format!("{label}{}", if mode == Mode::InParts { " split" } else { "" });
+    let step = b.program.step(
+        own_label,
+        cost,
+        Forward { x: x.buffer, weights: kernel, bias, y },
+        move |work, operands| {
+            forward.forward(work, operands, clamp_min);
+        },
+    );
+    step.scratch(winograd.scratch()).mode(mode);
+    b.record(y, shapes.output, job.needs_backward(), move |b, dy| {
+        emit_backward(b, job, &label, winograd, transposed, dy);
+        Ok(())
+    })
+}
+
+fn emit_backward(
+    b: &mut Builder,
+    job: Job,
+    label: &str,
+    winograd: Arc<Winograd>,
+    transposed: BufferId,
+    dy: BufferId,
+) {
+    let (scheme, dx) = (winograd.scheme, b.input_gradient(job.x));
+    let du = job.learned.map_or(NONE, |_| b.program.buffer(Storage::Sums, scheme.kernel_slots()));
+    let operands =
+        Backward { x: job.learned.map_or(NONE, |_| b.saved(job.x)), dy, transposed, du, dx };
+    let (cost, backward) =
+        (Cost { image: 2 * scheme.cost().image, call: 3 * scheme.cost().call }, winograd.clone());
+    let step =
+        b.program.step(format!("{label} backward"), cost, operands, move |work, operands| {
+            backward.backward(work, operands);
+        });
+    step.scratch(winograd.scratch());
+    job.kernel_gradient(b, false, |b, dw| {
+        let operands = Unary { from: du, to: dw };
+        let step = b.program.step(
+            format!("{label} kernel gradient"),
+            Cost::default(),
+            operands,
+            move |work, gradients| {
+                winograd.finish(work, gradients.from, gradients.to);
+            },
+        );
+        step.mode(Mode::AfterImages);
+    });
+    b.pass_back(job.name, job.x, dx);
+}

@@ -1,0 +1,110 @@
+//! The sizes and the cost of one way to use Winograd's method, which the planner compares.
+
+use crate::memory::{LANES, PANEL_SLOTS};
+use crate::ops::conv::Convolution;
+use crate::program::{CACHE_SLOTS, Cost, fetch_cycles};
+
+/// The rows of the product's usual register tile.
+pub(super) const TILE_ROWS: usize = 6;
+
+/// The sizes of one way to do a convolution: enough to cost it, before any table is built.
+#[derive(Clone, Copy)]
+pub struct Scheme {
+    pub(super) shapes: Convolution,
+    /// Points a side.
+    pub points: usize,
+}
+
+/// An odd number of cache lines, so that the points of a tile fall in different cache sets.
+pub(super) fn staggered(slots: usize) -> usize {
+    (slots.div_ceil(PANEL_SLOTS) | 1) * PANEL_SLOTS
+}
+
+impl Scheme {
+    /// The scheme with so many points, if it can do this convolution.
+    pub fn new(shapes: Convolution, points: usize) -> Option<Self> {
+        let Convolution { window, input, output, groups } = shapes;
+        let (y, x) = (window.y, window.x);
+        let fits = groups == 1
+            && !window.is_dilated()
+            && (y.stride, x.stride) == (1, 1)
+            && (2..points).contains(&x.kernel)
+            && (y.kernel == x.kernel || y.kernel == 1)
+            && input.pitch.is_multiple_of(LANES)
+            && input.pitch * output.pitch <= 1 << 22;
+        fits.then_some(Self { shapes, points })
+    }
+
+    /// Eight points are a digit less precise than six, which a small kernel does not repay.
+    pub fn wastes_precision(&self) -> bool {
+        self.points == 8 && self.shapes.window.x.kernel <= 3
+    }
+
+    pub(super) fn square(&self) -> bool {
+        self.shapes.window.y.kernel > 1
+    }
+
+    /// Outputs down and across a tile.
+    pub(super) fn step(&self) -> [usize; 2] {
+        let across = self.points + 1 - self.shapes.window.x.kernel;
+        [if self.square() { across } else { 1 }, across]
+    }
+
+    pub(super) fn all_points(&self) -> usize {
+        self.points * if self.square() { self.points } else { 1 }
+    }
+
+    /// Tiles in an image.
+    pub fn tiles(&self) -> usize {
+        let (window, [down, across]) = (self.shapes.window, self.step());
+        window.y.output.div_ceil(down) * window.x.output.div_ceil(across)
+    }
+
+    /// Slots from one point of U to the next.
+    pub(super) fn kernel_stride(&self) -> usize {
+        staggered(self.shapes.weight_slots() / self.shapes.window.taps())
+    }
+
+    pub(super) fn transposed_stride(&self) -> usize {
+        let Convolution { input, output, .. } = self.shapes;
+        staggered(input.width().next_multiple_of(PANEL_SLOTS) * output.pitch)
+    }
+
+    /// Slots in U, and in its gradient.
+    pub fn kernel_slots(&self) -> usize {
+        self.all_points() * self.kernel_stride()
+    }
+
+    /// Slots in Uᵀ.
+    pub fn transposed_slots(&self) -> usize {
+        self.all_points() * self.transposed_stride()
+    }
+
+    /// Tiles a block: few enough for V and M to stay in cache, unless U is so large that
+    /// fetching it less often matters more.
+    pub(super) fn block(&self) -> usize {
+        let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
+        let least = match self.kernel_slots() / CACHE_SLOTS {
+            0 => 36,
+            1..16 => 48,
+            _ => 72,
+        };
+        (CACHE_SLOTS / 3 / tile / TILE_ROWS * TILE_ROWS).clamp(least, 144)
+    }
+
+    /// The cost of the forward pass. Each gradient costs about as much.
+    pub fn cost(&self) -> Cost {
+        let Convolution { input, output, .. } = self.shapes;
+        let eighths = if output.width() == 1 { 6 } else { 4 };
+        let products = output.width() * (input.shape.channels * eighths / 8 + 2);
+        let transforms = input.width() * 4 + output.width() * 3;
+        let fetch = fetch_cycles(self.kernel_slots());
+        let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
+        Cost { image: self.tiles() * tile, call: 500 + self.all_points() * (30 + products) + fetch }
+    }
+
+    /// The cost of one pass between the kernel and its points.
+    pub fn kernel_cycles(&self) -> usize {
+        2 * self.kernel_slots() + fetch_cycles(self.kernel_slots())
+    }
+}

@@ -1,0 +1,89 @@
+//! A transposed convolution. It is the input gradient of its mirror, the convolution that leads
+//! from its output back to its input, and the mirror's forward pass is its own input gradient.
+
+use std::sync::Arc;
+
+use super::activation;
+use super::channels::{Rows, permute};
+use super::conv::{
+    Convolution, Direct, Forward, InputGradient, InputGradientOperands, Job, WeightGradient,
+};
+use crate::Result;
+use crate::graph::{Conv, Node};
+use crate::program::{BufferId, Builder, Layout, Mode, NONE, Value};
+
+pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Result<Value> {
+    let layout = Layout::padded(node.shape);
+    let mirror =
+        Convolution { window: conv.window, input: layout, output: x.layout, groups: conv.groups };
+    let mut job = Job::new(b, node, conv, mirror, x);
+    job.regroup(b)?;
+    let (forward, cost) =
+        (InputGradient::new(mirror, b.options.batch, false)?, Direct::cost(&mirror));
+    let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.forward_mode(cost) };
+    let (y, scratch, clamp_min) = (b.maps(layout), forward.scratch(), job.clamp_min);
+    let operands =
+        InputGradientOperands { dy: x.buffer, weights: job.weights, bias: job.bias, dx: y };
+    let step = b.program.step(
+        format!("{} transposed", node.name),
+        cost,
+        operands,
+        move |work, operands| {
+            forward.run(work, operands, clamp_min);
+        },
+    );
+    step.scratch(scratch).mode(mode);
+    let sums = b.record(y, layout, job.needs_backward(), move |b, dy| emit_backward(b, job, dy));
+    Ok(activation::finish(b, node, clamp_min == 0.0, conv.bias, sums))
+}
+
+fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
+    let Job { name, shapes: mirror, x, weights, .. } = job;
+    let (direct, cost) = (Arc::new(Direct::new(mirror, b.options.batch)?), Direct::cost(&mirror));
+    let dx = b.input_gradient(x);
+    if dx != NONE {
+        let (direct, operands) = (direct.clone(), Forward { x: dy, weights, bias: NONE, y: dx });
+        b.program.step(
+            format!("{name} transposed input gradient"),
+            cost,
+            operands,
+            move |work, operands| {
+                direct.forward(work, operands, f32::NEG_INFINITY);
+            },
+        );
+    }
+    if job.learned.is_some() {
+        let saved = with_zero_padding(b, name, x)?;
+        job.kernel_gradient(b, false, |b, dw| {
+            let operands = WeightGradient { x: dy, dy: saved, dw };
+            b.program.step(
+                format!("{name} transposed weight gradient"),
+                cost,
+                operands,
+                move |work, operands| {
+                    direct.weight_gradient(work, operands, false);
+                },
+            );
+        });
+    }
+    b.pass_back(name, x, dx);
+    Ok(())
+}
+
+/// The input stands where the mirror has a gradient, whose spare lanes must be zero.
+fn with_zero_padding(b: &mut Builder, name: &str, x: Value) -> Result<BufferId> {
+    let (saved, Layout { shape, pitch }, width) = (b.saved(x), x.layout, x.layout.width());
+    if pitch == shape.channels {
+        return Ok(saved);
+    }
+    let (copy, pairs) = (b.maps(x.layout), (0..shape.channels).map(|channel| [channel; 2]));
+    permute(
+        b,
+        format!("{name} zero padding"),
+        [Rows(saved, width), Rows(copy, width)],
+        shape.pixels(),
+        pairs,
+        0..width,
+    )?;
+    Ok(copy)
+}

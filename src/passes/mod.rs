@@ -1,0 +1,58 @@
+//! Rewrites from graph to graph that leave its outputs as they are, and make them cheaper.
+
+mod fold_batch_norm;
+mod fuse_activations;
+mod pool_first;
+mod prune;
+mod trim;
+
+use crate::graph::{Graph, Node};
+
+/// What the rewrites may assume.
+pub struct Mode<'a> {
+    /// Whether dropout acts.
+    pub training: bool,
+    /// For each top-level layer, whether it learns. Empty if none does.
+    pub learning: &'a [bool],
+}
+
+impl Mode<'_> {
+    fn learns(&self, node: &Node) -> bool {
+        self.learning.get(node.layer) == Some(&true)
+    }
+}
+
+/// Runs every pass, in order.
+pub fn optimize(graph: &mut Graph, mode: &Mode) {
+    prune::run(graph, mode);
+    fold_batch_norm::run(graph, mode);
+    fuse_activations::run(graph);
+    trim::run(graph);
+    pool_first::run(graph);
+    // For an activation that was written after the pooling.
+    fuse_activations::run(graph);
+}
+
+/// Offers each node of one input to the node that it reads, if nothing else reads that.
+///
+/// `absorb(producer, reader)` returns whether it has made the producer do the work of both.
+fn merge_pairs(graph: &mut Graph, mut absorb: impl FnMut(&mut Node, &Node) -> bool) {
+    let readers = graph.readers();
+    let (mut nodes, mut new_ids) = (Vec::<Node>::new(), Vec::new());
+    for mut node in std::mem::take(&mut graph.nodes) {
+        let is_sole_reader = matches!(node.inputs[..], [input] if readers[input] == 1);
+        node.inputs.iter_mut().for_each(|input| *input = new_ids[*input]);
+        if is_sole_reader && absorb(&mut nodes[node.inputs[0]], &node) {
+            nodes[node.inputs[0]].shape = node.shape;
+            new_ids.push(node.inputs[0]);
+        } else {
+            new_ids.push(nodes.len());
+            nodes.push(node);
+        }
+    }
+    graph.outputs.iter_mut().for_each(|output| *output = new_ids[*output]);
+    graph.nodes = nodes;
+}
+
+#[cfg(test)]
+mod tests;
