@@ -38,6 +38,9 @@ pub enum Error {
         /// The learning rate at that step.
         rate: f64,
     },
+    /// What the caller's own code, such as a loss function, failed with.
+    #[error(transparent)]
+    Callback(Box<dyn std::error::Error + Send + Sync>),
     /// The caller asked for the work to stop.
     #[error("interrupted")]
     Interrupted,

@@ -22,7 +22,7 @@ def echo(outputs, activation, **options):
 
 @pytest.mark.parametrize("at_a_time", [16, 1000])
 def test_a_classifiers_figures(at_a_time, monkeypatch):
-    monkeypatch.setattr("cnnrs._judging._OUTPUTS_AT_A_TIME", at_a_time)
+    monkeypatch.setattr("cnnrs._model.prediction._OUTPUTS_AT_A_TIME", at_a_time)
     cnn = echo(4, "softmax", classes=["a", "b", "c", "d"])
     data = Dataset(np.log(7) * np.eye(4)[[0, 0, 1, 1, 0, 3]], list("aaabbc"))
     result = cnn.evaluate(data)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import stat
 import struct
 import zlib
@@ -27,7 +28,7 @@ def parse(content):
     }
 
 
-def compose(description, tensors, version=1):
+def compose(description, tensors, version=2):
     """Return a file with a right checksum."""
     text, header, data = json.dumps(description), {}, b""
     checksum = zlib.crc32(text.encode())
@@ -41,6 +42,12 @@ def compose(description, tensors, version=1):
     envelope = f'{{"format":{version},"checksum":{checksum},"model":{text}}}'
     encoded = json.dumps(header | {"__metadata__": {"cnnrs": envelope}}).encode()
     return struct.pack("<Q", len(encoded)) + encoded + data
+
+
+def changed(description, change):
+    metadata = {key: change.get(key, value) for key, value in description["metadata"].items()}
+    others = {key: value for key, value in change.items() if key not in metadata}
+    return description | others | {"metadata": metadata}
 
 
 @pytest.fixture
@@ -78,7 +85,7 @@ def test_an_untrained_model_is_still_fitted_after_loading(path):
 def test_the_specification_is_enough_to_read_and_write_a_file(path):
     envelope, tensors = parse(path.read_bytes())
     assert {key: array.tobytes() for key, array in tensors.items()} == bits(trained())
-    path.write_bytes(compose(envelope["model"] | {"classes": ["x", "y", "z"]}, tensors))
+    path.write_bytes(compose(changed(envelope["model"], {"classes": ["x", "y", "z"]}), tensors))
     assert CNN.loadModel(path).predict(IMAGES[:3]).tolist() == ["x", "y", "z"]
 
 
@@ -103,6 +110,18 @@ def test_a_checkpoint_of_format_1_resumes(path):
     history = cnn.train(data[:48], 3, validation=data[48:], checkpoint=path, resume=True, **options)
     np.testing.assert_allclose(history.batch_loss, expected["losses"], rtol=1e-4)
     np.testing.assert_allclose(cnn.forward(data), expected["resumed"], atol=1e-4)
+
+
+def test_a_pickle_of_format_1_trains_on_as_it_would_have():
+    old = pickle.loads((FIXTURES / "format-1.pickle").read_bytes())
+    cnn, images = old["cnn"], np.load(FIXTURES / "format-1.npz")["images"]
+    assert (cnn.frozen, cnn.optimizer, cnn.threads) == ((1,), optim.Adam(0.01), 1)
+    assert (cnn.layers, cnn.loss) == (old["builder"].layers, "squared_error")
+    assert cnn.history.loss == old["history"].loss
+    assert "loss" in repr(old["history"])
+    np.testing.assert_allclose(cnn.predict(images), old["before"], rtol=1e-5)
+    cnn.train(Dataset(images, images.reshape(len(images), 2, -1).mean(2)), 2)
+    np.testing.assert_allclose(cnn.predict(images), old["after"], rtol=1e-4)
 
 
 def test_every_truncation_and_flipped_bit_is_refused(path):
@@ -132,8 +151,8 @@ def test_a_checkpoints_header_does_not_grow_with_the_steps(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    path.write_bytes(compose({"anything": "else"}, {}, version=2))
-    with pytest.raises(ValueError, match=r"format version 2, newer than the 1.*Upgrade"):
+    path.write_bytes(compose({"anything": "else"}, {}, version=3))
+    with pytest.raises(ValueError, match=r"format version 3, newer than the 2.*Upgrade"):
         CNN.loadModel(path)
 
 
@@ -149,10 +168,11 @@ HUGE = [Layer.buildInputLayer(1000).to_dict(), *[Layer.buildDenseLayer(1000).to_
         ({"classes": [1, 1, 2]}, "appears twice"),
         ({"classes": [None, [], {}]}, "a number or a string"),
         ({"preparation": "digit"}, "preparation is not valid"),
-        ({"preparation": {"height": 9000, "width": 9000}}, "does not fit its input"),
+        ({"preparation": {"height": 9000, "width": 9000}}, r"do not fit \(8, 8, 1\)"),
         ({"target_shape": [7]}, "shape does not fit"),
         ({"batch_size": 0}, "impossible"),
-        ({"frozen": [4]}, "a layer that it does not have"),
+        ({"frozen": [4]}, "there is no layer 4"),
+        ({"loss": "cross_entropy+dice"}, "is for masks"),
         ({"tracked_steps": 2**64 - 1}, "impossible"),
         ({"training": [1]}, "not valid"),
         ({"training": {"optimizer": {"kind": "sgd"}}}, "not valid"),
@@ -160,7 +180,7 @@ HUGE = [Layer.buildInputLayer(1000).to_dict(), *[Layer.buildDenseLayer(1000).to_
 )
 def test_a_bad_description_with_a_right_checksum_is_refused(path, change, message):
     envelope, tensors = parse(path.read_bytes())
-    path.write_bytes(compose(envelope["model"] | change, tensors))
+    path.write_bytes(compose(changed(envelope["model"], change), tensors))
     with pytest.raises(ValueError, match=rf"model\.cnn: .*{message}"):
         CNN.loadModel(path)
 

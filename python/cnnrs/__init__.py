@@ -8,7 +8,7 @@ from cnnrs import errors, optim
 from cnnrs._native import __version__
 from cnnrs.cnn import CNN, LayerTrace
 from cnnrs.data import Dataset, Preparation
-from cnnrs.evaluation import Evaluation, RegressionEvaluation
+from cnnrs.evaluation import Evaluation, MaskEvaluation, RegressionEvaluation, TagEvaluation
 from cnnrs.layers import Layer, LayerBuilder, Size
 from cnnrs.training import Augment, EarlyStopping, History
 
@@ -25,9 +25,11 @@ __all__ = [
     "Layer",
     "LayerBuilder",
     "LayerTrace",
+    "MaskEvaluation",
     "Preparation",
     "RegressionEvaluation",
     "Size",
+    "TagEvaluation",
     "__version__",
     "datasets",
     "errors",

@@ -95,3 +95,12 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
     while some := list(itertools.islice(lines, 256)):
         # A file's name keeps its bytes, even if they are not UTF-8.
         yield "\n".join([*some, ""]).encode(errors="surrogateescape")
+
+
+def answer_lines(answers: np.ndarray) -> Iterator[bytes]:
+    """Yield what `predict` returned as CSV, a sample a line."""
+    if answers.ndim > 1:
+        return csv_lines(map(np.ravel, answers))
+    # Python's floats would show a float32 0.1 as 0.10000000149011612.
+    cells = answers if answers.dtype == np.float32 else answers.tolist()
+    return csv_lines(cell if isinstance(cell, list) else [cell] for cell in cells)

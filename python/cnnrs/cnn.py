@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from cnnrs import _native
-from cnnrs._checks import FilePath, choice, count, file_path, to_json, wrong_type
-from cnnrs._judging import Labelled, require_dataset
-from cnnrs._labels import declared_classes
-from cnnrs._prediction import WithPrediction
-from cnnrs._snapshot import Snapshot
-from cnnrs._writing import check_output
-from cnnrs.data import Dataset
+from cnnrs._checks import FilePath, choice, count, file_path, wrong_type
+from cnnrs._model import inputs, prediction
+from cnnrs._model.labelled import Labelled, require_dataset
+from cnnrs._model.settings import SETTINGS, no_such_setting
+from cnnrs._model.snapshot import Loss, Snapshot
+from cnnrs._model.summary import Summary, layer_table
+from cnnrs._tables import Printable, Table
+from cnnrs._writing import answer_lines, check_output
+from cnnrs.data import Dataset, Preparation, prepare_images
 from cnnrs.data.checks import as_array
-from cnnrs.layers import Layer, LayerBuilder
+from cnnrs.data.labels import Label
+from cnnrs.evaluation import RegressionEvaluation, Result
+from cnnrs.layers import Layer, LayerBuilder, LayerKey
 from cnnrs.optim import Optimizer
 from cnnrs.training import Augment, EarlyStopping, History
 from cnnrs.training.learner import Learner
@@ -29,7 +33,9 @@ from cnnrs.training.ranks import Ranks
 from cnnrs.training.request import Request
 from cnnrs.training.run import Run
 from cnnrs.training.saved import Saved
+from cnnrs.training.step import take_step
 
+_OUTPUT_KINDS = ("output", "pixel_output")
 Match = Literal["name", "order"]
 
 
@@ -51,7 +57,7 @@ def _weights(key: str, values: Any) -> np.ndarray:
     return np.require(array, np.float32, ["C", "A"])
 
 
-class CNN(WithPrediction):
+class CNN(Printable):
     """A network with its weights. It can be pickled, and many threads can predict with it at once.
 
     Wherever a method takes `data`, a `Dataset` or a bare array does, read against the input
@@ -61,6 +67,9 @@ class CNN(WithPrediction):
         builder: The layers.
         batch_size: Samples in a training step.
         optimizer: By default, AdamW on one cycle, at a rate that suits the network.
+        loss: "cross_entropy", "squared_error", "binary_cross_entropy", "absolute_error", "huber",
+            "cross_entropy+dice", or a function `(outputs, targets) -> (loss, gradient)` in NumPy.
+            By default, cross-entropy after a softmax, and otherwise squared error.
         classes: The label of each output. By default they come from the first training set.
         seed: Decides the first weights and every later random draw.
         threads: By default, all the cores that the process may use.
@@ -73,21 +82,23 @@ class CNN(WithPrediction):
         batch_size: int = 50,
         *,
         optimizer: Optimizer | None = None,
+        loss: Loss | None = None,
         classes: Iterable[Any] | None = None,
         seed: int | None = None,
         threads: int | None = None,
         check_scale: bool = True,
     ) -> None:
-        layers = to_json("the layers", [layer.to_dict() for layer in LayerBuilder(builder)])
+        layers = [layer.to_dict() for layer in LayerBuilder(builder)]
         is_seeded, seed = seed is not None, _seed(seed)
-        snapshot = Snapshot(_native.Model(layers, count("batch_size", batch_size, 1), seed))
+        snapshot = Snapshot.new(layers, count("batch_size", batch_size, 1), seed).with_loss(loss)
         if classes is not None:
-            labels = declared_classes(classes, snapshot.structure.class_count)
-            snapshot = snapshot.told(classes=labels)
+            snapshot = snapshot.with_classes(classes)
         self._learner, self.check_scale = Learner(snapshot, seed), check_scale
         self._learner.is_seeded = is_seeded
         if optimizer is not None or threads is not None:
             self._learner.configure(optimizer=optimizer, threads=threads)
+
+    # Training
 
     def train(
         self,
@@ -154,14 +165,25 @@ class CNN(WithPrediction):
             with ranks.sharing_cores(learner):
                 return Run(learner, data, request, ranks).finish()
 
+    def step(self, images: Any, labels: Any = None) -> float:
+        """Take one step of the optimiser on one batch of any size, and return its loss before it.
+
+        The first step fits the normalisation to its batch. A schedule gives each step its peak, so
+        set `optimizer` to one with a plain rate, and change that as you go.
+        """
+        with self._learner.training() as learner:
+            return take_step(learner, images, labels, self.check_scale)
+
     def gradients(self, images: Any, labels: Any = None) -> tuple[float, dict[str, np.ndarray]]:
         """Return one training batch's loss and its gradients, keyed like `state_dict`.
 
         Nothing changes. Frozen layers and running statistics have no gradient.
         """
         with self._learner.held(in_callback=True) as learner:
-            batch = Labelled.read(learner.snapshot, images, self.check_scale, labels)
-            return learner.trainer.gradients(learner.snapshot.native, batch.images, batch.answers)
+            snapshot = learner.snapshot
+            return learner.trainer.gradients(
+                snapshot.native, self.frozen, self._batch(snapshot, images, labels)
+            )
 
     def trace(self, images: Any, labels: Any = None, *, training: bool = True) -> list[LayerTrace]:
         """Return every layer's output and delta for one batch, from the input. Nothing changes.
@@ -169,10 +191,107 @@ class CNN(WithPrediction):
         Without `training`, batch norm and dropout act as they do in prediction.
         """
         with self._learner.held(in_callback=True) as learner:
-            batch = Labelled.read(learner.snapshot, images, self.check_scale, labels)
-            native = learner.snapshot.native
-            pairs = learner.trainer.trace(native, batch.images, batch.answers, bool(training))
+            snapshot = learner.snapshot
+            batch = self._batch(snapshot, images, labels)
+            pairs = learner.trainer.trace(snapshot.native, self.frozen, batch, bool(training))
         return [LayerTrace(*pair) for pair in pairs]
+
+    def _batch(self, snapshot: Snapshot, images: Any, labels: Any) -> Any:
+        batch, _ = Labelled.read(snapshot, images, self.check_scale, labels)
+        return batch.fitting(snapshot).for_training(snapshot)
+
+    # Prediction
+
+    def forward(
+        self,
+        data: Any,
+        layer: LayerKey | None = None,
+        *,
+        prepare: str | None = None,
+        check_scale: bool = True,
+    ) -> np.ndarray:
+        """Return the last layer's output after its activation, or another's by its index or name.
+
+        Maps are (N, height, width, channels). An inner layer's output serves as an embedding.
+        """
+        snapshot, check = self._learner.snapshot, check_scale and self.check_scale
+        index = snapshot.structure.last if layer is None else snapshot.structure.index(layer)
+        return prediction.outputs_of(
+            snapshot, inputs.read_images(snapshot, data, prepare, check), index, check
+        )
+
+    def predict(
+        self,
+        data: Any,
+        path: FilePath | None = None,
+        *,
+        prepare: str | None = None,
+        check_scale: bool = True,
+    ) -> np.ndarray:
+        """Return each sample's label, list of tags, mask, or values like the targets.
+
+        Several images go in one list. With `path`, also write the answers there, one sample a line.
+        `prepare="digit"` makes a photo of a handwritten digit look like MNIST's.
+        """
+        if path is not None:
+            data, path = inputs.unpacked(data), file_path("path", path)
+            check_output(path, "text", data, self._learner.sources)
+        snapshot, check = self._learner.snapshot, check_scale and self.check_scale
+        answers = prediction.predictions(
+            snapshot, inputs.read_images(snapshot, data, prepare, check), check
+        )
+        if path is not None:
+            _native.write_atomically(path, b"".join(answer_lines(answers)))
+        return answers
+
+    def predict_proba(
+        self, data: Any, *, prepare: str | None = None, check_scale: bool = True
+    ) -> np.ndarray:
+        """Return probabilities, with `classes` along the last axis.
+
+        Those of a sample's or a pixel's classes sum to 1. Each tag has a chance of its own.
+        """
+        if not (task := self._learner.snapshot.task).count:
+            raise task.refusal("predict_proba", "predict")
+        return task.probabilities(self.forward(data, prepare=prepare, check_scale=check_scale))
+
+    def _probability_pieces(self, data: Any) -> Iterator[np.ndarray]:
+        """Yield the rows of `predict_proba`, a few at a time."""
+        snapshot, check = self._learner.snapshot, self.check_scale
+        pieces = prediction.output_pieces(
+            snapshot, inputs.read_images(snapshot, data, None, check), check
+        )
+        return map(snapshot.task.probabilities, pieces)
+
+    def prepare(self, source: Any, *, prepare: str | None = None) -> np.ndarray:
+        """Return an image file or a PIL image as the network will see it, before normalisation.
+
+        One image gives (height, width, channels); a list or a folder gives a stack of them.
+        """
+        source = inputs.unpacked(source)
+        images = prepare_images(source, inputs.preparation_of(self._learner.snapshot, prepare))
+        many = isinstance(source, list | tuple) or (
+            isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
+        )
+        return images if many else images[0]
+
+    def evaluate(self, data: Dataset, *, check_scale: bool = True) -> Result:
+        """Return the loss on labelled data, with the figures that suit the model's task."""
+        require_dataset("the data", data)
+        labelled, snapshot = Labelled.read(
+            self._learner.snapshot, data, check_scale and self.check_scale
+        )
+        return prediction.evaluate(snapshot, labelled)
+
+    def test(self, data: Dataset, *, check_scale: bool = True) -> float:
+        """Return the accuracy, from 0 to 1: of samples, or of a segmenting model's pixels."""
+        if not (task := self._learner.snapshot.task).count:
+            raise task.refusal("test", "evaluate")
+        result = self.evaluate(data, check_scale=check_scale)
+        assert not isinstance(result, RegressionEvaluation)
+        return result.accuracy
+
+    # Weights and files
 
     def with_output(
         self, layer: Layer, *, classes: Iterable[Any] | None = None, seed: int | None = None
@@ -182,15 +301,20 @@ class CNN(WithPrediction):
         It keeps the other weights, the normalisation and the image preparation. To train the new
         layer alone, set `frozen = range(len(layers) - 1)` on it.
         """
-        if not isinstance(layer, Layer) or layer.to_dict()["kind"] != "output":
+        if not isinstance(layer, Layer) or layer.to_dict()["kind"] not in _OUTPUT_KINDS:
             raise wrong_type("the new output", "made by Layer.buildOutputLayer", layer)
-        snapshot = self._learner.snapshot
-        body = [kept for kept in self.layers if kept.to_dict()["kind"] != "output"]
+        snapshot, builder = self._learner.snapshot, LayerBuilder(self.layers)
+        if (old := snapshot.structure.layers[-1])["kind"] in _OUTPUT_KINDS:
+            builder = LayerBuilder(self.layers[:-1]).addLayer(
+                layer, name=old.get("name"), inputs=old.get("inputs")
+            )
+        else:
+            builder.addLayer(layer)
         threads = self._learner.settings.threads
-        new = CNN([*body, layer], self.batch_size, classes=classes, seed=seed, threads=threads)
-        new.check_scale = self.check_scale
-        native = new._learner.snapshot.native.with_body_of(snapshot.native, len(body))
-        new._learner.snapshot = new._learner.snapshot.successor(native)
+        new = CNN(builder, self.batch_size, classes=classes, seed=seed, threads=threads)
+        new.check_scale, fresh = self.check_scale, new._learner.snapshot
+        fresh = fresh.successor(fresh.native.with_body_of(snapshot.native, len(builder) - 1))
+        new._learner.snapshot = fresh.with_metadata(preparation=snapshot.metadata.preparation)
         return new
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -209,10 +333,9 @@ class CNN(WithPrediction):
             from cnnrs.interop.pytorch import state_by_order
 
             state = state_by_order(self.state_dict(), state)
-        arrays = [(str(key), _weights(key, value)) for key, value in state.items()]
+        arrays = {str(key): _weights(key, value) for key, value in state.items()}
         with self._learner.held() as learner:
-            latest = learner.snapshot
-            learner.snapshot = latest.successor(latest.native.with_state(arrays))
+            learner.snapshot = learner.snapshot.with_state(arrays)
             learner.origin = None
 
     def saveModel(self, path: FilePath) -> None:
@@ -255,3 +378,138 @@ class CNN(WithPrediction):
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self), _learner=copy.deepcopy(self._learner))
         return twin
+
+    # Settings and summary
+
+    # Hidden from type checkers, which would otherwise let any name be set.
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # A user's subclass may have attributes of its own.
+            is_ours = type(self).__module__.startswith("cnnrs.")
+            if is_ours and name not in SETTINGS and not name.startswith("_"):
+                raise no_such_setting(name)
+            super().__setattr__(name, value)
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers, from the input."""
+        return tuple(map(Layer, self._learner.snapshot.structure.layers))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The height, width and channels of one sample."""
+        return self._learner.snapshot.structure.input
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The label of each class or tag, or None if the network regresses."""
+        return list(self._learner.snapshot.task.classes) or None
+
+    @property
+    def history(self) -> History | None:
+        """The learning curves of the latest training that finished. A model file keeps them."""
+        curves = self._learner.snapshot.metadata.history
+        return None if curves is None else History.from_curves(curves)
+
+    @property
+    def batch_size(self) -> int:
+        """Samples in a training step. It can be set."""
+        return self._learner.snapshot.native.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        with self._learner.held() as learner:
+            learner.snapshot = learner.snapshot.with_batch_size(size)
+
+    @property
+    def loss(self) -> Loss:
+        """The name of the loss, or its function. It can be set, and None means the default."""
+        return self._learner.snapshot.loss
+
+    @loss.setter
+    def loss(self, loss: Loss | None) -> None:
+        with self._learner.held() as learner:
+            learner.snapshot = learner.snapshot.with_loss(loss)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimiser. It can be set, even in a callback; the same kind keeps the moments."""
+        return self._learner.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer | None) -> None:
+        with self._learner.held(in_callback=True) as learner:
+            learner.configure(optimizer=optimizer)
+
+    @property
+    def threads(self) -> int:
+        """The most threads to use. It can be set, and None means all the cores."""
+        return self._learner.snapshot.native.threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        with self._learner.held() as learner:
+            learner.configure(threads=threads)
+
+    @property
+    def frozen(self) -> tuple[int, ...]:
+        """The indices of the layers that keep their weights and statistics. Names set it too."""
+        return self._learner.snapshot.metadata.frozen
+
+    @frozen.setter
+    def frozen(self, layers: Iterable[LayerKey]) -> None:
+        if not isinstance(layers, Iterable) or isinstance(layers, str):
+            raise wrong_type(
+                "frozen", "the layers' indices or names, such as range(3) or ()", layers
+            )
+        with self._learner.held() as learner:
+            indices = tuple(sorted(set(map(learner.snapshot.structure.index, layers))))
+            learner.snapshot = learner.snapshot.with_metadata(frozen=indices)
+
+    @property
+    def preparation(self) -> Preparation:
+        """How image files become its input. Training on files records this; it can also be set."""
+        return inputs.preparation_of(self._learner.snapshot)
+
+    @preparation.setter
+    def preparation(self, preparation: Preparation) -> None:
+        if not isinstance(preparation, Preparation):
+            raise wrong_type("preparation", "a cnnrs.Preparation", preparation)
+        with self._learner.held() as learner:
+            learner.snapshot = inputs.state_preparation(learner.snapshot, preparation)
+
+    def _tune(
+        self, simd: str | None = None, force: Iterable[str] | None = None, profile: bool = False
+    ) -> None:
+        """For tests and benchmarks: choose the SIMD level, force paths, or time each step."""
+        self._learner.configure(simd=simd, force=tuple(force or ()), profile=profile)
+
+    @property
+    def operations(self) -> int:
+        """Floating-point operations to predict one image, counted as direct arithmetic."""
+        return sum(node["operations"] for node in self._learner.snapshot.structure.nodes)
+
+    @property
+    def training_operations(self) -> int:
+        """The same for a training step: three passes, but no input gradient in the first layer."""
+        counts = [node["operations"] for node in self._learner.snapshot.structure.nodes]
+        return 3 * self.operations - int(next(filter(None, counts), 0))
+
+    def stages(self, batch: int | None = None, training: bool = False) -> list[str]:
+        """Return a line for each stage that the planner chooses for `batch` images."""
+        images = self.batch_size if batch is None else count("batch", batch, 1)
+        if not training:
+            return self._learner.snapshot.native.stages(images)
+        with self._learner.held(in_callback=True) as learner:
+            return learner.trainer.stages(learner.snapshot.native, self.frozen, images)
+
+    def summary(self, *, stages: bool = False) -> str:
+        """Return each layer's shape, parameters and operations; with `stages`, also the plans."""
+        parts = [repr(self)]
+        for title, training in [("training", True), ("prediction", False)] if stages else []:
+            parts.append("\n  ".join([f"{title}:", *self.stages(training=training)]))
+        return Summary("\n\n".join(parts))
+
+    def _table(self) -> Table:
+        return layer_table(self._learner.snapshot.structure, self.frozen)

@@ -13,8 +13,30 @@ from cnnrs.data.labels import Label
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    shares: np.ndarray = np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
+    shares: np.ndarray = np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
     return shares
+
+
+def _scores(hits: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "support": actual,
+        "precision": _ratio(hits, predicted),
+        "recall": _ratio(hits, actual),
+        "f1": _ratio(2 * hits, actual + predicted),
+    }
+
+
+def _rows(labels: list[Label], columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    values = zip(labels, *(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(["label", *columns], row, strict=True)) for row in values]
+
+
+def _score_table(heading: str, scores: list[dict[str, Any]], footer: str) -> Table:
+    rows = [
+        [str(label), f"{support:,}", *(f"{share:.1%}" for share in shares)]
+        for label, support, *shares in map(dict.values, scores)
+    ]
+    return Table([heading, "samples", "precision", "recall", "f1"], rows, footer)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,17 +81,17 @@ class Evaluation(Printable):
     @property
     def recall(self) -> np.ndarray:
         """The share of each class that was found; 0 if it has no samples."""
-        return _ratio(self._hits, self.support)
+        return self._columns()["recall"]
 
     @property
     def precision(self) -> np.ndarray:
         """The share of each class's predictions that were right; 0 if it has none."""
-        return _ratio(self._hits, self._count(self.predicted))
+        return self._columns()["precision"]
 
     @property
     def f1(self) -> np.ndarray:
         """The harmonic mean of precision and recall."""
-        return _ratio(2 * self._hits, self.support + self._count(self.predicted))
+        return self._columns()["f1"]
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -83,31 +105,149 @@ class Evaluation(Printable):
         """The row numbers of the samples classified wrongly."""
         return np.flatnonzero(self.actual != self.predicted)
 
-    def _class_rows(self) -> list[tuple[Label, int, float, float, float]]:
-        columns = [self.support, self.precision, self.recall, self.f1]
-        return list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
+    def _columns(self) -> dict[str, np.ndarray]:
+        return _scores(self._hits, self.support, self._count(self.predicted))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the overall and per-class figures as plain JSON values."""
-        keys = ("label", "support", "precision", "recall", "f1")
+        overall = {name: getattr(self, name) for name in ("loss", "accuracy", "balanced_accuracy")}
         return {
             "samples": len(self.actual),
-            "loss": self.loss,
-            "accuracy": self.accuracy,
-            "balanced_accuracy": self.balanced_accuracy,
-            "classes": [dict(zip(keys, row, strict=True)) for row in self._class_rows()],
+            **overall,
+            "classes": _rows(self.classes, self._columns()),
         }
 
     def _table(self) -> Table:
+        footer = (
+            f"accuracy {self.accuracy:.2%} ({len(self.wrong):,} of {len(self.actual):,} wrong), "
+            f"balanced accuracy {self.balanced_accuracy:.2%}, loss {self.loss:.4f}"
+        )
+        return _score_table("class", _rows(self.classes, self._columns()), footer)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TagEvaluation(Printable):
+    """The results of a model of tags. Per-tag arrays are in the order of `classes`.
+
+    Attributes:
+        loss: The mean loss.
+        classes: The model's tags.
+        actual: For each sample and tag, whether it has the tag.
+        chances: For each sample and tag, the model's chance that it has.
+    """
+
+    loss: float
+    classes: list[Label]
+    actual: np.ndarray
+    chances: np.ndarray
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """For each sample and tag, whether the chance is over a half."""
+        return self.chances > 0.5
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """The row numbers of the samples that have a tag too many or too few."""
+        return np.flatnonzero((self.actual != self.predicted).any(axis=1))
+
+    @property
+    def accuracy(self) -> float:
+        """The share of samples whose tags are all right."""
+        return 1 - len(self.wrong) / len(self.actual)
+
+    @property
+    def f1(self) -> float:
+        """The mean F1 score of the tags that some sample has."""
+        scores = [row["f1"] for row in self.by_tag() if row["support"]]
+        return float(np.mean(scores or 0))
+
+    def by_tag(self) -> list[dict[str, Any]]:
+        """Return each tag's label, support, precision, recall and F1 score."""
+        sides = (self.actual & self.predicted, self.actual, self.predicted)
+        return _rows(self.classes, _scores(*(side.sum(axis=0) for side in sides)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the overall and per-tag figures as plain JSON values."""
+        overall = {name: getattr(self, name) for name in ("loss", "accuracy", "f1")}
+        return {"samples": len(self.actual), **overall, "classes": self.by_tag()}
+
+    def _table(self) -> Table:
+        footer = (
+            f"all tags right {self.accuracy:.2%} ({len(self.wrong):,} of {len(self.actual):,} "
+            f"wrong), mean f1 {self.f1:.2%}, loss {self.loss:.4f}"
+        )
+        return _score_table("tag", self.by_tag(), footer)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MaskEvaluation(Printable):
+    """The results of a model that segments, over the labelled pixels.
+
+    Attributes:
+        loss: The mean loss, without label smoothing or class weights.
+        classes: The model's labels, of which the first is taken for the background.
+        hits, actual, predicted: For each image and class: the pixels that were found, those that
+            it has, and those that it was given.
+    """
+
+    loss: float
+    classes: list[Label]
+    hits: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
+
+    @property
+    def accuracy(self) -> float:
+        """The share of pixels classified rightly."""
+        return float(self.hits.sum() / max(self.actual.sum(), 1))
+
+    @property
+    def iou(self) -> float:
+        """The mean over the images of `image_iou`."""
+        return float(self.image_iou.mean())
+
+    @property
+    def image_iou(self) -> np.ndarray:
+        """Each image's mean intersection over union, over its classes besides the background.
+
+        A class counts if it is there or was predicted. An image with none scores 1.
+        """
+        union = (self.actual + self.predicted - self.hits)[:, 1:]
+        classes = np.count_nonzero(union, axis=1)
+        return np.where(
+            classes > 0, _ratio(_ratio(self.hits[:, 1:], union).sum(axis=1), classes), 1
+        )
+
+    def by_class(self) -> list[dict[str, Any]]:
+        """Return each class's label and pixels, and its IoU and Dice, pooled and by image."""
+        sizes = self.actual + self.predicted
+        columns = {"pixels": self.actual.sum(axis=0)}
+        for name, part, whole in [
+            ("iou", self.hits, sizes - self.hits),
+            ("dice", 2 * self.hits, sizes),
+        ]:
+            columns[name] = _ratio(part.sum(axis=0), whole.sum(axis=0))
+            columns[f"{name}_by_image"] = _ratio(
+                _ratio(part, whole).sum(axis=0), (whole > 0).sum(axis=0)
+            )
+        return _rows(self.classes, columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the overall and per-class figures as plain JSON values."""
+        overall = {name: getattr(self, name) for name in ("loss", "accuracy", "iou")}
+        return {"samples": len(self.actual), **overall, "classes": self.by_class()}
+
+    def _table(self) -> Table:
         rows = [
-            [str(label), f"{support:,}", *(f"{share:.1%}" for share in shares)]
-            for label, support, *shares in self._class_rows()
+            [str(label), f"{pixels:,}", *(f"{score:.3f}" for score in scores)]
+            for label, pixels, *scores in map(dict.values, self.by_class())
         ]
         return Table(
-            ["class", "samples", "precision", "recall", "f1"],
+            ["class", "pixels", "IoU", "by image", "Dice", "by image"],
             rows,
-            f"accuracy {self.accuracy:.2%} ({len(self.wrong):,} of {len(self.actual):,} wrong), "
-            f"balanced accuracy {self.balanced_accuracy:.2%}, loss {self.loss:.4f}",
+            f"mean foreground IoU {self.iou:.3f} over {len(self.actual):,} images, "
+            f"pixel accuracy {self.accuracy:.2%}, loss {self.loss:.4f}",
         )
 
 
@@ -146,3 +286,6 @@ class RegressionEvaluation(Printable):
     def _table(self) -> Table:
         samples, *figures = vars(self).values()
         return Table(list(vars(self)), [[f"{samples:,}", *(f"{one:.6g}" for one in figures)]])
+
+
+Result = Evaluation | TagEvaluation | MaskEvaluation | RegressionEvaluation

@@ -73,7 +73,7 @@ def _padding(padding: Any) -> str | list[int] | list[list[int]]:
 
 
 def _convolution(kind: str, padding: Any, activation: Any, **options: Any) -> Layer:
-    checks = {"maps": count, "groups": count, "batch_norm": flag, "bias": flag}
+    checks: dict[str, Any] = {"maps": count, "groups": count, "batch_norm": flag, "bias": flag}
     checked = {name: checks.get(name, _size)(name, value) for name, value in options.items()}
     activation = choice("activation", activation, Activation)
     return _layer(kind, padding=_padding(padding), activation=activation, **checked)

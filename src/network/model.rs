@@ -35,7 +35,6 @@ pub struct Metadata {
     /// The learning curves of its latest training.
     pub history: Option<Value>,
     /// Top-level layers that are not to learn.
-    #[serde(default)]
     pub frozen: Vec<usize>,
 }
 
@@ -145,7 +144,6 @@ impl Model {
         self.input_fit = other.input_fit.clone();
         self.tracked_steps = other.tracked_steps;
         self.value_range = other.value_range;
-        self.metadata.preparation = other.metadata.preparation.clone();
         Ok(())
     }
 

@@ -1,14 +1,12 @@
 //! What a network is for, which its last layer and its loss decide.
 
-use serde::Serialize;
-
 use super::{Activation, LayerKind, Loss, Network};
 use crate::Result;
 use crate::error::ensure;
 
 /// What a network's outputs mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "kind", content = "count", rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Task {
     /// One of so many classes for each sample.
     Classes(usize),

@@ -10,7 +10,7 @@ use pyo3::types::PyDict;
 use crate::Result;
 use crate::data::{Samples, Targets};
 use crate::memory::zeros;
-use crate::network::State;
+use crate::network::{Model, State, Task};
 
 macro_rules! pixel_arrays {
     ($($variant:ident $type:ty),*) => {
@@ -54,18 +54,19 @@ impl Images<'_> {
     }
 }
 
-/// Class numbers, or values shaped like the network's output.
+/// Class numbers, or masks or values shaped like the network's output.
 #[derive(FromPyObject)]
-pub enum Answers<'py> {
+pub enum TargetArray<'py> {
     Classes(PyReadonlyArray1<'py, u32>),
-    Values(Pixels<'py>),
+    Maps(Pixels<'py>),
 }
 
-impl Answers<'_> {
-    pub fn targets(&self) -> PyResult<Targets<'_>> {
-        Ok(match self {
-            Self::Classes(classes) => Targets::Classes(classes.as_slice()?),
-            Self::Values(values) => Targets::Values(values.samples()),
+impl TargetArray<'_> {
+    pub fn targets(&self, model: &Model) -> PyResult<Targets<'_>> {
+        Ok(match (self, model.task()) {
+            (Self::Classes(classes), _) => Targets::Classes(classes.as_slice()?),
+            (Self::Maps(masks), Task::Masks(_)) => Targets::Masks(masks.samples()),
+            (Self::Maps(values), _) => Targets::Values(values.samples()),
         })
     }
 }

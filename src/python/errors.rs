@@ -28,6 +28,9 @@ impl From<Error> for PyErr {
             }
             Error::Io { .. } | Error::Memory { .. } => OutOfMemoryError::new_err(message),
             Error::Diverged { .. } => DivergedError::new_err(message),
+            Error::Callback(cause) => cause
+                .downcast()
+                .map_or_else(|_| PyValueError::new_err(message), |exception| *exception),
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
         }
     }

@@ -1,12 +1,13 @@
-//! The calls from the engine back into Python: signals, progress and other processes.
+//! The calls from the engine back into Python: signals, progress, a loss and other processes.
 
 use std::sync::OnceLock;
 
+use ndarray::ArrayD;
 use numpy::prelude::*;
-use numpy::{Element, PyArray1};
+use numpy::{Element, PyArray1, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 
-use crate::plan::{Ranks, Watch};
+use crate::plan::{BatchTargets, LossFunction, Ranks, Watch};
 use crate::{Error, Result};
 
 /// Holds the first exception that Python raises while the engine works, and stops the work.
@@ -44,6 +45,25 @@ pub fn interruptibly<T: Send>(
 ) -> PyResult<T> {
     let escape = Escape::default();
     py.detach(|| escape.watch(&|_| Ok(()), work)).map_err(|error| escape.raise(error))
+}
+
+pub struct PythonLoss(pub Py<PyAny>);
+
+impl LossFunction for PythonLoss {
+    fn call(&self, outputs: ArrayD<f32>, targets: BatchTargets) -> Result<(f64, ArrayD<f32>)> {
+        let call = |py: Python| {
+            let targets = match targets {
+                BatchTargets::Classes(numbers) => numbers.into_pyarray(py).into_any(),
+                BatchTargets::Values(values) => values.into_pyarray(py).into_any(),
+            };
+            let result = self.0.bind(py).call1((outputs.into_pyarray(py), targets))?;
+            let (loss, gradient): (f64, PyReadonlyArrayDyn<f32>) = result.extract()?;
+            PyResult::Ok((loss, gradient.as_array().to_owned()))
+        };
+        Python::try_attach(call)
+            .ok_or(Error::Interrupted)?
+            .map_err(|exception| Error::Callback(exception.into()))
+    }
 }
 
 /// A rank, the number of ranks, and a function that sums an array over them in place.

@@ -6,6 +6,7 @@ mod arrays;
 mod errors;
 mod hooks;
 mod model;
+mod network;
 mod readers;
 mod trainer;
 
@@ -24,6 +25,7 @@ use crate::{Result, io, plan};
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<network::Network>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
     module.add_function(wrap_pyfunction!(complete_layer, module)?)?;
@@ -46,6 +48,11 @@ fn from_json<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
 
 fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("plain data always serialises")
+}
+
+/// A plain variant's name in JSON.
+fn name_of(variant: &impl Serialize) -> String {
+    to_json(variant).replace('"', "")
 }
 
 /// Checks a description, and returns it with every option, in one fixed spelling.
@@ -78,7 +85,7 @@ fn simd_levels() -> Vec<&'static str> {
 #[pyfunction]
 fn paths() -> Vec<String> {
     let paths = <Path as strum::VariantArray>::VARIANTS.iter();
-    paths.map(|path| to_json(path).replace('"', "")).collect()
+    paths.map(name_of).collect()
 }
 
 #[pyfunction]

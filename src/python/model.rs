@@ -4,26 +4,26 @@
 
 use std::path::PathBuf;
 
-use numpy::{IntoPyArray, PyArray1, PyArrayDyn};
+use numpy::{IntoPyArray, PyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use serde_json::json;
 
-use super::arrays::{Answers, Images, NamedArrays, to_dict, to_state};
+use super::arrays::{Images, NamedArrays, TargetArray, to_dict, to_state};
 use super::hooks::interruptibly;
-use super::{from_json, to_json};
+use super::network::Network;
+use super::{from_json, name_of, to_json};
 use crate::Result;
-use crate::data::ValueRange;
+use crate::data::{Scaling, ValueRange};
 use crate::error::invalid;
 use crate::io::Attachment;
-use crate::network::{self, Network};
+use crate::network::{self, Loss};
 use crate::plan::{Engine, Predictor};
-use crate::train::Optimizer;
 
 #[pyclass(frozen, module = "cnnrs._native")]
 pub struct Model(pub Predictor);
 
-type Loaded<'py> = (Model, String, Bound<'py, PyDict>);
+/// A model, its metadata, and a checkpoint's settings and arrays.
+type Loaded<'py> = (Model, String, String, Bound<'py, PyDict>);
 
 impl Model {
     /// Another model on the same threads and instructions.
@@ -39,10 +39,11 @@ impl Model {
 
     fn loaded(
         py: Python<'_>,
-        (model, attachment): (network::Model, Attachment),
+        (mut model, attachment): (network::Model, Attachment),
     ) -> PyResult<Loaded<'_>> {
+        let metadata = to_json(&std::mem::take(&mut model.metadata));
         let model = Self(Predictor::new(model, Engine::default()));
-        Ok((model, to_json(&attachment.info), to_dict(py, attachment.arrays)?))
+        Ok((model, metadata, to_json(&attachment.info), to_dict(py, attachment.arrays)?))
     }
 }
 
@@ -50,7 +51,7 @@ impl Model {
 impl Model {
     #[new]
     fn new(py: Python, layers: &str, batch_size: usize, seed: u64) -> Result<Self> {
-        let network = Network::new(from_json("the layers", layers)?)?;
+        let network = network::Network::new(from_json("the layers", layers)?)?;
         let model = py.detach(|| network::Model::new(network, batch_size, seed))?;
         Ok(Self(Predictor::new(model, Engine::default())))
     }
@@ -68,55 +69,75 @@ impl Model {
     fn to_bytes<'py>(
         &self,
         py: Python<'py>,
+        metadata: &str,
         info: &str,
         arrays: NamedArrays,
     ) -> PyResult<Bound<'py, PyBytes>> {
         let attachment =
             Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays)? };
-        let bytes = py.detach(|| self.0.model().to_bytes(attachment))?;
+        let mut model = self.0.model().clone();
+        model.metadata = from_json("the model", metadata)?;
+        let bytes = py.detach(|| model.to_bytes(attachment))?;
         PyBytes::new_with(py, bytes.len(), |copy| {
             copy.copy_from_slice(&bytes);
             Ok(())
         })
     }
 
-    /// What never changes in its network.
-    fn structure(&self) -> String {
-        let network = self.0.model().network();
-        let nodes = network.info().iter().enumerate().map(|(layer, node)| {
-            let own =
-                network.tensors().iter().filter(|tensor| tensor.layer == layer && tensor.learned);
-            json!({
-                "shape": node.shape.dimensions(),
-                "parameters": own.map(|tensor| tensor.count()).sum::<usize>(),
-                "operations": node.operations,
-            "inputs": node.inputs,
-            })
-        });
-        to_json(&json!({
-            "layers": network.layers(),
-            "nodes": nodes.collect::<Vec<_>>(),
-            "classes": self.0.model().task().labels(),
-            "optimizer": Optimizer::suited_to(network),
-        }))
+    #[getter]
+    fn network(&self) -> Network {
+        Network(self.0.model().network().clone())
     }
 
-    /// What it has been told or has learned, besides its weights.
-    fn knowledge(&self) -> String {
+    /// The task's name, its classes or tags, and whether the outputs come from a softmax.
+    #[getter]
+    fn task(&self) -> (&'static str, usize, bool) {
+        let (task, network) = (self.0.model().task(), self.0.model().network());
+        (task.into(), task.labels().unwrap_or(0), network.default_loss() == Loss::CrossEntropy)
+    }
+
+    #[getter]
+    fn loss(&self) -> String {
+        name_of(&self.0.model().loss())
+    }
+
+    #[getter]
+    fn batch_size(&self) -> usize {
+        self.0.model().batch_size
+    }
+
+    #[getter]
+    fn awaits_fit(&self) -> bool {
+        self.0.model().awaits_fit()
+    }
+
+    #[getter]
+    fn input_scaling(&self) -> (Vec<f32>, Vec<f32>) {
+        let Scaling { mean, std } = self.0.model().input_scaling();
+        (mean, std)
+    }
+
+    #[getter]
+    fn target_scaling(&self) -> (Vec<f32>, Vec<f32>) {
+        let Scaling { mean, std } = self.0.model().target_scaling();
+        (mean, std)
+    }
+
+    #[getter]
+    fn value_range(&self) -> String {
+        to_json(&self.0.model().value_range)
+    }
+
+    /// How image files are brought to the scale of its images.
+    #[getter]
+    fn file_scale(&self) -> String {
         let model = self.0.model();
-        to_json(&json!({
-            "classes": model.metadata.classes,
-            "history": model.metadata.history,
-            "target_shape": model.metadata.target_shape,
-            "preparation": model.metadata.preparation,
-            "batch_size": model.batch_size,
-            "frozen": model.metadata.frozen,
-            "value_range": model.value_range,
-            "file_scale": model.value_range.unwrap_or_else(|| ValueRange::implied_by(&model.input_scaling())).file_scale(),
-            "input_pending": model.awaits_fit(),
-            "input_scaling": model.input_scaling(),
-            "target_scaling": model.target_scaling(),
-        }))
+        to_json(
+            &model
+                .value_range
+                .unwrap_or_else(|| ValueRange::implied_by(&model.input_scaling()))
+                .file_scale(),
+        )
     }
 
     #[getter]
@@ -124,8 +145,18 @@ impl Model {
         self.0.engine().threads
     }
 
-    fn with_engine(&self, threads: Option<usize>, simd: Option<&str>, force: &str) -> Result<Self> {
-        let mut engine = Engine { force: from_json("force", force)?, ..Engine::default() };
+    fn with_engine(
+        &self,
+        threads: Option<usize>,
+        simd: Option<&str>,
+        force: &str,
+        profile: bool,
+    ) -> Result<Self> {
+        let mut engine = Engine {
+            force: from_json("force", force)?,
+            profile: profile.then(Default::default),
+            ..Engine::default()
+        };
         engine.threads = threads.unwrap_or(engine.threads);
         engine.check()?;
         if let Some(simd) = simd {
@@ -135,41 +166,19 @@ impl Model {
         Ok(Self(Predictor::new(self.0.model().clone(), engine)))
     }
 
-    #[pyo3(signature = (*, classes=None, target_shape=None, preparation=None, history=None, batch_size=None, value_range=None))]
-    fn with_knowledge(
-        &self,
-        classes: Option<&str>,
-        target_shape: Option<&str>,
-        preparation: Option<&str>,
-        history: Option<&str>,
-        batch_size: Option<usize>,
-        value_range: Option<&str>,
-    ) -> Result<Self> {
-        self.changed(|model| {
-            if let Some(classes) = classes {
-                model.metadata.classes = from_json("classes", classes)?;
-            }
-            if let Some(shape) = target_shape {
-                model.metadata.target_shape = from_json("target_shape", shape)?;
-            }
-            if let Some(preparation) = preparation {
-                model.metadata.preparation = from_json("preparation", preparation)?;
-            }
-            if let Some(history) = history {
-                model.metadata.history = from_json("history", history)?;
-            }
-            if let Some(range) = value_range {
-                model.value_range = from_json::<Option<ValueRange>>("value_range", range)?;
-            }
-            model.batch_size = batch_size.unwrap_or(model.batch_size);
-            Ok(())
-        })
+    fn with_loss(&self, name: Option<&str>) -> Result<Self> {
+        let named = name.map(|name| from_json("loss", &to_json(&name))).transpose()?;
+        self.changed(|model| model.set_loss(named.unwrap_or(model.network().default_loss())))
     }
 
-    fn with_frozen(&self, frozen: Vec<usize>) -> Self {
+    fn with_batch_size(&self, size: usize) -> Self {
         let mut model = self.0.model().clone();
-        model.metadata.frozen = frozen;
+        model.batch_size = size;
         self.successor(model)
+    }
+
+    fn with_value_range(&self, range: &str) -> Result<Self> {
+        self.changed(|model| from_json("value_range", range).map(|range| model.value_range = range))
     }
 
     fn with_state(&self, py: Python, arrays: NamedArrays) -> Result<Self> {
@@ -182,8 +191,8 @@ impl Model {
         self.changed(|model| model.take_body(other.0.model(), layers))
     }
 
-    fn fitted(&self, py: Python, images: Images, answers: Answers) -> PyResult<Self> {
-        let (images, targets) = (images.samples()?, answers.targets()?);
+    fn fitted(&self, py: Python, images: Images, targets: TargetArray) -> PyResult<Self> {
+        let (images, targets) = (images.samples()?, targets.targets(self.0.model())?);
         Ok(py.detach(|| self.changed(|model| model.fit(&images, &targets)))?)
     }
 
@@ -199,6 +208,7 @@ impl Model {
         &self,
         py: Python<'py>,
         images: Images,
+        entry: usize,
         layer: usize,
         check_scale: bool,
     ) -> PyResult<Bound<'py, PyArrayDyn<f32>>> {
@@ -207,32 +217,33 @@ impl Model {
             if check_scale {
                 self.0.model().check_scale(&images)?;
             }
-            self.0.run(&images, None, 0..=layer, watch)
+            self.0.run(&images, None, entry..=layer, watch)
         })?;
         Ok(prediction.outputs.into_pyarray(py))
     }
 
-    fn judge<'py>(
+    /// The outputs, the total loss and the total weight.
+    fn evaluate<'py>(
         &self,
         py: Python<'py>,
         images: Images,
-        answers: Answers,
+        targets: TargetArray,
         entry: usize,
-    ) -> PyResult<Judged<'py>> {
-        let (images, targets) = (images.samples()?, answers.targets()?);
+    ) -> PyResult<(Bound<'py, PyArrayDyn<f32>>, f64, f64)> {
+        let (images, targets) = (images.samples()?, targets.targets(self.0.model())?);
         let last = self.0.model().network().last();
         let prediction =
             interruptibly(py, |watch| self.0.run(&images, Some(&targets), entry..=last, watch))?;
-        Ok((
-            prediction.outputs.into_pyarray(py),
-            vec![(prediction.loss[0] / prediction.loss[1]) as f32].into_pyarray(py),
-        ))
+        Ok((prediction.outputs.into_pyarray(py), prediction.loss[0], prediction.loss[1]))
     }
 
     fn stages(&self, images: usize) -> Result<Vec<String>> {
         self.0.describe(images)
     }
-}
 
-/// Outputs and losses.
-type Judged<'py> = (Bound<'py, PyArrayDyn<f32>>, Bound<'py, PyArray1<f32>>);
+    /// Each step's seconds since the last call, if the engine keeps a profile.
+    fn take_profile(&self) -> Vec<(String, f64)> {
+        let times = self.0.engine().profile.iter().flat_map(|profile| profile.take());
+        times.map(|(label, time)| (label, time.as_secs_f64())).collect()
+    }
+}

@@ -1,14 +1,14 @@
 //! The optimiser's state and the random stream, which one call at a time may use.
 
 use std::cell::Cell;
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, TryLockResult};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, TryLockResult};
 
 use numpy::{IntoPyArray, PyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::{Answers, Images, NamedArrays, to_dict, to_state};
-use super::hooks::{Escape, Group, PythonRanks, interruptibly};
+use super::arrays::{Images, NamedArrays, TargetArray, to_dict, to_state};
+use super::hooks::{Escape, Group, PythonLoss, PythonRanks, interruptibly};
 use super::model::Model;
 use super::{from_json, to_json};
 use crate::io::Attachment;
@@ -25,6 +25,9 @@ pub struct Trainer(RwLock<train::Trainer>);
 type Figures = (usize, f64, f64, f64);
 
 type Outcome = (Model, Vec<f32>, Figures, Option<Py<PyAny>>);
+
+/// Images, their targets, and any loss function.
+type Data<'py> = (Images<'py>, TargetArray<'py>, Option<Py<PyAny>>);
 
 fn figures(Progress { images, loss, accuracy, rate }: Progress) -> Figures {
     (images, loss, accuracy, rate)
@@ -48,6 +51,22 @@ impl Trainer {
     fn write(&self) -> PyResult<RwLockWriteGuard<'_, train::Trainer>> {
         unless_busy(self.0.try_write())
     }
+
+    /// Lends the trainer to `work`, with these layers frozen and this loss function.
+    fn with<T>(
+        &self,
+        frozen: Vec<usize>,
+        loss: Option<Py<PyAny>>,
+        work: impl FnOnce(&mut train::Trainer) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let mut trainer = self.write()?;
+        trainer.frozen = frozen;
+        trainer.loss_function = loss.map(|function| Arc::new(PythonLoss(function)) as _);
+        let result = work(&mut trainer);
+        // The garbage collector cannot see a reference that is kept here.
+        trainer.loss_function = None;
+        result
+    }
 }
 
 #[pymethods]
@@ -58,10 +77,9 @@ impl Trainer {
         Self(RwLock::new(train::Trainer::new(optimizer, model.0.engine().clone(), seed)))
     }
 
-    fn configure(&self, model: &Model, optimizer: &str, frozen: Vec<usize>) -> PyResult<()> {
+    fn configure(&self, model: &Model, optimizer: &str) -> PyResult<()> {
         let mut trainer = self.write()?;
         trainer.optimizer = from_json("optimizer", optimizer)?;
-        trainer.frozen = frozen;
         trainer.set_engine(model.0.engine().clone());
         Ok(())
     }
@@ -71,19 +89,18 @@ impl Trainer {
     fn epoch(
         &self,
         model: &Bound<Model>,
-        data: (Images, Answers),
-        lesson: &str,
+        frozen: Vec<usize>,
+        data: Data,
+        options: &str,
         index: usize,
-        report: Option<Py<PyAny>>,
-        group: Option<Group>,
+        hooks: (Option<Py<PyAny>>, Option<Group>),
     ) -> PyResult<Outcome> {
-        let (py, before) = (model.py(), model.get());
-        let (images, targets) = (data.0.samples()?, data.1.targets()?);
-        let lesson = from_json("train", lesson)?;
-        let mut guard = self.write()?;
-        let (trainer, mut after, escape) =
-            (&mut *guard, before.0.model().clone(), Escape::default());
-        let (result, losses, progress) = py.detach(|| {
+        let (py, before, (images, targets, loss), (report, group)) =
+            (model.py(), model.get(), data, hooks);
+        let (images, targets) = (images.samples()?, targets.targets(before.0.model())?);
+        let options = from_json("train", options)?;
+        let (mut after, escape) = (before.0.model().clone(), Escape::default());
+        let mut run = |trainer: &mut train::Trainer| {
             let progress = Cell::default();
             let ranks = group.as_ref().map(|group| PythonRanks(group, &escape));
             let ranks = ranks.as_ref().map(|ranks| ranks as &dyn Ranks);
@@ -94,10 +111,12 @@ impl Trainer {
                         report.call1(py, figures(progress.get())).map(drop)
                     })
                 },
-                |watch| trainer.epoch(&mut after, (&images, &targets), &lesson, &mut epoch, watch),
+                |watch| trainer.epoch(&mut after, (&images, &targets), &options, &mut epoch, watch),
             );
             (result, epoch.batch_losses, progress.get())
-        });
+        };
+        let (result, losses, progress) =
+            self.with(frozen, loss, |trainer| Ok(py.detach(|| run(trainer))))?;
         let failure = result.err().map(|error| escape.raise(error).into_value(py).into_any());
         Ok((before.successor(after), losses, figures(progress), failure))
     }
@@ -106,12 +125,12 @@ impl Trainer {
         &self,
         py: Python<'py>,
         model: &Model,
-        images: Images,
-        answers: Answers,
+        frozen: Vec<usize>,
+        data: Data,
     ) -> PyResult<(f64, Bound<'py, PyDict>)> {
-        let (images, targets, trainer) = (images.samples()?, answers.targets()?, &*self.read()?);
-        let (loss, state) = interruptibly(py, |watch| {
-            trainer.gradients(model.0.model(), &images, &targets, watch)
+        let (images, targets) = (data.0.samples()?, data.1.targets(model.0.model())?);
+        let (loss, state) = self.with(frozen, data.2, |trainer| {
+            interruptibly(py, |watch| trainer.gradients(model.0.model(), &images, &targets, watch))
         })?;
         Ok((loss, to_dict(py, state)?))
     }
@@ -120,19 +139,21 @@ impl Trainer {
         &self,
         py: Python<'py>,
         model: &Model,
-        images: Images,
-        answers: Answers,
+        frozen: Vec<usize>,
+        data: Data,
         training: bool,
     ) -> PyResult<Vec<[Bound<'py, PyArrayDyn<f32>>; 2]>> {
-        let (images, targets, trainer) = (images.samples()?, answers.targets()?, &*self.read()?);
-        let layers = interruptibly(py, |watch| {
-            trainer.trace(model.0.model(), &images, &targets, training, watch)
+        let (images, targets) = (data.0.samples()?, data.1.targets(model.0.model())?);
+        let layers = self.with(frozen, data.2, |trainer| {
+            interruptibly(py, |watch| {
+                trainer.trace(model.0.model(), &images, &targets, training, watch)
+            })
         })?;
         Ok(layers.into_iter().map(|pair| pair.map(|array| array.into_pyarray(py))).collect())
     }
 
-    fn stages(&self, model: &Model, images: usize) -> PyResult<Vec<String>> {
-        Ok(self.read()?.describe(model.0.model(), images)?)
+    fn stages(&self, model: &Model, frozen: Vec<usize>, images: usize) -> PyResult<Vec<String>> {
+        self.with(frozen, None, |trainer| Ok(trainer.describe(model.0.model(), images)?))
     }
 
     fn export<'py>(

@@ -11,10 +11,11 @@ from typing import Any
 
 import click
 
-from cnnrs import CNN, Evaluation, RegressionEvaluation
+from cnnrs import CNN, RegressionEvaluation
 from cnnrs._extras import require
 from cnnrs._tables import printable_lines
 from cnnrs._writing import Content, check_output
+from cnnrs.evaluation import Result
 
 Outputs = list[tuple[Path | None, Content]]
 
@@ -66,8 +67,8 @@ def check_has_accuracy(cnn: CNN, least: float | None) -> None:
         raise ValueError("--min-accuracy is for classifiers, but this model predicts numbers")
 
 
-def shortfall(result: Evaluation | RegressionEvaluation | None, least: float | None) -> str | None:
+def shortfall(result: Result | None, least: float | None) -> str | None:
     """Say how the result misses `--min-accuracy`, if it does."""
-    if least is None or not isinstance(result, Evaluation) or result.accuracy >= least:
+    if least is None or isinstance(result, RegressionEvaluation | None) or result.accuracy >= least:
         return None
     return f"the accuracy of {result.accuracy:.2%} is below the {least:.2%} asked for"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,27 @@ def checked_images(images: Any) -> np.ndarray:
     return array
 
 
+def are_tag_lists(labels: Any) -> bool:
+    """Tell whether each sample has a collection of labels, and these do not make a table."""
+    is_column = getattr(labels, "dtype", None) == object and labels.ndim == 1
+    if not is_column and not isinstance(labels, list | tuple):
+        return False
+    if not len(labels) or not all(isinstance(item, list | tuple | Set) for item in labels):
+        return False
+    return is_column or isinstance(labels[0], Set) or len(set(map(len, labels))) > 1
+
+
+def _tag_lists(labels: Any) -> np.ndarray:
+    return np.fromiter(map(list, labels), object)
+
+
 def checked_labels(labels: Any, count: int) -> np.ndarray:
     """Return `labels` as an array with one entry for each of `count` samples."""
-    array = as_array(labels, "labels")
+    array = _tag_lists(labels) if are_tag_lists(labels) else as_array(labels, "labels")
     if array.ndim == 0 or len(array) != count or array.size == 0:
         raise ValueError(f"there are {count} images, but the labels' shape is {array.shape}")
+    if are_tag_lists(array):
+        return array
     # NumPy would turn a NaN in a list of names into the name "nan".
     if array.dtype.kind in "OT" or (array.dtype.kind == "U" and array is not labels):
         items = np.array(labels, object).ravel().tolist()

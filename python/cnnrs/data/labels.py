@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnrs.data.checks import are_tag_lists
+
 Label = int | float | str | bool
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
@@ -82,7 +84,7 @@ def text_key(text: str) -> tuple[list[Any], str]:
 
 def class_numbers(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray] | None:
     """Return the classes in natural order and each sample's class number, or None for targets."""
-    if labels is None or labels.ndim > 2:
+    if labels is None or labels.ndim > 2 or are_tag_lists(labels):
         return None
     if labels.ndim == 2 and labels.shape[1] > 1:
         if labels.dtype.kind not in "biuf" or not is_one_hot(labels):

@@ -11,7 +11,8 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._extras import require
-from cnnrs._snapshot import Snapshot
+from cnnrs._model.inputs import preparation_of
+from cnnrs._model.snapshot import Snapshot
 from cnnrs.interop.windows import explicit_pads, output_size
 
 onnx = require("onnx", "onnx")
@@ -36,7 +37,7 @@ class _Writer:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.state = snapshot.native.state()
-        self.scaling = snapshot.knowledge["input_scaling"]
+        self.scaling = dict(zip(("mean", "std"), snapshot.native.input_scaling, strict=True))
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -133,15 +134,15 @@ class _Writer:
 def _metadata(snapshot: Snapshot) -> dict[str, str]:
     """Return, as JSON texts, what a program needs on either side of the graph."""
     facts: dict[str, Any] = {}
-    if snapshot.structure.class_count:
-        facts["classes"] = snapshot.classes
+    if snapshot.task.count:
+        facts["classes"] = snapshot.task.classes
     else:
-        facts["targets"] = snapshot.knowledge["target_scaling"]
+        facts["targets"] = dict(zip(("mean", "std"), snapshot.native.target_scaling, strict=True))
     # A model of signals or measurements has no way to read image files.
     with contextlib.suppress(ValueError):
-        facts["preparation"] = snapshot.preparation().to_dict()
-    if snapshot.knowledge["value_range"]:
-        facts["value_range"] = snapshot.knowledge["value_range"]
+        facts["preparation"] = preparation_of(snapshot).to_dict()
+    if snapshot.value_range:
+        facts["value_range"] = snapshot.value_range
     return {key: json.dumps(value) for key, value in facts.items()}
 
 

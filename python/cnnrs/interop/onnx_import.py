@@ -64,7 +64,7 @@ def _model(cls: type[CNN], model: Any, output: str | None, options: dict[str, An
         state |= {f"target.{key}": values for key, values in facts["targets"].items()}
     cnn.load_state_dict(state)
     if "value_range" in facts:
-        cnn._learner.snapshot = cnn._learner.snapshot.told(value_range=facts["value_range"])
+        cnn._learner.snapshot = cnn._learner.snapshot.with_value_range(facts["value_range"])
     if "preparation" in facts:
         cnn.preparation = Preparation.from_dict(facts["preparation"])
     return cnn

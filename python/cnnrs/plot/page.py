@@ -20,7 +20,7 @@ from cnnrs._tables import printable_lines
 from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.evaluation import Evaluation, RegressionEvaluation
+from cnnrs.evaluation import Evaluation, Result
 from cnnrs.plot import charts, pictures
 
 _MOST_MISTAKES = 500
@@ -65,7 +65,7 @@ def report(
     data: Dataset,
     path: str | os.PathLike[str],
     *,
-    result: Evaluation | RegressionEvaluation | None = None,
+    result: Result | None = None,
     title: str = "cnnrs report",
 ) -> None:
     """Write the model's figures on labelled data, with every picture that applies, as HTML.

@@ -17,6 +17,7 @@ from cnnrs.cnn import CNN
 from cnnrs.data import Dataset, is_image_source
 from cnnrs.data.labels import class_numbers
 from cnnrs.evaluation import Evaluation
+from cnnrs.layers import LayerKey
 from cnnrs.plot.drawing import Tile, grid, shrunk
 
 _MOST_MAPS = 64
@@ -86,13 +87,13 @@ def first_convolution(cnn: CNN) -> int | None:
     return kinds.index("conv") if "conv" in kinds else None
 
 
-def _chosen_layer(cnn: CNN, layer: int | None) -> int:
+def _chosen_layer(cnn: CNN, layer: LayerKey | None) -> int:
     if (index := first_convolution(cnn) if layer is None else layer) is None:
         raise ValueError("this network has no convolutional layer")
-    return index
+    return cnn._learner.snapshot.structure.index(index)
 
 
-def filters(cnn: CNN, layer: int | None = None) -> Figure:
+def filters(cnn: CNN, layer: LayerKey | None = None) -> Figure:
     """Draw a convolution's kernels, by default the first's: positive in red and negative in blue.
 
     Kernels over three channels are drawn in colour, and those over more as their mean.
@@ -109,7 +110,7 @@ def filters(cnn: CNN, layer: int | None = None) -> Figure:
     return grid(tiles, title, columns=16, limits=(-1, 1), palette="RdBu_r")
 
 
-def feature_maps(cnn: CNN, image: Any, layer: int | None = None) -> Figure:
+def feature_maps(cnn: CNN, image: Any, layer: LayerKey | None = None) -> Figure:
     """Draw a layer's maps for one image, by default the first convolution's."""
     index = _chosen_layer(cnn, layer)
     maps = cnn.forward(_as_seen(cnn, image, 1), index)[0]

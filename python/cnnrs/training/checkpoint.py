@@ -14,8 +14,8 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import to_json
-from cnnrs._judging import Labelled
-from cnnrs._snapshot import Snapshot
+from cnnrs._model.labelled import Labelled
+from cnnrs._model.snapshot import Snapshot
 from cnnrs.data.checks import pieces
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
@@ -31,11 +31,11 @@ Identity = dict[str, Any]
 def identity(learner: Learner, start: Snapshot, **arguments: Any) -> Identity:
     """Describe a run by its model's settings and its own `arguments`, as plain JSON values."""
     settings = {
-        "layers": start.structure.layers,
-        "classes": start.classes,
-        "batch_size": start.knowledge["batch_size"],
+        "classes": start.task.classes,
+        "loss": start.native.loss,
+        "batch_size": start.native.batch_size,
         "optimizer": learner.optimizer.to_dict(),
-        "frozen": learner.settings.frozen,
+        "frozen": start.metadata.frozen,
     }
     return dict(json.loads(to_json("train", settings | arguments)))
 
@@ -47,8 +47,8 @@ def fingerprint(data: Labelled) -> list[int]:
     """
     few = data.subset(np.arange(0, len(data), max(1, len(data) // _FINGERPRINTED)))
     array, rows = few.images
-    some = [array[rows], data.answers if data.answers.ndim == 1 else few.answers]
-    every = (piece for part in (data.images, (data.answers,)) for _, piece in pieces(*part))
+    some = [array[rows], data.targets if data.targets.ndim == 1 else few.targets]
+    every = (piece for part in (data.images, (data.targets,)) for _, piece in pieces(*part))
     return [len(data), _checksum(some), _checksum(every)]
 
 
@@ -101,13 +101,14 @@ class Checkpoint:
             saved = Saved.from_bytes(content)
             if "run" not in saved.training:
                 raise ValueError("this is a model, not a checkpoint, so there is no run to resume")
-            _refuse(_changes(run, saved.training) + _changes_of_origin(learner, saved))
+            is_same = saved.snapshot.structure.layers == learner.snapshot.structure.layers
+            changed = ([] if is_same else ["layers"]) + _changes(run, saved.training)
+            _refuse(changed + _changes_of_origin(learner, saved))
             batch_loss = saved.arrays["batch_loss"].ravel().tolist()
             history = History(**saved.training["run"]["history"], batch_loss=batch_loss)
             named = saved.arrays.items()
-            weights = [(k.removeprefix(_BEST), v) for k, v in named if k.startswith(_BEST)]
-            latest = saved.snapshot
-            best = latest.successor(latest.native.with_state(weights)) if weights else None
+            weights = {k.removeprefix(_BEST): v for k, v in named if k.startswith(_BEST)}
+            best = saved.snapshot.with_state(weights) if weights else None
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path}: the record of its run is not valid ({error})") from None
         except ValueError as error:

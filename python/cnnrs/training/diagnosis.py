@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from cnnrs._judging import Labelled
-from cnnrs._snapshot import Snapshot, predicted_numbers
+from cnnrs._model.labelled import Labelled
+from cnnrs._model.snapshot import Snapshot
 from cnnrs.data.labels import Label
+from cnnrs.tasks import Classes
 
 # An epoch this far above the commonest class's share has told classes apart.
 _CLEAR_MARGIN = 0.3
@@ -14,21 +15,23 @@ _CLEAR_MARGIN = 0.3
 
 def only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int) -> Label | None:
     """Return the class that a classifier predicts for images of every class, if there is one."""
-    counts = np.bincount(data.answers)
+    counts = np.bincount(data.targets)
     commonest = counts.max() / len(data)
     if commonest == 1 or accuracy > commonest + _CLEAR_MARGIN:
         return None
     # Each class gets an equal share of the sample, so that a rare one is not missed.
-    shares = (1 / np.maximum(counts, 1)).take(data.answers).cumsum()
+    shares = (1 / np.maximum(counts, 1)).take(data.targets).cumsum()
     predicted: set[int] = set()
     # A few images nearly always settle it, and the rest cost about 1% of the training.
     for size in (4, min(max(epochs * len(data) // 32, 8), 1024)):
         rows = np.unique(shares.searchsorted((np.arange(size) + 0.5) * (shares[-1] / size)))
-        outputs, _ = data.subset(rows).outputs_and_loss(snapshot)
-        predicted.update(predicted_numbers(outputs).tolist())
+        outputs = snapshot.native.forward(
+            data.subset(rows).images, data.entry, snapshot.structure.last, False
+        )
+        predicted.update(Classes.winners(outputs).tolist())
         if len(predicted) > 1:
             return None
-    return snapshot.classes[predicted.pop()]
+    return snapshot.task.classes[predicted.pop()]
 
 
 def check_resolution(targets: np.ndarray) -> None:

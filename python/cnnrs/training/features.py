@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cnnrs._snapshot import Structure
+from cnnrs._model.structure import Structure
 
 _MOST_BYTES = 512 << 20
 
@@ -14,11 +14,20 @@ def cached_layer(structure: Structure, frozen: tuple[int, ...], samples: int) ->
     """Return the last layer whose outputs never change and fit in memory, or 0 if none pays."""
     found, saves_work = 0, False
     for index in range(1, structure.last):
-        has_weights = structure.nodes[index]["parameters"] > 0
+        has_weights = (
+            structure.nodes[index]["parameters"] > 0 or structure.layers[index]["kind"] == "norm"
+        )
         if (has_weights and index not in frozen) or _drops_out(structure.layers[index]):
             break
         saves_work |= has_weights
-        if saves_work and 4 * samples * math.prod(structure.sides(index)) <= _MOST_BYTES:
+        is_bottleneck = all(
+            read >= index for node in structure.nodes[index + 1 :] for read in node["inputs"]
+        )
+        if (
+            saves_work
+            and is_bottleneck
+            and 4 * samples * math.prod(structure.sides(index)) <= _MOST_BYTES
+        ):
             found = index
     return found
 

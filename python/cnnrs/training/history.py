@@ -14,6 +14,8 @@ _COLUMNS = {
     "validation_loss": ("val loss", "{:.4f}"),
     "validation_accuracy": ("val accuracy", "{:.2%}"),
     "validation_balanced_accuracy": ("val balanced", "{:.2%}"),
+    "validation_f1": ("val f1", "{:.2%}"),
+    "validation_iou": ("val IoU", "{:.3f}"),
     "rate": ("rate", "{:.2e}"),
     "seconds": ("seconds", "{:.2f}"),
 }
@@ -26,6 +28,7 @@ class History(Printable):
     Attributes:
         loss, accuracy: Over the epoch's batches, each just before the step that learned from it.
         validation_loss, validation_accuracy, validation_balanced_accuracy: After the epoch.
+        validation_f1, validation_iou: The same, for tags and for masks.
         rate: The learning rate of the epoch's last step.
         seconds: The epoch's time, with its validation.
         batch_loss: One entry for each step.
@@ -41,6 +44,12 @@ class History(Printable):
     seconds: list[float] = field(default_factory=list)
     batch_loss: list[float] = field(default_factory=list)
     best_epoch: int | None = None
+    validation_f1: list[float] = field(default_factory=list)
+    validation_iou: list[float] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle has only the figures that there were when it was made.
+        vars(self).update(vars(History()) | state)
 
     def __len__(self) -> int:
         return len(self.loss)

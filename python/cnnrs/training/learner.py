@@ -12,7 +12,7 @@ from typing import Any
 
 from cnnrs import _native
 from cnnrs._checks import count, to_json, wrong_type
-from cnnrs._snapshot import Snapshot
+from cnnrs._model.snapshot import LossFunction, Snapshot
 from cnnrs.errors import BusyError
 from cnnrs.optim import Optimizer
 from cnnrs.training.saved import Saved
@@ -26,17 +26,18 @@ class Settings:
     """None stands for a default."""
 
     optimizer: Optimizer | None = None
-    frozen: tuple[int, ...] = ()
     threads: int | None = None
     simd: str | None = None
     force: tuple[str, ...] = ()
+    profile: bool = False
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
-        """Return the same model with these frozen layers, threads and instructions."""
+        """Return the same model on these threads and instructions."""
         threads = None if self.threads is None else count("threads", self.threads, 1)
         force = to_json("force", self.force)
-        native = snapshot.native.with_frozen(self.frozen)
-        return snapshot.successor(native.with_engine(threads, self.simd, force))
+        return snapshot.successor(
+            snapshot.native.with_engine(threads, self.simd, force, self.profile)
+        )
 
 
 class Learner:
@@ -66,8 +67,6 @@ class Learner:
         learner = cls(saved.snapshot, 0)
         if saved.training:
             learner.restore(saved)
-        elif frozen := saved.frozen():
-            learner.configure(frozen=frozen)
         return learner
 
     @contextmanager
@@ -116,7 +115,7 @@ class Learner:
             raise wrong_type("optimizer", "like cnnrs.optim.Adam(0.001)", settings.optimizer)
         snapshot = settings.applied_to(snapshot)
         optimizer = (settings.optimizer or self._default_optimizer()).to_dict()
-        trainer.configure(snapshot.native, to_json("optimizer", optimizer), list(settings.frozen))
+        trainer.configure(snapshot.native, to_json("optimizer", optimizer))
         self.snapshot, self.trainer, self.settings = snapshot, trainer, settings
 
     def save(self) -> Saved:
@@ -135,7 +134,10 @@ class Learner:
         native, counters = saved.snapshot.native, json.dumps(saved.training.get("counters"))
         trainer = _native.Trainer(native, 0)
         trainer.restore(native, counters, list(saved.arrays.items()))
-        self._take_up(saved.snapshot, trainer, replace(self.settings, **saved.settings()))
+        # A file cannot keep a loss function.
+        function = self.snapshot.loss_function
+        snapshot = saved.snapshot.with_loss(function) if function else saved.snapshot
+        self._take_up(snapshot, trainer, replace(self.settings, optimizer=saved.optimizer()))
         self.is_seeded = saved.training.get("seeded", True)
         self.origin = saved.training.get("origin")
 
@@ -149,10 +151,13 @@ class Learner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.held(in_callback=True):
-            return _unpickled, (self.save().to_bytes(), self.settings.threads)
+            content = self.save().to_bytes()
+            return _unpickled, (content, self.settings.threads, self.snapshot.loss_function)
 
 
-def _unpickled(content: bytes, threads: int | None) -> Learner:
+def _unpickled(content: bytes, threads: int | None, loss: LossFunction | None = None) -> Learner:
     learner = Learner.of(Saved.from_bytes(content))
     learner.configure(threads=threads)
+    if loss is not None:
+        learner.snapshot = learner.snapshot.with_loss(loss)
     return learner

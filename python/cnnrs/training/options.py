@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from cnnrs._checks import choice, count, number, settle_fields, wrong_type
-from cnnrs._labels import output_numbers
-from cnnrs.data.labels import Label
+from cnnrs.tasks import Task
+from cnnrs.tasks.labels import output_numbers
 from cnnrs.training.history import History
 
-Monitor = Literal["loss", "accuracy", "balanced_accuracy"]
+Monitor = Literal["loss", "accuracy", "balanced_accuracy", "f1", "iou"]
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | Sequence[float] | np.ndarray
 
 
@@ -54,7 +54,7 @@ class EarlyStopping:
 
     Attributes:
         patience: How many epochs in a row may fail to improve.
-        monitor: "loss", "accuracy" or "balanced_accuracy".
+        monitor: "loss", "accuracy" or "balanced_accuracy"; "f1" for tags, or "iou" for masks.
         min_delta: The least change that counts as an improvement.
     """
 
@@ -82,21 +82,17 @@ class EarlyStopping:
         return history.best_epoch is not None and len(history) > history.best_epoch + self.patience
 
 
-def class_weights(
-    weight: ClassWeight | None, classes: list[Label], numbers: np.ndarray
-) -> list[float]:
+def class_weights(weight: ClassWeight | None, task: Task, targets: np.ndarray) -> list[float]:
     """Return one weight for each class, or none."""
     if weight is None:
         return []
-    if not classes:
-        raise ValueError("class_weight is for classifiers, but this network regresses")
+    counts, classes = task.class_counts(targets), task.classes
     weights = np.ones(len(classes))
     if isinstance(weight, str):
         if weight != "balanced":
             raise ValueError(f'class_weight must be "balanced", a dict or a list, not {weight!r}')
-        counts = np.bincount(numbers, minlength=len(classes))
         present = counts > 0
-        weights[present] = len(numbers) / present.sum() / counts[present]
+        weights[present] = counts.sum() / present.sum() / counts[present]
     elif hasattr(weight, "items"):
         # A pandas Series too: one made from value_counts is not in the order of the classes.
         by_label = dict(weight.items())
@@ -108,6 +104,6 @@ def class_weights(
         raise wrong_type("class_weight", '"balanced", a dict or a list', weight)
     if len(weights) != len(classes):
         raise ValueError(f"class_weight has {len(weights)} weights for {len(classes)} classes")
-    if not weights[numbers].any():
+    if not weights[counts > 0].any():
         raise ValueError("class_weight is 0 for every class in the data")
     return [float(share) for share in weights]

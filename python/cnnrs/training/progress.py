@@ -18,10 +18,15 @@ def wanted(progress: bool | None) -> bool:
 class ProgressBar:
     """One bar over a whole run, so that its time left is the run's, and a line for each epoch."""
 
-    def __init__(self, epochs: int, done: int, images: int, classifies: bool) -> None:
+    def __init__(self, epochs: int, done: int, images: int, has_accuracy: bool) -> None:
         from tqdm import tqdm
 
-        self._epochs, self._done, self._images, self._classifies = epochs, done, images, classifies
+        self._epochs, self._done, self._images, self._has_accuracy = (
+            epochs,
+            done,
+            images,
+            has_accuracy,
+        )
         self._bar = tqdm(
             total=epochs * images,
             initial=done * images,
@@ -39,7 +44,7 @@ class ProgressBar:
 
     def report(self, images: int, loss: float, accuracy: float, rate: float) -> None:
         """Show how far the current epoch has come."""
-        hits = f", accuracy {accuracy:.1%}" if self._classifies else ""
+        hits = f", accuracy {accuracy:.1%}" if self._has_accuracy else ""
         self._bar.set_description_str(f"epoch {self._done + 1}/{self._epochs} |", refresh=False)
         self._bar.set_postfix_str(f"loss {loss:.4f}{hits}, rate {rate:.1e}", refresh=False)
         self._bar.update(self._done * self._images + images - self._bar.n)

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from cnnrs._checks import to_json
-from cnnrs._judging import Labelled, judge
-from cnnrs._snapshot import Snapshot
+from cnnrs._model.inputs import adopt_preparation
+from cnnrs._model.labelled import Labelled
+from cnnrs._model.prediction import evaluate
+from cnnrs._model.snapshot import Snapshot
 from cnnrs._writing import check_output
 from cnnrs.data import Dataset
 from cnnrs.data.splitting import split_rows
 from cnnrs.errors import DivergedError
+from cnnrs.tasks import Classes
 from cnnrs.training.checkpoint import (
     Checkpoint,
     Identity,
@@ -40,22 +43,26 @@ from cnnrs.training.saved import Saved
 class Run:
     """Checks everything first, so that a call that fails leaves the learner as it was."""
 
+    start: Snapshot
+
     def __init__(self, learner: Learner, data: Dataset, request: Request, ranks: Ranks) -> None:
         self.learner, self.request, self.ranks = learner, request, ranks
         self.history = History()
         self.best: Snapshot | None = None
-        self.classifies = learner.snapshot.structure.class_count is not None
-        stopping = request.early_stopping
-        if stopping and stopping.monitor != "loss" and not self.classifies:
-            raise ValueError("a network that regresses can stop early only on its loss")
+        task, stopping = learner.snapshot.task, request.early_stopping
+        self.has_accuracy = "accuracy" in task.figures and learner.snapshot.loss_function is None
+        if stopping and stopping.monitor not in (figures := ("loss", *task.figures)):
+            raise ValueError(
+                f"a network that {task.doing} can stop early only on its {' or '.join(figures)}"
+            )
         if request.checkpoint is not None and ranks.leads:
             check_output(request.checkpoint, "model", data, request.validation, learner.sources)
         if ranks.group is not None:
             learner.restore(Saved.from_bytes(ranks.from_leader(lambda: learner.save().to_bytes())))
 
         self._read(data)
-        weights = class_weights(request.class_weight, self.start.classes, self.data.answers)
-        self.lesson: dict[str, Any] = {
+        weights = class_weights(request.class_weight, self.start.task, self.data.targets)
+        self.options: dict[str, Any] = {
             "epochs": request.epochs,
             "shuffle": request.shuffle,
             "label_smoothing": request.label_smoothing,
@@ -67,10 +74,10 @@ class Run:
         if ranks.group is not None and ranks.from_leader(lambda: self.identity) != self.identity:
             raise ValueError("every rank must train on the same data with the same settings")
         resumed = self._read_checkpoint()
-        self._skip_frozen_body()
         if resumed is not None:
             learner.restore(resumed.saved)
-            self.history, self.best = resumed.history, resumed.best
+            self.start, self.history, self.best = learner.snapshot, resumed.history, resumed.best
+        self._skip_frozen_body()
         self.keeper, self.origin = None, None
         if request.checkpoint is not None:
             self.keeper = Keeper(request.checkpoint, self.identity, request.checkpoint_share)
@@ -80,25 +87,25 @@ class Run:
 
     def _read(self, data: Dataset) -> None:
         """Read the samples, and fit a copy of the model to them."""
-        request, snapshot = self.request, self.learner.snapshot.adopt_preparation(data)
-        # From all the data, so that a class that the split holds back is still known.
-        answers, snapshot = snapshot.answers(labels := data.labels, len(data))
-        if not self.classifies and snapshot.knowledge["value_range"] is None:
-            check_resolution(answers)
+        request, snapshot = self.request, adopt_preparation(self.learner.snapshot, data)
         # Files are read to a stated white, so dark ones are no mistake for pretrained weights.
-        is_measured = "profile" in (snapshot.knowledge["value_range"] or {})
+        is_measured = "profile" in (snapshot.value_range or {})
         check = request.check_scale and (is_measured or data.preparation is None)
-        self.data = Labelled(snapshot.images(data, check=check), answers)
-        if check:
-            snapshot.native.check_scale(self.data.images)
+        # From all the data, so that a class that the split holds back is still known.
+        samples, snapshot = Labelled.read(snapshot, data, check)
+        if not snapshot.task.count and snapshot.value_range is None and samples.table is None:
+            check_resolution(samples.targets)
         self.held_out: Labelled | None = None
         if isinstance(request.validation, float):
-            sides = split_rows(len(data), labels, request.validation, groups=None, seed=0)
-            self.data, self.held_out = map(self.data.subset, sides)
-        self.start = snapshot.successor(snapshot.native.fitted(self.data.images, self.data.answers))
+            sides = split_rows(len(data), data.labels, request.validation, groups=None, seed=0)
+            samples, self.held_out = map(samples.subset, sides)
+        self.data = samples.fitting(snapshot)
+        self.start = snapshot.successor(snapshot.native.fitted(self.data.images, self.data.targets))
         if isinstance(request.validation, Dataset):
             try:
-                self.held_out = Labelled.read(self.start, request.validation, request.check_scale)
+                self.held_out, _ = Labelled.read(
+                    self.start, request.validation, request.check_scale
+                )
             except ValueError as error:
                 raise type(error)(f"validation: {error}") from None
 
@@ -110,7 +117,7 @@ class Run:
             data=fingerprint(self.data),
             validation=self.held_out and fingerprint(self.held_out),
             early_stopping=stopping and vars(stopping),
-            **self.lesson,
+            **self.options,
         )
 
     def _read_checkpoint(self) -> Checkpoint | None:
@@ -119,13 +126,15 @@ class Run:
         if (content := self.ranks.from_leader(partial(content_of, path))) is None:
             return None
         resumed = Checkpoint.parse(content, path, self.identity, self.learner)
-        self.start = self.learner.settings.applied_to(resumed.saved.snapshot)
         return resumed
 
     def _skip_frozen_body(self) -> None:
         """Compute a frozen body's outputs once, if every epoch would find them the same."""
-        frozen = self.learner.settings.frozen
+        frozen = self.start.metadata.frozen
         if not frozen or self.request.epochs < 2 or self.request.augment is not None:
+            return
+        sizes = {part.images[0].shape[1:] for part in (self.data, self.held_out) if part}
+        if sizes != {self.start.structure.input}:
             return
         samples = len(self.data) + len(self.held_out or ())
         if layer := cached_layer(self.start.structure, frozen, samples):
@@ -137,7 +146,7 @@ class Run:
         request, history, stopping = self.request, self.history, self.request.early_stopping
         bar = None
         if self.ranks.leads and wanted(request.progress):
-            bar = ProgressBar(request.epochs, len(history), len(self.data), self.classifies)
+            bar = ProgressBar(request.epochs, len(history), len(self.data), self.has_accuracy)
         try:
             while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
                 self._epoch(bar)
@@ -151,11 +160,15 @@ class Run:
             if self.keeper is not None:
                 self.keeper.flush()
         if self.best is not None and history.best_epoch != len(history) - 1:
-            latest, weights = self.learner.snapshot, self.best.native.state()
-            self.learner.snapshot = latest.successor(latest.native.with_state([*weights.items()]))
+            self.learner.snapshot = self.learner.snapshot.with_state(self.best.native.state())
         if history:
-            self.learner.snapshot = self.learner.snapshot.told(history=history.curves())
-        if self.classifies and history and self.ranks.leads:
+            self.learner.snapshot = self.learner.snapshot.with_metadata(history=history.curves())
+        if (
+            isinstance(self.start.task, Classes)
+            and self.has_accuracy
+            and history
+            and self.ranks.leads
+        ):
             self._warn_of_one_class()
         return history
 
@@ -165,18 +178,20 @@ class Run:
         snapshot = self.learner.snapshot if history else self.start
         native, losses, (_, loss, accuracy, rate), failure = self.learner.trainer.epoch(
             snapshot.native,
-            (self.data.images, self.data.answers),
-            to_json("train", self.lesson | {"entry": self.data.entry}),
+            snapshot.metadata.frozen,
+            self.data.for_training(snapshot),
+            to_json("train", self.options | {"entry": self.data.entry}),
             len(history),
-            None if bar is None else bar.report,
-            self.ranks.group,
+            (None if bar is None else bar.report, self.ranks.group),
         )
         if losses:
             self.learner.snapshot = snapshot = snapshot.successor(native)
             self.learner.origin = self.origin
         if failure is not None:
             raise failure
-        figures = {"loss": loss, "rate": rate} | ({"accuracy": accuracy} if self.classifies else {})
+        figures = {"loss": loss, "rate": rate} | (
+            {"accuracy": accuracy} if self.has_accuracy else {}
+        )
         if self.held_out is not None:
             figures |= self.ranks.from_leader(partial(self._validate, snapshot, self.held_out))
         for name, value in (figures | {"seconds": time.perf_counter() - began}).items():
@@ -184,16 +199,14 @@ class Run:
         history.batch_loss += losses
         if (stopping := self.request.early_stopping) and stopping.improved(history):
             # A copy that shares the weights, without the plans that validation made.
-            history.best_epoch, self.best = len(history) - 1, snapshot.told()
+            history.best_epoch, self.best = (
+                len(history) - 1,
+                self.learner.settings.applied_to(snapshot),
+            )
 
     def _validate(self, snapshot: Snapshot, data: Labelled) -> dict[str, float]:
-        if self.classifies:
-            result = judge(snapshot, data)
-            figures = {
-                key: getattr(result, key) for key in ("loss", "accuracy", "balanced_accuracy")
-            }
-        else:
-            figures = {"loss": data.outputs_and_loss(snapshot)[1]}
+        result = evaluate(snapshot, data)
+        figures = {key: getattr(result, key) for key in ("loss", *snapshot.task.figures)}
         if not math.isfinite(figures["loss"]):
             raise DivergedError(
                 f"training diverged in epoch {len(self.history) + 1}: the validation loss is no "
@@ -224,8 +237,8 @@ class Run:
         accuracy, epochs = self.history.accuracy[kept], len(self.history)
         label = only_class(self.learner.snapshot, self.data, accuracy, epochs)
         if label is not None:
-            counts = np.bincount(self.data.answers)
-            may_balance = not self.lesson["class_weights"] and np.ptp(counts[counts > 0]) > 0
+            counts = np.bincount(self.data.targets)
+            may_balance = not self.options["class_weights"] and np.ptp(counts[counts > 0]) > 0
             advice = (
                 'a lower rate, or class_weight="balanced"' if may_balance else "or a lower rate"
             )

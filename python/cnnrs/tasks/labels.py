@@ -32,9 +32,9 @@ def _plain(label: Any) -> Label:
     return plain.decode() if isinstance(plain, bytes) else plain
 
 
-def declared_classes(classes: Iterable[Any], count: int | None) -> list[Label]:
+def declared_classes(classes: Iterable[Any], count: int) -> list[Label]:
     """Check the classes that a user declares, in the order of the outputs."""
-    if count is None:
+    if not count:
         raise ValueError("classes are for classifiers, but this network regresses")
     if isinstance(classes, set | frozenset | Mapping) or not isinstance(classes, Iterable):
         raise wrong_type("classes", "a list in the order of the outputs", classes)

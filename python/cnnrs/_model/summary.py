@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cnnrs._snapshot import Structure
+from cnnrs._model.structure import Structure
 from cnnrs._tables import Table
 
 
@@ -22,11 +22,13 @@ def _sides(sides: list[int]) -> str:
 
 
 def _describe(layer: dict[str, Any]) -> str:
-    words = [layer["kind"].replace("_", " ")]
+    words = [" ".join([layer.get("norm", ""), *layer["kind"].split("_")]).strip()]
     if window := layer.get("kernel") or (layer["kind"] == "samp" and layer["size"]):
         words.append(_sides(window))
         if layer["stride"] != layer.get("size", [1, 1]):
             words.append(f"stride {_sides(layer['stride'])}")
+        if layer.get("dilation", [1, 1]) != [1, 1]:
+            words.append(f"dilation {_sides(layer['dilation'])}")
         if layer["padding"] != [0, 0]:
             words.append("padded")
     if layer.get("groups", 1) > 1:
@@ -36,7 +38,11 @@ def _describe(layer: dict[str, Any]) -> str:
     if layer.get("batch_norm"):
         words.append("batch norm")
     words += [str(layer[key]) for key in ("mode", "rate", "activation") if key in layer]
-    return " ".join(words)
+    if layer.get("per", "value") != "value":
+        words.append(f"per {layer['per']}")
+    if "inputs" in layer:
+        words.append(f"← {', '.join(map(str, layer['inputs']))}")
+    return (f"{layer['name']}: " if "name" in layer else "") + " ".join(words)
 
 
 def layer_table(structure: Structure, frozen: tuple[int, ...]) -> Table:

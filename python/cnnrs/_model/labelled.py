@@ -1,0 +1,127 @@
+"""Labelled samples in the engine's form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cnnrs._checks import wrong_type
+from cnnrs._model.inputs import Images, image_count, padded, read_images
+from cnnrs._model.snapshot import Snapshot
+from cnnrs.data import Dataset
+from cnnrs.tasks import Values
+
+EngineLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Images with their targets.
+
+    Attributes:
+        entry: The layer whose outputs the images are.
+        table: Labels that only a user's loss function can read. The targets are then its rows.
+    """
+
+    images: Images
+    targets: np.ndarray
+    entry: int = 0
+    table: np.ndarray | None = None
+
+    @classmethod
+    def read(
+        cls, snapshot: Snapshot, data: Any, check_scale: bool, labels: Any = None
+    ) -> tuple[Labelled, Snapshot]:
+        """Read a Dataset with its own labels, or any images with `labels`.
+
+        The snapshot that is returned knows the labels' classes or shape.
+        """
+        labels = data.labels if labels is None and isinstance(data, Dataset) else labels
+        if labels is None:
+            raise ValueError(
+                "this needs labels, and the data has none. Use Dataset(images, labels), or load "
+                'the file with label_index="first", "last", or the number or name of a column'
+            )
+        images = read_images(snapshot, data, check=check_scale)
+        if check_scale:
+            snapshot.native.check_scale(images)
+        samples, output = image_count(images), snapshot.structure.output_for(images[0].shape[1:])
+        is_free = snapshot.loss_function is not None and isinstance(snapshot.task, Values)
+        if is_free and (table := np.asarray(labels)).size != samples * math.prod(output):
+            return cls(images, np.arange(len(table), dtype=np.uint32), table=table), snapshot
+        targets, task = snapshot.task.encode(labels, samples, output)
+        if len(targets) != samples:
+            raise ValueError(f"there are {samples} images but {len(targets)} labels")
+        return cls(images, targets), snapshot.with_task(task)
+
+    def __len__(self) -> int:
+        return image_count(self.images)
+
+    def subset(self, rows: np.ndarray) -> Labelled:
+        """Return some of the samples, without copying their images."""
+        array, own = self.images
+        chosen = rows.astype(np.uintp) if own is None else own[rows]
+        return replace(self, images=(array, chosen), targets=self.targets[rows])
+
+    def fitting(self, snapshot: Snapshot) -> Labelled:
+        """Return the samples at a size that the network takes, which may need padding."""
+        borders = None if self.entry else snapshot.structure.padding_for(self.images[0].shape[1:])
+        if borders is None or self.table is not None:
+            return self
+        return replace(
+            self,
+            images=padded(self.images, borders),
+            targets=snapshot.task.pad(self.targets, borders),
+        )
+
+    def features(self, snapshot: Snapshot, layer: int) -> Labelled:
+        """Return the same samples as they leave a layer."""
+        outputs = snapshot.native.forward(self.images, self.entry, layer, False)
+        shaped = outputs.reshape(-1, *snapshot.structure.sides(layer))
+        return replace(self, images=(shaped, None), entry=layer)
+
+    def engine_loss(self, snapshot: Snapshot) -> EngineLoss | None:
+        """Return a user's loss function, if there is one, in the form that the engine calls."""
+        if (function := snapshot.loss_function) is None:
+            return None
+
+        def call(outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+            own = (
+                snapshot.task.for_function(targets, outputs)
+                if self.table is None
+                else self.table[targets]
+            )
+            result = function(outputs, own)
+            try:
+                loss, gradient = result
+                return float(loss), np.array(gradient, np.float32)
+            except (TypeError, ValueError):
+                raise wrong_type(
+                    "a loss function's result", "(a number, its gradient)", result
+                ) from None
+
+        return call
+
+    def for_training(self, snapshot: Snapshot) -> tuple[Images, np.ndarray, EngineLoss | None]:
+        """Return what the engine's trainer takes."""
+        return self.images, self.targets, self.engine_loss(snapshot)
+
+    def outputs_and_loss(self, snapshot: Snapshot) -> tuple[np.ndarray, float, float]:
+        """Return a model's outputs for the samples, their total loss, and their total weight."""
+        if (function := self.engine_loss(snapshot)) is None:
+            return snapshot.native.evaluate(self.images, self.targets, self.entry)
+        outputs = snapshot.native.forward(self.images, self.entry, snapshot.structure.last, False)
+        targets = (
+            snapshot.task.in_network_units(self.targets) if self.table is None else self.targets
+        )
+        return outputs, function(outputs.copy(), targets)[0] * len(self), len(self)
+
+
+def require_dataset(name: str, data: Any) -> None:
+    """Refuse data that cannot hold labels."""
+    if not isinstance(data, Dataset):
+        raise wrong_type(name, "a Dataset(images, labels) or a Dataset.load(path)", data)

@@ -1,0 +1,154 @@
+"""A model at one moment.
+
+A snapshot never changes. `CNN` swaps one for the next in a single assignment, so a thread that
+predicts always has weights, classes and preparation that belong together.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from cnnrs import _native
+from cnnrs._arrays import Shape
+from cnnrs._checks import choice, count, to_json
+from cnnrs._model.structure import Structure
+from cnnrs.data import Preparation
+from cnnrs.data.labels import Label
+from cnnrs.tasks import TASKS, Task
+from cnnrs.tasks.labels import declared_classes
+
+LossName = Literal[
+    "cross_entropy",
+    "squared_error",
+    "binary_cross_entropy",
+    "absolute_error",
+    "huber",
+    "cross_entropy+dice",
+]
+LossFunction = Callable[[np.ndarray, np.ndarray], tuple[float, Any]]
+Loss = LossName | LossFunction
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a model file keeps besides the engine's model. `docs/model-format.md` has the fields."""
+
+    classes: list[Label] = field(default_factory=list)
+    target_shape: Shape | None = None
+    preparation: Preparation | None = None
+    history: dict[str, Any] | None = None
+    frozen: tuple[int, ...] = ()
+
+    def to_json(self) -> str:
+        """Return it as the file has it."""
+        return to_json("the model", asdict(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The engine's model, with what only Python knows of it."""
+
+    native: _native.Model
+    structure: Structure
+    metadata: Metadata = field(default_factory=Metadata)
+    loss_function: LossFunction | None = None
+
+    @classmethod
+    def new(cls, layers: list[dict[str, Any]], batch_size: int, seed: int) -> Snapshot:
+        """Return a model with fresh weights."""
+        native = _native.Model(to_json("the layers", layers), batch_size, seed)
+        return cls(native, Structure(native.network))
+
+    @classmethod
+    def of_file(cls, native: _native.Model, metadata: str) -> Snapshot:
+        """Return a file's model, after checking the part that the engine stores without reading."""
+        snapshot, fields = cls(native, Structure(native.network)), json.loads(metadata)
+        structure, shape, preparation = (
+            snapshot.structure,
+            fields["target_shape"],
+            fields["preparation"],
+        )
+        if fields["classes"]:
+            snapshot = snapshot.with_classes(fields["classes"])
+        if preparation is not None:
+            snapshot = snapshot.with_preparation(Preparation.from_dict(preparation))
+        is_fixed = shape is not None and not structure.takes_any_size
+        if is_fixed and math.prod(shape) != math.prod(structure.sides(-1)):
+            raise ValueError("its targets' shape does not fit its last layer")
+        return snapshot.with_metadata(
+            target_shape=None if shape is None else tuple(shape),
+            history=fields["history"],
+            frozen=tuple(map(structure.index, fields["frozen"])),
+        )
+
+    @cached_property
+    def task(self) -> Task:
+        """What its labels and outputs mean."""
+        name, labels, is_softmax = self.native.task
+        mean, std = (np.array(part, np.float32) for part in self.native.target_scaling)
+        return TASKS[name](
+            labels, self.metadata.classes, self.metadata.target_shape, (mean, std), is_softmax
+        )
+
+    @cached_property
+    def value_range(self) -> dict[str, Any] | None:
+        """The scale of the images that it was trained on."""
+        known: dict[str, Any] | None = json.loads(self.native.value_range)
+        return known
+
+    @property
+    def loss(self) -> Loss:
+        """The loss that it trains on."""
+        return self.loss_function or self.native.loss
+
+    def successor(self, native: _native.Model) -> Snapshot:
+        """Return a snapshot of another model of the same network."""
+        return Snapshot(native, self.structure, self.metadata, self.loss_function)
+
+    def with_metadata(self, **changes: Any) -> Snapshot:
+        """Return a copy with other fields of `Metadata`."""
+        return replace(self, metadata=replace(self.metadata, **changes))
+
+    def with_task(self, task: Task) -> Snapshot:
+        """Return a copy that knows what its task has learned from some labels."""
+        if task is self.task:
+            return self
+        return self.with_metadata(classes=task.labels, target_shape=task.target_shape)
+
+    def with_classes(self, classes: Any) -> Snapshot:
+        """Return a copy whose outputs have these labels."""
+        return self.with_metadata(classes=declared_classes(classes, self.task.count))
+
+    def with_preparation(self, preparation: Preparation) -> Snapshot:
+        """Return a copy that reads image files so."""
+        if preparation.shape != self.structure.input:
+            raise ValueError(
+                f"images prepared as {preparation.shape} do not fit {self.structure.input}"
+            )
+        return self.with_metadata(preparation=preparation)
+
+    def with_value_range(self, value_range: dict[str, Any] | None) -> Snapshot:
+        """Return a copy that checks images against this scale."""
+        return self.successor(self.native.with_value_range(to_json("value_range", value_range)))
+
+    def with_batch_size(self, size: int) -> Snapshot:
+        """Return a copy that trains on so many samples at a time."""
+        return self.successor(self.native.with_batch_size(count("batch_size", size, 1)))
+
+    def with_loss(self, loss: Loss | None) -> Snapshot:
+        """Return a copy that trains on this loss, or on its last layer's default."""
+        if callable(loss):
+            return replace(self, native=self.native.with_loss("function"), loss_function=loss)
+        name = None if loss is None else choice("loss", loss, LossName)
+        return replace(self, native=self.native.with_loss(name), loss_function=None)
+
+    def with_state(self, arrays: dict[str, np.ndarray]) -> Snapshot:
+        """Return a copy with other weights."""
+        return self.successor(self.native.with_state([*arrays.items()]))
