@@ -1,208 +1,192 @@
-//! `cargo bench`: each kernel and a whole step, in GFLOP/s beside the machine's measured peak.
+//! `cargo bench`: each step of some one-layer networks, and whole steps of two small ones, in
+//! GFLOP/s beside the machine's measured peak.
 //!
 //! Convolutions are counted as direct arithmetic, so Winograd and the winner-only gradient can
-//! pass the peak. Other kernels count one operation for each value that they read.
+//! pass the peak. Other steps count one operation for each value of the layer's output.
 
-#![allow(missing_docs, reason = "criterion's macros declare public functions")]
-
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cnnrs::data::{Samples, Targets};
-use cnnrs::kernels::update::{Direction, Update};
-use cnnrs::kernels::{elementwise, loss, peak_gflops};
-use cnnrs::memory::{LANES, Slot, floats};
-use cnnrs::network::{Activation, Layer, Model, Network, Operation, PoolMode};
-use cnnrs::plan::{Engine, Predictor};
-use cnnrs::simd::Level;
-use cnnrs::stages::*;
+use cnnrs::network::{
+    Activation, ConvOptions, Layer, LayerKind, Model, Network, NormKind, PoolMode,
+};
+use cnnrs::plan::{Engine, Path, Predictor, Profile, peak_gflops};
 use cnnrs::train::{Lesson, Optimizer, Trainer};
-use criterion::Criterion;
 use ndarray::Array4;
 
-const IMAGES: usize = 8;
+const TIME: Duration = Duration::from_millis(400);
+const STEPS: usize = 20;
 
-struct Bench {
-    criterion: Criterion,
+/// A network with random data for so many steps.
+struct Case {
+    model: Model,
+    trainer: Trainer,
+    pixels: Array4<u8>,
+    labels: Vec<u32>,
+}
+
+impl Case {
+    fn new(layers: Vec<Layer>, batch: usize, engine: Engine) -> cnnrs::Result<Self> {
+        let network = Network::new(layers)?;
+        let [height, width, channels] = network.input().sides();
+        Ok(Self {
+            pixels: Array4::from_shape_simple_fn((STEPS * batch, height, width, channels), || {
+                fastrand::u8(..)
+            }),
+            labels: (0..STEPS * batch).map(|_| fastrand::u32(..10)).collect(),
+            trainer: Trainer::new(Optimizer::suited_to(&network), engine, 0),
+            model: Model::new(network, batch, 0)?,
+        })
+    }
+
+    fn train(&mut self) {
+        let (images, targets) = (Samples::new(self.pixels.view()), Targets::Classes(&self.labels));
+        self.trainer
+            .train(&mut self.model, &images, &targets, &Lesson::default())
+            .expect("it trains");
+    }
+}
+
+/// The seconds of each of as many calls as fill the time, in rising order.
+fn repeat(mut work: impl FnMut()) -> Vec<f64> {
+    let (start, mut seconds) = (Instant::now(), Vec::new());
+    while start.elapsed() < TIME {
+        let call = Instant::now();
+        work();
+        seconds.push(call.elapsed().as_secs_f64());
+    }
+    seconds.sort_by(f64::total_cmp);
+    seconds
+}
+
+fn print_row(name: &str, operations: f64, seconds: f64, peak: f64) {
+    let rate = operations / seconds / 1e9;
+    println!("{name:<72}{rate:>9.1}{:>8.0}%", 100.0 * rate / peak);
+}
+
+/// Each step of one layer, on one thread. After a layer that learns, it has an input gradient.
+fn steps_of(
+    name: &str,
+    [side, channels]: [usize; 2],
+    layer: Layer,
+    force: &[Path],
     peak: f64,
-    rows: Vec<String>,
-}
-
-impl Bench {
-    /// Times `work`, which does `operations` on `threads`, and notes its median rate.
-    fn run(&mut self, name: &str, operations: usize, threads: usize, mut work: impl FnMut()) {
-        let mut rates = Vec::new();
-        self.criterion.bench_function(name, |bencher| {
-            bencher.iter_custom(|calls| {
-                let start = Instant::now();
-                (0..calls).for_each(|_| work());
-                rates.push(operations as f64 * calls as f64 / start.elapsed().as_secs_f64() / 1e9);
-                start.elapsed()
-            });
-        });
-        rates.sort_by(f64::total_cmp);
-        if let Some(rate) = rates.get(rates.len() / 2) {
-            let share = 100.0 * rate / (self.peak * threads as f64);
-            self.rows.push(format!("{name:<52}{rate:>9.1}{share:>8.0}%"));
-        }
-    }
-}
-
-fn random(count: usize) -> Vec<Slot> {
-    let slots = vec![Slot::default(); count];
-    floats(&slots).iter().for_each(|value| value.set(fastrand::f32() - 0.5));
-    slots
-}
-
-fn work(scratch: &[Slot]) -> Work<'_> {
-    Work { level: Level::new(), images: IMAGES, part: Part::WHOLE, scratch, proceed: &|| true }
-}
-
-fn convolutions(
-    bench: &mut Bench,
-    [side, channels, maps, size, groups]: [usize; 5],
 ) -> cnnrs::Result<()> {
-    let mut layer = Layer::conv(maps, [size; 2], Activation::Linear);
-    if let Layer::Conv { groups: own, .. } = &mut layer {
-        *own = groups;
-    }
-    let network = Network::new(vec![
-        Layer::input([side; 2], channels),
+    let mut layers = vec![Layer::input([side; 2], channels)];
+    layers.extend(
+        (channels > 3)
+            .then(|| LayerKind::Scale { initial: 1.0, bias: false, learned: true }.into()),
+    );
+    let index = layers.len();
+    layers.extend([
         layer,
         Layer::samp([2, 2], PoolMode::Max),
-    ])?;
-    let [_, conv, pooling] = network.nodes() else { unreachable!() };
-    let (Operation::Linear(linear), &Operation::Pool(pool, mode)) =
-        (&conv.operation, &pooling.operation)
-    else {
-        unreachable!()
+        Layer::output(10, Activation::Softmax),
+    ]);
+    let profile = Arc::new(Profile::default());
+    let engine = Engine {
+        threads: 1,
+        force: force.to_vec(),
+        profile: Some(profile.clone()),
+        ..Engine::default()
     };
-    let first_layer = channels < LANES;
-    let input = if first_layer { Layout::compact } else { Layout::padded }(conv.input);
-    let (output, pooled) = (Layout::padded(conv.output), Layout::padded(pooling.output));
-    let shapes = Convolution { window: linear.window, input, output, groups };
-    let [x, dx, y, dy, top, winners] =
-        [input, input, output, output, pooled, pooled].map(|maps| random(IMAGES * maps.slots()));
-    let [weights, dw] = [0, 1].map(|_| random(shapes.weight_slots()));
-    let (operations, plain) =
-        (IMAGES * conv.operations() as usize, Epilogue { bias: &[], floor: 0.0 });
-    let name = |pass: &str| format!("{side}x{side}x{channels} c{maps}k{size}g{groups} {pass}");
-
-    let direct = Direct::new(shapes, IMAGES, !first_layer)?;
-    let scratch = random(direct.scratch());
-    bench.run(&name("direct forward"), operations, 1, || {
-        direct.forward(&work(&scratch), [&x, &weights, &y], plain)
-    });
-    bench.run(&name("direct weight gradient"), operations, 1, || {
-        direct.weight_gradient(&work(&scratch), [&x, &dy, &dw], false)
-    });
-    if first_layer {
-        let (pooling, stage) =
-            (Pool::new(pool, mode, output, pooled)?, Winners::new(Pooled { shapes, pool }));
-        let (scratch, sums, values) =
-            (random(stage.scratch()), random(stage.rearrangement()?.slots), y.len() * LANES);
-        bench.run(&name("max-pool forward"), values, 1, || {
-            pooling.forward(&work(&[]), [&y, &top, &winners], &[])
-        });
-        bench.run(&name("max-pool backward"), values, 1, || {
-            pooling.backward(&work(&[]), [&dy, &top, &winners])
-        });
-        bench.run(&name("winners weight gradient"), operations, 1, || {
-            stage.weight_gradient(&work(&scratch), pooled, [&x, &top, &winners, &sums]);
-        });
-        return Ok(());
+    let mut case = Case::new(layers, 8, engine)?;
+    case.train();
+    profile.take();
+    let images = (repeat(|| case.train()).len() * case.labels.len()) as f64;
+    let info = &case.model.network().info()[index];
+    for (label, time) in profile.take() {
+        let Some(step) = label.strip_prefix(&format!("{index} ")) else { continue };
+        let passes = match step {
+            _ if step.contains("kernel") || step.contains("coefficients") => continue,
+            _ if step.starts_with("winograd") => 1 + u64::from(step.ends_with("backward")),
+            _ => ["direct", "depthwise", "winners", "transposed"]
+                .iter()
+                .any(|method| step.starts_with(method))
+                .into(),
+        };
+        let operations = (passes * info.operations).max(info.shape.values() as u64) as f64;
+        print_row(
+            &format!("{side}x{side}x{channels} {name}: {step}"),
+            operations * images,
+            time.as_secs_f64(),
+            peak,
+        );
     }
-    bench.run(&name("direct input gradient"), operations, 1, || {
-        direct.input_gradient(&work(&scratch), [&dy, &weights, &dx])
-    });
-    let Some(scheme) = Scheme::new(shapes, size + 3) else { return Ok(()) };
-    let stage = Winograd::new(scheme, IMAGES);
-    let [u, du, transposed, scratch] =
-        [scheme.kernel_slots(), scheme.kernel_slots(), scheme.transposed_slots(), stage.scratch()]
-            .map(random);
-    bench.run(&name("winograd forward"), operations, 1, || {
-        stage.forward(&work(&scratch), [&x, &u, &y], plain)
-    });
-    bench.run(&name("winograd both gradients"), 2 * operations, 1, || {
-        stage.backward(&work(&scratch), [&x, &dy, &transposed, &du, &dx])
-    });
     Ok(())
 }
 
-fn passes(bench: &mut Bench) {
-    let (level, [x, y, z, first, second]) = (Level::new(), [512; 5].map(random));
-    let (values, [pivot, sums, squares]) = (x.len() * LANES, [4; 3].map(random));
-    for activation in [Activation::Relu, Activation::Sigmoid, Activation::Tanh, Activation::Silu] {
-        bench.run(&format!("{activation:?}"), values, 1, || {
-            elementwise::activate(level, activation, &x, &y)
-        });
-    }
-    bench.run("Sigmoid backward", values, 1, || {
-        elementwise::activate_back(level, Activation::Sigmoid, [&x, &y, &z], &sums)
-    });
-    bench.run("batch norm sums", values, 1, || {
-        elementwise::moments(level, &x, &pivot, [&sums, &squares])
-    });
-    let affine = elementwise::Affine { centre: &pivot, scale: &pivot, shift: &pivot };
-    bench.run("batch norm forward", values, 1, || affine.activate(level, Activation::Relu, &x, &y));
-    bench.run("dropout", values, 1, || elementwise::dropout(level, 0.5, 1, &x, &y));
-    bench.run("softmax", values, 1, || _ = loss::softmax(level, values, &x, &y));
-    let direction = Direction::Adam {
-        keep: [0.9, 0.999],
-        take: [0.1, 0.001],
-        correction: 1.0,
-        epsilon: 1e-8,
-        amsgrad: false,
-    };
-    let adam = Update { gradient_scale: 1.0, penalty: 0.0, retention: 1.0, rate: 1e-3, direction };
-    cnnrs::memory::clear(&second);
-    bench.run("Adam", values, 1, || {
-        assert!(adam.apply(level, &z, [&x, &[]], [&first, &second, &[]]))
-    });
-}
-
-/// Training and prediction through the crate's public interface.
-fn whole(bench: &mut Bench, name: &str, batch: usize, layers: &[Layer]) -> cnnrs::Result<()> {
-    let count = 20 * batch;
-    let pixels = Array4::from_shape_simple_fn((count, 28, 28, 1), || fastrand::u8(..));
-    let labels: Vec<u32> = (0..count).map(|_| fastrand::u32(..10)).collect();
-    let (images, targets) = (Samples::new(pixels.view()), Targets::Classes(&labels));
-    for threads in std::collections::BTreeSet::from([1, Engine::default().threads]) {
-        let (network, engine) =
-            (Network::new(layers.to_vec())?, Engine { threads, ..Engine::default() });
-        let forward = count * network.operations() as usize;
-        let step = 3 * forward - count * network.nodes()[1].operations() as usize;
-        let mut trainer = Trainer::new(Optimizer::suited_to(&network), engine.clone(), 0);
-        let mut model = Model::new(network, batch, 0)?;
-        bench.run(&format!("{name}, 20 steps, {threads} threads"), step, threads, || {
-            trainer.train(&mut model, &images, &targets, &Lesson::default()).expect("it trains");
-        });
-        let predictor = Predictor::new(model, engine);
-        bench.run(&format!("{name}, prediction, {threads} threads"), forward, threads, || {
-            predictor.forward(&images).expect("it predicts");
-        });
+/// Training and prediction of a whole network.
+fn whole(name: &str, batch: usize, layers: &[Layer], peak: f64) -> cnnrs::Result<()> {
+    for threads in BTreeSet::from([1, Engine::default().threads]) {
+        let engine = Engine { threads, ..Engine::default() };
+        let mut case = Case::new(layers.to_vec(), batch, engine.clone())?;
+        let (network, images) = (case.model.network().clone(), case.labels.len() as f64);
+        let row = |what: &str, operations: u64, seconds: Vec<f64>| {
+            let name = format!("{name}, {what}, {threads} threads");
+            print_row(
+                &name,
+                operations as f64 * images,
+                seconds[seconds.len() / 2],
+                peak * threads as f64,
+            );
+        };
+        row(
+            "training",
+            3 * network.operations() - network.info()[1].operations,
+            repeat(|| case.train()),
+        );
+        let (predictor, samples) =
+            (Predictor::new(case.model, engine), Samples::new(case.pixels.view()));
+        row(
+            "prediction",
+            network.operations(),
+            repeat(|| _ = predictor.forward(&samples).expect("it predicts")),
+        );
     }
     Ok(())
 }
 
 fn main() -> cnnrs::Result<()> {
-    let brief = Criterion::default().sample_size(20).nresamples(2_000);
-    let brief =
-        brief.warm_up_time(Duration::from_millis(100)).measurement_time(Duration::from_millis(500));
-    let bench = &mut Bench {
-        criterion: brief.configure_from_args(),
-        peak: peak_gflops(),
-        rows: Vec::new(),
-    };
-    for shape in [
-        [28, 1, 6, 5, 1],
-        [32, 3, 32, 5, 1],
-        [18, 32, 64, 3, 1],
-        [12, 64, 64, 5, 1],
-        [18, 64, 64, 3, 64],
+    let peak = peak_gflops();
+    println!(
+        "The measured peak is {peak:.1} GFLOP/s a core.\n\n{:<72}{:>9}{:>9}",
+        "", "GFLOP/s", "of peak"
+    );
+    for (input, maps, size, groups, paths) in [
+        ([28, 1], 6, 5, 1, &[Path::Direct, Path::Winners][..]),
+        ([32, 3], 32, 5, 1, &[Path::Direct, Path::Winners]),
+        ([18, 32], 64, 3, 1, &[Path::Direct, Path::Winograd6]),
+        ([12, 64], 64, 5, 1, &[Path::Direct, Path::Winograd8]),
+        ([28, 40], 240, 1, 1, &[Path::Direct]),
+        ([30, 64], 64, 3, 64, &[Path::Direct]),
     ] {
-        convolutions(bench, shape)?;
+        let conv = LayerKind::Conv(ConvOptions {
+            groups,
+            ..ConvOptions::new(maps, [size; 2], Activation::Relu)
+        });
+        for path in paths {
+            steps_of(
+                &format!("c{maps}k{size}g{groups}"),
+                input,
+                conv.clone().into(),
+                &[*path],
+                peak,
+            )?;
+        }
     }
-    passes(bench);
+    for activation in [Activation::Relu, Activation::Sigmoid, Activation::Silu, Activation::Gelu] {
+        let layer = LayerKind::Activation { activation, slope: None };
+        steps_of(&format!("{activation:?}"), [16, 32], layer.into(), &[], peak)?;
+    }
+    for norm in [NormKind::Batch, NormKind::Layer, NormKind::Group] {
+        let activation = Activation::Linear;
+        let layer =
+            LayerKind::Norm { norm, groups: 1, eps: 1e-5, momentum: 0.1, affine: true, activation };
+        steps_of("norm", [16, 32], layer.into(), &[], peak)?;
+    }
     for (name, batch, maps, size, [hidden, last], mode) in [
         ("classic", 50, [6, 12], 5, [Activation::Sigmoid; 2], PoolMode::Mean),
         ("convnet", 128, [32, 64], 3, [Activation::Relu, Activation::Softmax], PoolMode::Max),
@@ -212,9 +196,7 @@ fn main() -> cnnrs::Result<()> {
         let layers =
             [&[Layer::input([28, 28], 1)], body.as_flattened(), &[Layer::output(10, last)]]
                 .concat();
-        whole(bench, name, batch, &layers)?;
+        whole(name, batch, &layers, peak)?;
     }
-    println!("\n{:<52}{:>9}{:>9}\n{}", "", "GFLOP/s", "of peak", bench.rows.join("\n"));
-    println!("The measured peak is {:.1} GFLOP/s a core.", bench.peak);
     Ok(())
 }

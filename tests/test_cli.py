@@ -232,7 +232,7 @@ def test_a_file_name_need_not_be_utf8():
         ("train both_ends.csv -o a.cnn", "--label-index"),
         ("train train.format -o a.cnn --size 28", "pass --label-index"),
         ("train images -o a.cnn --validation 0 --min-accuracy 0.5", "needs samples to validate"),
-        ("evaluate model.cnn cells", "unknown label 'dividing'"),
+        ("evaluate model.cnn cells --no-check-scale", "unknown label 'dividing'"),
         ("evaluate train.csv train.csv", "train.csv"),
         ("predict model.cnn x.npy", "--no-check-scale"),
     ],

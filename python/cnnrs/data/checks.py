@@ -39,7 +39,7 @@ def checked_images(images: Any) -> np.ndarray:
 
 def are_tag_lists(labels: Any) -> bool:
     """Tell whether each sample has a collection of labels, and these do not make a table."""
-    is_column = getattr(labels, "dtype", None) == object and labels.ndim == 1
+    is_column = getattr(getattr(labels, "dtype", None), "kind", "") == "O" and labels.ndim == 1
     if not is_column and not isinstance(labels, list | tuple):
         return False
     if not len(labels) or not all(isinstance(item, list | tuple | Set) for item in labels):
