@@ -121,3 +121,17 @@ def test_image_targets_move_with_their_inputs():
 def test_changes_that_make_no_sense_are_refused(shape, settings, message):
     with pytest.raises(ValueError, match=message):
         as_seen(numbered(*shape), **settings)
+
+
+@pytest.mark.parametrize("shape", [(12, 20, 2), (12, 20, 3), (12, 20, 6), (1, 30, 2)])
+def test_a_crop_is_a_window_inside_the_image_of_at_least_its_share(shape):
+    height, width, channels = shape
+    places = np.stack(np.mgrid[:height, :width], axis=-1)[..., np.arange(channels) % 2]
+    seen = as_seen(places.astype(float), crop=0.4)
+    first, last = seen[:, 0, 0], seen[:, -1, -1]
+    shares = (last - first) / places[-1, -1].clip(1)
+    expected = first[:, None, None] + shares[:, None, None] * places
+    np.testing.assert_allclose(seen, expected, atol=1e-3)
+    areas = shares[:, 1] * (shares[:, 0] if height > 1 else 1)
+    assert 0.4 - 1e-4 < areas.min() < 0.5 and 0.9 < areas.max() < 1 + 1e-4
+    assert first[:, 1].max() > 0.15 * width

@@ -112,6 +112,7 @@ class CNN(Printable):
         class_weight: ClassWeight | None = None,
         clip_norm: float | None = None,
         augment: Augment | None = None,
+        fixed_statistics: bool = False,
         early_stopping: EarlyStopping | None = None,
         callback: Callable[[CNN, History], object] | None = None,
         checkpoint: FilePath | None = None,
@@ -133,6 +134,8 @@ class CNN(Printable):
             class_weight: "balanced", a dict by label, or one weight for each class.
             clip_norm: The length to which a longer gradient is cut.
             augment: Random changes to the images.
+            fixed_statistics: Whether batch norms use and keep their running statistics, while all
+                weights learn. That suits fine-tuning, and is faster.
             early_stopping: When to stop, with the best weights restored. It needs `validation`.
             callback: Called with the model and the history after each epoch; True stops the run.
             checkpoint: A file to replace after each epoch, with all that the run needs to go on.
@@ -155,6 +158,7 @@ class CNN(Printable):
                 class_weight=class_weight,
                 clip_norm=clip_norm,
                 augment=augment,
+                fixed_statistics=fixed_statistics,
                 early_stopping=early_stopping,
                 callback=None if callback is None else partial(callback, self),
                 checkpoint=None if checkpoint is None else file_path("checkpoint", checkpoint),

@@ -190,13 +190,13 @@ mod tests {
 
     #[test]
     fn steps_that_share_a_phase_in_parts_may_not_depend_on_each_other() {
-        assert_refused(&chain(&[(Mode::Prepare, Storage::Shared); 2]), "no barrier");
+        assert_refused(&chain(&[(Mode::Prepare(0), Storage::Shared); 2]), "no barrier");
     }
 
     #[test]
     fn a_step_may_not_be_moved_before_its_input() {
         assert_refused(
-            &chain(&[(Mode::Serial, Storage::Shared), (Mode::Prepare, Storage::Shared)]),
+            &chain(&[(Mode::Serial, Storage::Shared), (Mode::Prepare(0), Storage::Shared)]),
             "before any step writes",
         );
     }

@@ -153,7 +153,11 @@ fn optimized_graph(network: &Network, options: &PlanOptions) -> Result<Graph> {
         Node { op: Op::Input, activation: Nonlinearity::NONE, inputs: Vec::new(), ..start.clone() };
     passes::optimize(
         &mut graph,
-        &passes::Mode { training: options.training, learning: &options.learning },
+        &passes::Mode {
+            training: options.training,
+            fixed_statistics: options.fixed_statistics,
+            learning: &options.learning,
+        },
     );
     ensure!(
         graph.nodes[0].layer == entry

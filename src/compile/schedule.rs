@@ -66,9 +66,8 @@ impl Schedule {
         let Program { buffers, mut steps, scratch } = program;
         steps.sort_by_key(|step| match step.mode {
             Mode::Setup => 0,
-            Mode::Repack => 1,
-            Mode::Prepare => 2,
-            _ => 3,
+            Mode::Prepare(stage) => 1 + stage,
+            _ => usize::MAX,
         });
         let mut phases = cut(&steps);
         for phase in &mut phases {
@@ -164,7 +163,7 @@ fn cut(steps: &[Step]) -> Vec<Phase> {
     for (time, step) in steps.iter().enumerate() {
         let around = matches!(step.mode, Mode::BeforeImages | Mode::AfterImages);
         let mode = if around { Mode::ByImage } else { step.mode };
-        let joins = matches!(mode, Mode::ByImage | Mode::Repack | Mode::Prepare);
+        let joins = matches!(mode, Mode::ByImage | Mode::Prepare(_));
         if !joins || phases.last().is_none_or(|phase| phase.mode != mode) {
             phases.push(Phase {
                 mode,

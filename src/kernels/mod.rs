@@ -14,6 +14,7 @@ pub mod pool;
 pub mod resample;
 pub mod transpose;
 pub mod update;
+pub mod warp;
 pub mod winners;
 pub mod winograd;
 

@@ -1,9 +1,9 @@
 //! An activation, on its own or at the end of another operator.
 
-use crate::graph::{Node, Nonlinearity, TensorId};
+use crate::graph::{Node, Nonlinearity};
 use crate::kernels::elementwise::{activate, activate_back, add, sum_columns};
 use crate::memory::clear;
-use crate::program::{Builder, Cost, Layout, NONE, Unary, Value};
+use crate::program::{BufferId, Builder, Cost, Layout, NONE, Unary, Value};
 
 operands! {
     /// Without `dx`, it only sums the gradient of a bias.
@@ -16,7 +16,7 @@ pub fn cost(activation: Nonlinearity, layout: Layout) -> Cost {
 
 pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value) -> Value {
     if !node.activation.is_none() {
-        return finish(b, node, false, None, x);
+        return finish(b, node, false, NONE, x);
     }
     // Its input may have other readers, and so another gradient.
     b.record(x.buffer, x.layout, x.needs_gradient(), move |b, dy| {
@@ -26,17 +26,17 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value) -> Value {
 }
 
 /// A node's activation, unless its operator has `applied` that already. The backward pass also
-/// sums the gradient of a `bias` that came just before.
+/// sums the gradient of any bias that came just before.
 pub fn finish<'a>(
     b: &mut Builder<'a>,
     node: &'a Node,
     applied: bool,
-    bias: Option<TensorId>,
+    bias_gradient: BufferId,
     x: Value,
 ) -> Value {
     let (Node { name, activation, .. }, layout) = (node, x.layout);
-    let (activation, bias) = (*activation, b.learned(bias));
-    if activation.is_none() && bias.is_none() {
+    let activation = *activation;
+    if activation.is_none() && bias_gradient == NONE {
         return x;
     }
     let y = if applied || activation.is_none() { x.buffer } else { b.maps(layout) };
@@ -56,7 +56,7 @@ pub fn finish<'a>(
                 ("activation backward", if from_output { y } else { x.buffer }, b.maps(layout))
             }
         };
-        let operands = Backward { saved, dy, dx, bias_gradient: b.parameter_gradient(bias, false) };
+        let operands = Backward { saved, dy, dx, bias_gradient };
         let (label, cost) = (format!("{name} {what}"), Cost::per_image(2 * layout.slots()));
         let step = b.program.step(label, cost, operands, move |work, operands| {
             let Backward { saved, dy, dx, bias_gradient } = operands;

@@ -3,7 +3,7 @@
 use super::activation;
 use crate::graph::{Node, Nonlinearity};
 use crate::kernels::elementwise::add;
-use crate::program::{Binary, Builder, Value};
+use crate::program::{Binary, Builder, NONE, Value};
 
 pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, first: Value, second: Value) -> Value {
     let (layout, needed) = (first.layout, first.needs_gradient() || second.needs_gradient());
@@ -22,5 +22,5 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, first: Value, second: Value
         b.pass_back(&node.name, second, gradient);
         Ok(())
     });
-    activation::finish(b, node, applied, None, sum)
+    activation::finish(b, node, applied, NONE, sum)
 }

@@ -54,7 +54,7 @@ pub struct Normalizer {
 }
 
 /// A channel's value in a row, or `absent` if there is no such row.
-fn value(row: &[Slot], channel: usize, absent: f64) -> f64 {
+pub fn value(row: &[Slot], channel: usize, absent: f64) -> f64 {
     floats(row).get(channel).map_or(absent, |value| value.get().into())
 }
 
@@ -96,6 +96,10 @@ impl Normalizer {
     pub fn affine<'a>(&self, coefficients: &'a [Slot]) -> Affine<'a> {
         let [centre, scale, shift] = [MEAN, SCALE, SHIFT].map(|row| self.row(coefficients, row));
         Affine { centre, scale, shift }
+    }
+
+    pub fn inverse_deviations<'a>(&self, coefficients: &'a [Slot]) -> &'a [Slot] {
+        self.row(coefficients, INVERSE_DEVIATION)
     }
 
     fn fresh_totals<'a>(&self, work: &Work<'a>) -> [&'a [Slot]; 2] {
@@ -190,7 +194,7 @@ impl Normalizer {
     /// Adds to the gradients of γ and β, if they have any.
     pub fn parameter_gradients(&self, operands: ParameterGradients<&[Slot]>) {
         let (plain, weighted) = self.split(operands.sums);
-        let inverses = floats(self.row(operands.coefficients, INVERSE_DEVIATION));
+        let inverses = floats(self.inverse_deviations(operands.coefficients));
         for ((gradient, sum), inverse) in floats(operands.weight).iter().zip(weighted).zip(inverses)
         {
             gradient.update(|total| total + (sum.get() * f64::from(inverse.get())) as f32);

@@ -12,7 +12,7 @@ pub(super) fn coefficients(
     affine: Affine,
 ) -> BufferId {
     let (mode, storage) = match b.learned(affine.weight) {
-        Some(_) => (Mode::Repack, Storage::Shared),
+        Some(_) => (Mode::Prepare(0), Storage::Shared),
         None => (Mode::Setup, Storage::Derived),
     };
     let coefficients = b.program.buffer(storage, norm.coefficient_slots());

@@ -33,8 +33,9 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         },
     );
     step.scratch(scratch).mode(mode);
+    let bias_gradient = job.bias_gradient;
     let sums = b.record(y, layout, job.needs_backward(), move |b, dy| emit_backward(b, job, dy));
-    Ok(activation::finish(b, node, clamp_min == 0.0, conv.bias, sums))
+    Ok(activation::finish(b, node, clamp_min == 0.0, bias_gradient, sums))
 }
 
 fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {

@@ -5,15 +5,16 @@ use super::{Mode, merge_pairs};
 use crate::graph::{Affine, Graph, Op};
 
 pub fn run(graph: &mut Graph, mode: &Mode) {
-    for node in graph.nodes.iter_mut().filter(|node| !mode.learns(node)) {
+    for node in graph.nodes.iter_mut().filter(|node| mode.fixed_statistics || !mode.learns(node)) {
         if let Op::BatchNorm { affine, statistics, .. } = node.op {
             node.op = Op::Scale(Affine { statistics: Some(statistics), ..affine });
         }
     }
     merge_pairs(graph, |producer, reader| {
-        let is_fixed = !mode.learns(producer) && !mode.learns(reader);
+        // Otherwise the fold would need a gradient that nothing else wants.
+        let alike = mode.learns(producer) || !mode.learns(reader);
         match (&mut producer.op, &reader.op) {
-            (Op::Conv(conv), Op::Scale(affine)) if is_fixed && conv.folded.is_none() => {
+            (Op::Conv(conv), Op::Scale(affine)) if alike && conv.folded.is_none() => {
                 conv.folded = Some(*affine);
                 true
             }

@@ -12,6 +12,8 @@ use crate::graph::{Graph, Node};
 pub struct Mode<'a> {
     /// Whether dropout acts.
     pub training: bool,
+    /// Whether batch norms keep to their running statistics, even in layers that learn.
+    pub fixed_statistics: bool,
     /// For each top-level layer, whether it learns. Empty if none does.
     pub learning: &'a [bool],
 }

@@ -24,7 +24,7 @@ fn optimized(layers: &[Value], training: bool) -> Vec<Node> {
     let mut graph = Network::new(layers).unwrap().graph().clone();
     let learning = vec![training; graph.outputs.len()];
     graph.outputs.drain(..learning.len() - 1);
-    optimize(&mut graph, &Mode { training, learning: &learning });
+    optimize(&mut graph, &Mode { training, fixed_statistics: false, learning: &learning });
     graph.nodes.split_off(1)
 }
 

@@ -144,6 +144,7 @@ impl Predictor {
             layers,
             loss,
             training: false,
+            fixed_statistics: true,
             learning: Vec::new(),
             trace: false,
             streaming: false,

@@ -137,6 +137,11 @@ impl<'a> Builder<'a> {
         shared: bool,
     ) -> BufferId {
         let Some(tensor) = self.learned(tensor) else { return NONE };
+        if let Some(earlier) =
+            self.results.gradients.iter().find(|gradient| gradient.tensor == tensor)
+        {
+            return earlier.sums.expect("only one step writes a shared gradient");
+        }
         let slots = self.tensors[tensor].slots();
         let buffer = match shared {
             true => self.program.view(Storage::Gradients, slots),
@@ -180,6 +185,15 @@ impl<'a> Builder<'a> {
             tape_entry: needed.then(|| self.tape.len() - 1),
             rematerializer: None,
         }
+    }
+
+    /// Adds steps after the backward passes of all that is recorded from now on.
+    pub fn after_backward(&mut self, add: impl FnOnce(&mut Self) + 'a) {
+        let backward = |b: &mut Self, _| {
+            add(b);
+            Ok(())
+        };
+        self.tape.push((Some(NONE), Some(Box::new(backward))));
     }
 
     /// Says how to compute a value again, where that is quicker than keeping it in memory for

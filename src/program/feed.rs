@@ -9,6 +9,7 @@ use crate::error::ensure;
 use crate::graph::Shape;
 use crate::kernels::elementwise::standardize;
 use crate::memory::{LANES, Slot, clear, floats, slots_for};
+use crate::simd::Level;
 
 const BAND_VALUES: usize = 2048;
 
@@ -25,7 +26,15 @@ pub enum Content {
 /// A random change to a training image.
 pub trait Distort: Sync {
     /// Writes an unpadded image of these `sides`, changed as `key` decides.
-    fn apply(&self, key: u64, sides: [usize; 3], content: Content, from: &[Slot], to: &[Slot]);
+    fn apply(
+        &self,
+        level: Level,
+        key: u64,
+        sides: [usize; 3],
+        content: Content,
+        from: &[Slot],
+        to: &[Slot],
+    );
 }
 
 /// Makes a key for a random draw from another key and a number.
@@ -178,7 +187,14 @@ impl<'a> Feed<'a> {
         if let Some(distort) = self.distort.filter(|_| is_image || !shape.flat) {
             clear(&unpadded[unpadded.len() - 1..]);
             let original = samples.read(work.level, sample, 0..shape.height, first);
-            distort.apply(self.key(position), shape.sides(), content, original, unpadded);
+            distort.apply(
+                work.level,
+                self.key(position),
+                shape.sides(),
+                content,
+                original,
+                unpadded,
+            );
             normalize(unpadded);
         } else {
             // Bands stay in cache between the two steps. Eight lines fill whole slots.

@@ -64,10 +64,8 @@ pub struct BufferSpec {
 pub enum Mode {
     /// In parts, once for a set of fixed weights.
     Setup,
-    /// In parts, at the start of every run, beside the others of its kind.
-    Repack,
-    /// The same, but after those.
-    Prepare,
+    /// In parts, at the start of every run, beside the others of its number and after lower ones.
+    Prepare(usize),
     /// Once for each shard, before its blocks.
     BeforeImages,
     /// Each shard takes its images block by block through this and its neighbours.

@@ -28,6 +28,8 @@ pub struct PlanOptions {
     pub loss: Option<Loss>,
     /// Dropout is on.
     pub training: bool,
+    /// Batch norms use and keep their running statistics, even in layers that learn.
+    pub fixed_statistics: bool,
     /// For each top-level layer, whether it learns. Empty if none does.
     pub learning: Vec<bool>,
     /// Every layer's output and delta are kept, and so nothing is fused across layers.

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::ensure;
+use crate::kernels::warp::Motion;
 use crate::memory::{Slot, floats};
 use crate::network::Network;
 use crate::program::{Content, Distort};
+use crate::simd::Level;
 
 /// Which changes to make, and the most of each. Pixels from outside repeat the nearest edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,18 +29,15 @@ pub struct Augment {
     pub rotation: f32,
     /// The share by which to enlarge or shrink.
     pub zoom: f32,
+    /// The least share of the area that a random crop keeps, before it is stretched back to the
+    /// whole size; 0 for none.
+    pub crop: f32,
     /// The share by which to scale all values.
     pub brightness: f32,
     /// The share by which to scale their distance from the image's mean.
     pub contrast: f32,
     /// The side of a square to fill with the image's mean.
     pub cutout: usize,
-}
-
-/// Where each pixel of the result comes from: `matrix × (pixel − centre) + centre + shift`.
-struct Motion {
-    matrix: [[f32; 2]; 2],
-    shift: [f32; 2],
 }
 
 fn within(random: &mut Rng, most: f32) -> f32 {
@@ -49,9 +48,12 @@ impl Augment {
     /// Refuses settings that make no sense, for this network.
     pub fn check(&self, network: &Network) -> Result<()> {
         let (input, output) = (network.input(), network.output());
-        for (name, share) in
-            [("zoom", self.zoom), ("brightness", self.brightness), ("contrast", self.contrast)]
-        {
+        for (name, share) in [
+            ("zoom", self.zoom),
+            ("crop", self.crop),
+            ("brightness", self.brightness),
+            ("contrast", self.contrast),
+        ] {
             ensure!(
                 (0.0..1.0).contains(&share),
                 "{name} must be at least 0 and below 1, not {share}"
@@ -89,10 +91,21 @@ impl Augment {
                 matrix[axis] = matrix[axis].map(|factor| -factor);
             }
         }
-        let shift = sides.map(|side| {
+        let mut shift = sides.map(|side| {
             let most = self.shift.min(side - 1) as isize;
             random.isize(-most..=most) as f32
         });
+        if self.crop > 0.0 {
+            // Proportions change by up to 4 to 3, and a signal has only its length to lose.
+            let (area, stretch) =
+                (1.0 - random.f32() * (1.0 - self.crop), within(random, 0.144).exp());
+            let across =
+                if sides[0] == 1 { area } else { (area.sqrt() * stretch).clamp(area, 1.0) };
+            for (axis, share) in [area / across, across].into_iter().enumerate() {
+                matrix[axis] = matrix[axis].map(|factor| factor * share);
+                shift[axis] += within(random, (1.0 - share) * (sides[axis] - 1) as f32 / 2.0);
+            }
+        }
         Motion { matrix, shift }
     }
 
@@ -127,83 +140,33 @@ impl Augment {
 }
 
 impl Distort for Augment {
-    fn apply(&self, key: u64, sides: [usize; 3], content: Content, from: &[Slot], to: &[Slot]) {
+    fn apply(
+        &self,
+        level: Level,
+        key: u64,
+        sides: [usize; 3],
+        content: Content,
+        from: &[Slot],
+        to: &[Slot],
+    ) {
         let mut random = Rng::with_seed(key);
         let values = sides.iter().product();
-        let (from, to) = (&floats(from)[..values], &floats(to)[..values]);
         let motion = self.draw_motion(&mut random, [sides[0], sides[1]]);
-        if self.rotation == 0.0 && self.zoom == 0.0 {
-            motion.copy(sides, from, to);
+        if self.rotation == 0.0 && self.zoom == 0.0 && self.crop == 0.0 {
+            motion.copy(sides, &floats(from)[..values], &floats(to)[..values]);
         } else {
-            motion.interpolate(sides, content != Content::Mask, from, to);
+            motion.interpolate(
+                level,
+                sides,
+                content != Content::Mask,
+                floats(from),
+                &floats(to)[..values],
+            );
         }
         if content == Content::Image
             && (self.brightness > 0.0 || self.contrast > 0.0 || self.cutout > 0)
         {
-            self.retouch(&mut random, sides, to);
-        }
-    }
-}
-
-impl Motion {
-    /// The source of the first pixel of row `y`.
-    fn row_start(&self, [height, width, _]: [usize; 3], y: usize) -> [f32; 2] {
-        let centre = [height, width].map(|side| (side - 1) as f32 / 2.0);
-        let along = |axis: usize| {
-            let [down, across] = self.matrix[axis];
-            down * (y as f32 - centre[0]) - across * centre[1] + centre[axis] + self.shift[axis]
-        };
-        [along(0), along(1)]
-    }
-
-    /// For a motion that takes whole pixels to whole pixels: each row comes from a row or a column.
-    fn copy(&self, sides: [usize; 3], from: &[Cell<f32>], to: &[Cell<f32>]) {
-        let [height, width, channels] = sides;
-        let (last, strides) =
-            ([height as isize - 1, width as isize - 1], [width * channels, channels]);
-        let moving = usize::from(self.matrix[1][1] != 0.0);
-        let (fixed, step) = (1 - moving, self.matrix[moving][1] as isize);
-        for (y, row) in to.chunks_exact(strides[0]).enumerate() {
-            let start = self.row_start(sides, y).map(|place| place as isize);
-            let line = &from[start[fixed].clamp(0, last[fixed]) as usize * strides[fixed]..];
-            let source = |x: usize| {
-                (start[moving] + step * x as isize).clamp(0, last[moving]) as usize
-                    * strides[moving]
-            };
-            for channel in 0..channels {
-                for (x, cell) in row[channel..].iter().step_by(channels).enumerate() {
-                    cell.set(line[source(x) + channel].get());
-                }
-            }
-        }
-    }
-
-    /// For any motion: each pixel `blends` its four nearest sources, or takes the nearest.
-    fn interpolate(&self, sides: [usize; 3], blends: bool, from: &[Cell<f32>], to: &[Cell<f32>]) {
-        let [height, width, channels] = sides;
-        for (y, row) in to.chunks_exact(width * channels).enumerate() {
-            let start = self.row_start(sides, y);
-            for (x, pixel) in row.chunks_exact(channels).enumerate() {
-                let neighbours = |axis: usize, side: usize, stride: usize| {
-                    let place = (start[axis] + self.matrix[axis][1] * x as f32)
-                        .clamp(0.0, (side - 1) as f32);
-                    let place = if blends { place } else { (place + 0.5) as i32 as f32 };
-                    let before = place as i32;
-                    let after = (before as usize + 1).min(side - 1);
-                    (before as usize * stride, after * stride, place - before as f32)
-                };
-                let (top, bottom, down) = neighbours(0, height, width * channels);
-                let (left, right, across) = neighbours(1, width, channels);
-                for (channel, cell) in pixel.iter().enumerate() {
-                    let blend = |row: usize| {
-                        let (a, b) =
-                            (from[row + left + channel].get(), from[row + right + channel].get());
-                        a + (b - a) * across
-                    };
-                    let (upper, lower) = (blend(top), blend(bottom));
-                    cell.set(upper + (lower - upper) * down);
-                }
-            }
+            self.retouch(&mut random, sides, &floats(to)[..values]);
         }
     }
 }

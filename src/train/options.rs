@@ -23,6 +23,8 @@ pub struct Lesson {
     pub clip_norm: Option<f64>,
     /// Random changes to the images.
     pub augment: Option<Augment>,
+    /// Batch norms use and keep their running statistics, while their scales and shifts learn.
+    pub fixed_statistics: bool,
     /// The samples are this layer's outputs: 0 for images, more for a frozen body's features,
     /// on which nothing is fitted.
     pub entry: usize,
@@ -38,6 +40,7 @@ impl Default for Lesson {
             class_weights,
             clip_norm: None,
             augment: None,
+            fixed_statistics: false,
             entry: 0,
         }
     }

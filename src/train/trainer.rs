@@ -140,6 +140,7 @@ impl Trainer {
             layers: 0..=model.network().last(),
             loss: Some(model.loss()),
             training: true,
+            fixed_statistics: false,
             learning: self.learning(model.network()),
             trace: false,
             streaming: false,
@@ -177,6 +178,7 @@ impl Trainer {
         let (rank, ranks) = epoch.ranks.map_or((0, 1), Ranks::place);
         let plan = PlanOptions {
             layers: options.entry..=model.network().last(),
+            fixed_statistics: options.fixed_statistics,
             // Clipping and other ranks need the whole gradient before any weight moves.
             streaming: options.clip_norm.is_none() && epoch.ranks.is_none(),
             ..self.plan_options(model, size.div_ceil(ranks), images.sides())
@@ -254,7 +256,7 @@ impl Trainer {
             |tensor: usize| self.optimizer.update(step.rate, counters.steps[tensor], scale as f32);
         let finite = runner.update(parameters, moments, update);
         runner.track_statistics(parameters, |momentum| momentum.max(youth) * step.share);
-        model.tracked_steps += 1;
+        model.tracked_steps += u64::from(!runner.plan().options.fixed_statistics);
         Ok(finite)
     }
 

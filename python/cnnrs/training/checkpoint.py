@@ -146,12 +146,19 @@ def content_of(path: str) -> bytes | None:
     return Path(path).read_bytes() if Path(path).exists() else None
 
 
+def _in_use(option: Any) -> Any:
+    """An option that is off is the same as one that a checkpoint's version did not have."""
+    if isinstance(option, dict):
+        return {key: value for key, value in option.items() if value}
+    return option or None
+
+
 def _changes(run: Identity, training: dict[str, Any]) -> list[str]:
     theirs = training["run"]["of"]
     run = run | {
         k: run[k][: len(theirs[k])] for k in ("data", "validation") if run[k] and theirs[k]
     }
-    changed = [key for key, own in run.items() if own != theirs[key]]
+    changed = [key for key, own in run.items() if _in_use(own) != _in_use(theirs.get(key))]
     # A callback may have changed the optimiser, and the same model may now be resuming.
     if "optimizer" in changed and run["optimizer"] == training["optimizer"]:
         changed.remove("optimizer")

@@ -29,6 +29,7 @@ class Augment:
         quarter_turns: Turn by 0, 90, 180 or 270 degrees. Images must be square.
         rotation: The most degrees to turn either way.
         zoom: The largest share by which to enlarge or shrink.
+        crop: The least share of the area that a random crop keeps before it is stretched back.
         brightness: The largest share by which to scale all values.
         contrast: The largest share by which to scale their distance from the image's mean.
         cutout: The side of a square to fill with the image's mean.
@@ -40,6 +41,7 @@ class Augment:
     quarter_turns: bool = False
     rotation: float = 0.0
     zoom: float = 0.0
+    crop: float = 0.0
     brightness: float = 0.0
     contrast: float = 0.0
     cutout: int = 0

@@ -23,6 +23,7 @@ class Request:
     class_weight: ClassWeight | None
     clip_norm: float | None
     augment: Augment | None
+    fixed_statistics: bool
     early_stopping: EarlyStopping | None
     callback: Callable[[History], object] | None
     checkpoint: str | None
@@ -33,6 +34,7 @@ class Request:
     def __post_init__(self) -> None:
         self.epochs = count("epochs", self.epochs)
         self.shuffle, self.resume = flag("shuffle", self.shuffle), flag("resume", self.resume)
+        self.fixed_statistics = flag("fixed_statistics", self.fixed_statistics)
         self.label_smoothing = number("label_smoothing", self.label_smoothing)
         if self.clip_norm is not None:
             self.clip_norm = number("clip_norm", self.clip_norm)

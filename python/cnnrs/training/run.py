@@ -68,6 +68,7 @@ class Run:
             "label_smoothing": request.label_smoothing,
             "class_weights": weights,
             "clip_norm": request.clip_norm,
+            "fixed_statistics": request.fixed_statistics,
             "augment": request.augment and vars(request.augment),
         }
         self.identity = self._identity() if request.checkpoint or ranks.group else {}

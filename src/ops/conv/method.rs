@@ -122,6 +122,7 @@ impl Job<'_> {
             self.shapes.weight_slots() > CACHE_SLOTS / 2 && self.shapes.window.outputs() <= 64;
         self.shapes.groups == 1
             && self.repacked.is_none()
+            && !(self.is_folded && self.changes)
             && (heavy || b.engine.forces(Path::Shared))
     }
 }

@@ -1,6 +1,7 @@
 //! Convolutions and dense layers, by whichever method is cheapest for their shapes.
 
 mod direct;
+mod fold;
 mod groups;
 mod method;
 mod repacking;
@@ -15,20 +16,15 @@ use std::sync::Arc;
 pub(super) use self::direct::{Direct, InputGradient, InputGradientOperands, WeightGradient};
 use self::method::Method;
 use self::repacking::Repacking;
-use super::normalizer::Normalizer;
-use super::{activation, pool, scale};
+use super::{activation, pool};
 use crate::Result;
-use crate::graph::{
-    Activation, Affine, Conv, Node, Nonlinearity, Pool, PoolMode, Shape, Slide, TensorId, Window,
-};
-use crate::kernels::elementwise::gate;
-use crate::memory::{PANEL, PANEL_SLOTS, Slot, clear, floats};
-use crate::program::{BufferId, Builder, Cost, Layout, Mode, NONE, Storage, Value};
+use crate::graph::{Activation, Conv, Node, Pool, PoolMode, Shape, Slide, TensorId, Window};
+use crate::memory::{PANEL, PANEL_SLOTS};
+use crate::program::{BufferId, Builder, Layout, Mode, NONE, Storage, Value};
 
 operands! {
     /// The `bias` may be absent.
     pub(super) struct Forward { x: Read, weights: Read, bias: Read, y: Write }
-    struct Fold { weights: Read, bias: Read, coefficients: Read, folded: Write, folded_bias: Write }
 }
 
 /// The shapes of a convolution or a dense layer.
@@ -81,6 +77,11 @@ pub(super) struct Job<'a> {
     pub learned: Option<TensorId>,
     /// How `weights` were made from the kernel, if they are not the kernel itself.
     repacked: Option<Arc<Repacking>>,
+    is_folded: bool,
+    /// Where the gradient of `bias` is summed, if that is wanted.
+    pub bias_gradient: BufferId,
+    /// How many steps, one after another, have gone into making `weights`.
+    stage: usize,
 }
 
 impl<'a> Job<'a> {
@@ -99,49 +100,24 @@ impl<'a> Job<'a> {
             changes: learned.is_some(),
             learned,
             repacked: None,
+            is_folded: false,
+            bias_gradient: b.parameter_gradient(conv.bias, false),
+            stage: 0,
         }
     }
 
     /// When to make something from the weights, and where to keep it.
-    fn derivation(&self, each_run: Mode) -> (Mode, Storage) {
-        if self.changes { (each_run, Storage::Shared) } else { (Mode::Setup, Storage::Derived) }
+    fn next_derivation(&mut self) -> (Mode, Storage) {
+        self.stage += 1;
+        if self.changes {
+            (Mode::Prepare(self.stage - 1), Storage::Shared)
+        } else {
+            (Mode::Setup, Storage::Derived)
+        }
     }
 
     pub fn needs_backward(&self) -> bool {
         self.learned.is_some() || self.x.needs_gradient()
-    }
-
-    /// Takes a fixed scale and shift of the output into the weights and the bias.
-    fn fold(&mut self, b: &mut Builder, affine: Affine) {
-        let norm = Normalizer::by_channel(self.shapes.output, Nonlinearity::NONE, affine);
-        let coefficients = scale::coefficients(b, self.name, norm, affine);
-        let panels = self.shapes.output.pitch.div_ceil(PANEL);
-        let [folded, folded_bias] = [self.shapes.weight_slots(), panels * PANEL_SLOTS]
-            .map(|slots| b.program.buffer(Storage::Derived, slots));
-        let operands =
-            Fold { weights: self.weights, bias: self.bias, coefficients, folded, folded_bias };
-        let label = format!("{} folded batch norm", self.name);
-        let step = b.program.step(label, Cost::default(), operands, move |work, operands| {
-            let Fold { weights, bias, coefficients, folded, folded_bias } = operands;
-            let (affine, panel_slots) = (norm.affine(coefficients), weights.len() / panels);
-            let factors: [Slot; PANEL_SLOTS] = Default::default();
-            for panel in work.part.range(panels) {
-                clear(&factors);
-                for (map, factor) in (panel * PANEL..norm.layout.pitch).zip(floats(&factors)) {
-                    let [centre, scale, shift, bias] =
-                        [affine.centre, affine.scale, affine.shift, bias].map(|row| {
-                            floats(row).get(map).map_or(0.0, |value| f64::from(value.get()))
-                        });
-                    factor.set(scale as f32);
-                    floats(folded_bias)[map].set(((bias - centre) * scale + shift) as f32);
-                }
-                let [from, to] =
-                    [weights, folded].map(|all| &all[panel * panel_slots..][..panel_slots]);
-                gate(work.level, &factors, from, to);
-            }
-        });
-        step.mode(Mode::Setup);
-        (self.weights, self.bias) = (folded, folded_bias);
     }
 }
 
@@ -150,10 +126,11 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
     let shapes = Convolution { window: conv.window, input: x.layout, output, groups: conv.groups };
     let mut job = Job::new(b, node, conv, shapes, x);
     if let Some(affine) = conv.folded {
-        job.fold(b, affine);
+        job.fold(b, conv, affine);
     }
     let (method, winners) = Method::choose(b, &job, conv.pool);
     let (clamped, kernel) = (job.clamp_min == 0.0, job.learned.take_if(|_| winners.is_some()));
+    let bias_gradient = job.bias_gradient;
     let mut sums = match method {
         Method::Direct => direct::emit(b, job)?,
         Method::Paired(paired) => paired.emit_direct(b, job)?,
@@ -167,5 +144,5 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
             None => pool::emit(b, &node.name, pool, sums, NONE)?,
         };
     }
-    Ok(activation::finish(b, node, clamped, conv.bias, sums))
+    Ok(activation::finish(b, node, clamped, bias_gradient, sums))
 }

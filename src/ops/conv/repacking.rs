@@ -93,13 +93,13 @@ impl Repacking {
 impl Job<'_> {
     /// A copy of some weights in another layout.
     pub(super) fn repack(
-        &self,
+        &mut self,
         b: &mut Builder,
         what: &str,
         from: BufferId,
         how: Arc<Repacking>,
     ) -> BufferId {
-        let (mode, storage) = self.derivation(Mode::Repack);
+        let (mode, storage) = self.next_derivation();
         let to = b.program.buffer(storage, how.slots);
         let step = b.program.step(
             format!("{} {what}", self.name),

@@ -105,11 +105,13 @@ impl SpaceToDepth {
 
     /// Makes a job that of the convolution over `blocks`, but for its input.
     fn rewrite(&self, b: &mut Builder, job: &mut Job, blocks: &str) -> Result<()> {
-        job.repack_kernel(b, &format!("kernel over {blocks}"), self.kernel()?);
         if job.bias != NONE && self.output.pixels() > 1 {
             job.bias =
                 job.repack(b, &format!("bias over {blocks}"), job.bias, Arc::new(self.bias()?));
+            // The kernel need not wait for the bias.
+            job.stage -= 1;
         }
+        job.repack_kernel(b, &format!("kernel over {blocks}"), self.kernel()?);
         job.shapes = self.shapes;
         Ok(())
     }

@@ -24,13 +24,13 @@ use crate::program::{BufferId, Builder, Cost, Mode, NONE, Storage, Unary, Value}
 /// Up to this, each shard transforms a kernel for itself sooner than it could fetch another core's.
 const OWN_KERNEL_CYCLES: usize = 16_000;
 
-pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>, scheme: Scheme) -> Value {
+pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) -> Value {
     let Job { name, shapes, x, weights, bias, clamp_min, .. } = job;
     let winograd = Arc::new(Winograd::new(scheme, b.options.batch));
     let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
     let (mode, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
         true => (Mode::BeforeImages, Storage::Own),
-        false => job.derivation(Mode::Prepare),
+        false => job.next_derivation(),
     };
     let kernel = b.program.buffer(storage, scheme.kernel_slots());
     let transposed = if x.needs_gradient() {
