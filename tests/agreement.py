@@ -7,14 +7,23 @@ and each is accounted for rather than hidden under a wider tolerance:
   results must then agree with the reference for some outcome of those decisions. Exact ties are
   not in doubt.
 - A result may be the remains of a cancellation, like the gradient of a bias that a later batch
-  norm removes. Its error may then be as large as simulated rounding makes the reference's own.
+  norm removes. Its error may then be as large as simulated rounding makes the reference's own,
+  up to the cap in `widest`.
+
+No other result passes. But some drawn problems cannot tell right from wrong, and Hypothesis is told
+to draw others in their place: those whose rounding exceeds the cap, and those that turn on a tie
+between computed values, such as the equal rows that follow edge padding. Winograd's method rounds
+each of those differently. The rule that the first cell wins has a test with exact arithmetic.
 """
 
 import numpy as np
+from hypothesis import currently_in_test_context, reject
 from reference.network import Exact
 
 TOLERANCE = 1e-4
+MOST_WIDENING = 10
 DOUBTFUL_GAP = 2e-5  # of the largest score in the layer
+FLOAT64_GAP = 1e-12  # within which the reference's own rounding hides a tie
 MOST_DOUBTS = 200
 ROUNDING = 4 * np.finfo(np.float32).eps  # of a sum of many products
 NOISE_MARGIN = 8  # from the largest error in a few simulations to the largest ever expected
@@ -38,6 +47,21 @@ class Deciding(Exact):
                 winners[*place] = rival
         self.decisions.append(winners)
         return winners
+
+
+class BreakingTies(Exact):
+    """Gives each tie to the first cell or the last. Zeros stay exact, so their ties are left."""
+
+    def __init__(self, to_last):
+        self.to_last = to_last
+
+    def choose(self, scores):
+        best = scores.max(-1, keepdims=True)
+        tied = best - scores < FLOAT64_GAP * np.abs(best)
+        winners = (
+            scores.shape[-1] - 1 - tied[..., ::-1].argmax(-1) if self.to_last else tied.argmax(-1)
+        )
+        return np.where(tied.any(-1), winners, super().choose(scores))
 
 
 class Noisy(Exact):
@@ -70,6 +94,31 @@ def within(errors):
     return all(error.max() <= 1 for error in errors.values())
 
 
+def widest(expected):
+    """The cap on each array's allowed error, however much the simulated rounding asks for.
+
+    An array may be off by 0.1% of its largest value. That is less than the slips that these tests
+    look for, such as one term in some hundreds left out, or n taken for n - 1. An array that has
+    cancelled has no scale of its own, so it may instead be off by the plain tolerance of the
+    largest array, which stands for the terms that cancelled. Few problems need more:
+    test_strategies.py holds them to 5 in 100.
+    """
+    overall = max(map(largest, expected.values()))
+    return {
+        key: TOLERANCE * max(MOST_WIDENING * largest(value), overall)
+        for key, value in expected.items()
+    }
+
+
+def rounding_errors(compute, expected, decisions):
+    """The largest error that float32 alone should cause in each array."""
+    runs = [compute(Noisy(decisions, seed)) for seed in range(SIMULATIONS)]
+    return {
+        key: NOISE_MARGIN * max(largest(run[key] - value) for run in runs)
+        for key, value in expected.items()
+    }
+
+
 def assert_agrees(actual, compute):
     """`compute(numbers)` runs the reference, and gives a dict of arrays like `actual`."""
     numbers = Deciding()
@@ -81,12 +130,29 @@ def assert_agrees(actual, compute):
     if within(excesses(actual, expected, allowed)):
         return
 
-    for seed in range(SIMULATIONS):
-        for key, value in compute(Noisy(numbers.decisions, seed)).items():
-            allowed[key] = max(allowed[key], NOISE_MARGIN * largest(value - expected[key]))
-    errors = closest_outcome(numbers, lambda each: excesses(actual, compute(each), allowed))
-    wrong = {key: float(f"{error.max():.3g}") for key, error in errors.items() if error.max() > 1}
-    assert not wrong, f"errors, as multiples of the allowed error: {wrong}"
+    noise, cap = rounding_errors(compute, expected, numbers.decisions), widest(expected)
+    allowed = {key: max(allowed[key], noise[key]) for key in expected}
+    capped = {key: min(allowed[key], cap[key]) for key in expected}
+    errors = closest_outcome(numbers, lambda each: excesses(actual, compute(each), capped))
+    wrong = {key: error.max() for key, error in errors.items() if error.max() > 1}
+    if not wrong:
+        return
+
+    message = "errors, as multiples of the allowed error: "
+    message += ", ".join(f"{key} {error:.3g}" for key, error in wrong.items())
+    ties = [excesses(compute(BreakingTies(last)), expected, capped) for last in (False, True)]
+
+    def is_undecided(key):
+        by_rounding = wrong[key] * capped[key] < allowed[key]
+        return np.isfinite(actual[key]).all() and (
+            by_rounding or any(t[key].max() > 1 for t in ties)
+        )
+
+    if all(map(is_undecided, wrong)):
+        if currently_in_test_context():
+            reject()
+        message = f"rounding or a tie leaves the problem undecided; {message}"
+    raise AssertionError(message)
 
 
 def closest_outcome(numbers, errors_with):

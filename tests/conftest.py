@@ -8,6 +8,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 
 # ONNX Runtime reports usage over the network unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -22,6 +23,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("cnnrs")
+# Hypothesis follows each new example with near copies of it, and has no setting against that. They
+# would be three quarters of the networks drawn.
+ConjectureRunner.generate_mutations_from = lambda runner, data: None
 
 
 @pytest.fixture(scope="session")

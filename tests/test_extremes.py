@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from agreement import assert_close
+from descriptions import conv, input_layer, output
 from engine import build, load, train
 from problems import Problem, float32
-from reference.layers import activate
-from strategies import conv, input_layer, output
+from reference.activations import activate
 
 from cnnrs import CNN, Layer, _native
 

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from descriptions import conv, dense, global_samp, input_layer, output, samp
+from drawing import WIDTHS
 from engine import MACHINES, check_forward, check_gradients, check_training, load
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from problems import Problem
+from problems import Problem, problems
 from reference.optimizers import SGD
-from strategies import SEEDS, WIDTHS, conv, dense, input_layer, networks_around, output, samp
+from strategies import networks_around
 
 from cnnrs import _native, models
 
@@ -29,10 +31,9 @@ def check_everything(problem, **machine):
 
 
 def draw_problem(data, middle):
-    layers = data.draw(networks_around(middle), label="layers")
-    return Problem(
-        layers, data.draw(st.integers(1, 7), label="images"), data.draw(SEEDS, label="seed")
-    )
+    """With any loss, and nothing frozen."""
+    drawn = problems(networks_around(middle), st.integers(1, 7), freezes=False)
+    return data.draw(drawn, label="problem")
 
 
 def ungrouped(drawing):
@@ -59,7 +60,7 @@ def test_winograd(points, machine, data):
 @given(MACHINES, st.integers(1, 8), st.data())
 def test_pairs_of_outputs(machine, maps, data):
     def middle(drawing):
-        layer = drawing.conv(grouping=(maps, 1))
+        layer = drawing.conv(grouping=(maps, 1), dilation=[1, 1])
         assume(drawing.size[1] % 2 == 0)
         return [layer, drawing.conv()]
 
@@ -91,7 +92,7 @@ def test_winograd_over_blocks(path, machine, stride, data):
 @given(MACHINES, st.sampled_from(["direct", "shards", "blocks"]), st.data())
 def test_winners_only_backward(machine, other_path, data):
     def middle(drawing):
-        layer = drawing.conv(padding="same", grouping=ungrouped(drawing))
+        layer = drawing.conv(padding="same", grouping=ungrouped(drawing), dilation=[1, 1])
         activation = drawing.draw(st.sampled_from(["relu", "leaky_relu", "sigmoid", "linear"]))
         size = [min(drawing.size[0], drawing.draw(st.integers(1, 3))), 2]
         pool = drawing.window(samp(size, "max"), size, drawing.channels)
@@ -171,7 +172,7 @@ def test_a_dense_gradient_streamed_into_the_update(machine, units, data):
         samp((2, 2), "max"),
         samp((3, 2), "max"),
         samp((3, 3), "max", (2, 2), (1, 1)),
-        {"kind": "global_samp", "mode": "max"},
+        global_samp("max"),
     ],
 )
 def test_the_first_cell_wins_a_tie(pool, batch_norm, force, simd):

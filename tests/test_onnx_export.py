@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from descriptions import input_layer, output
 from engine import load
 from hypothesis import given
 from problems import Problem
-from strategies import SEEDS, input_layer, networks, output
+from strategies import SEEDS, networks
 
 from cnnrs import CNN, Dataset, Layer, Preparation, models
 

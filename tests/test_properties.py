@@ -1,30 +1,33 @@
 """cnnrs against the reference, on networks drawn at random."""
 
 import numpy as np
+import pytest
 from agreement import assert_agrees
 from engine import (
+    FORCED,
     MACHINES,
     adopt_masks,
     build,
     check_forward,
     check_gradients,
+    check_outputs,
+    check_steps,
     check_training,
+    key_of,
     load,
     to_layer,
     train,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import Problem, float32
+from problems import Problem, float32, problems
 from reference.optimizers import SGD
 from strategies import SEEDS, large_networks, networks
 
+from cnnrs import Dataset
+
 COUNTS = st.integers(1, 9) | st.sampled_from([17, 33])
-FORCED = st.builds(
-    lambda paths, convolution: [*paths, *convolution] or None,
-    st.lists(st.sampled_from(["shards", "shared", "split", "winners"]), unique=True),
-    st.sampled_from([[], ["direct"], ["winograd4"], ["winograd6"], ["winograd8"]]),
-)
+PROBLEMS = problems(networks(), COUNTS)
 fewer = settings(max_examples=settings().max_examples // 3)
 
 
@@ -34,30 +37,53 @@ def test_a_layer_describes_itself_as_it_was_built(layers):
     assert [to_layer(layer).to_dict() for layer in layers] == layers
 
 
-@given(networks(), COUNTS, SEEDS, MACHINES, FORCED)
-def test_forward(layers, count, seed, machine, force):
-    check_forward(Problem(layers, count, seed), force=force, **machine)
+@given(PROBLEMS, MACHINES, FORCED)
+def test_forward(problem, machine, force):
+    check_forward(problem, force=force, **machine)
 
 
 @fewer
-@given(networks(), COUNTS, SEEDS, MACHINES)
-def test_forward_to_each_layer(layers, count, seed, machine):
-    problem = Problem(layers, count, seed)
-    cnn = load(problem, **machine)
-    actual = {index: cnn.forward(problem.images, layer=index) for index in range(len(layers))}
+@given(PROBLEMS, MACHINES, FORCED)
+def test_forward_to_each_layer(problem, machine, force):
+    cnn, indices = load(problem, force=force, **machine), range(len(problem.layers))
+    actual = {n: cnn.forward(problem.images, layer=key_of(problem.layers, n)) for n in indices}
     assert_agrees(actual, lambda numbers: dict(enumerate(problem.forward(numbers).outputs)))
 
 
-@given(networks(), COUNTS, SEEDS, MACHINES, FORCED, st.data())
-def test_gradients(layers, count, seed, machine, force, data):
-    problem = Problem(layers, count, seed)
-    problem.draw_frozen(data.draw)
+@fewer
+@given(problems(networks(any_size=True), st.integers(1, 3)), MACHINES, FORCED, st.data())
+def test_other_sizes(own, machine, force, data):
+    """One model takes images of other sizes, and of its own size in between."""
+    cnn = load(own, force=force, **machine)
+    for _ in range(2):
+        # Whole multiples most often keep the inputs of a join the same size.
+        sides = [st.integers(1, 20) | st.sampled_from([n, 2 * n, n + 6]) for n in own.size]
+        other = own.resized(size := data.draw(st.tuples(*sides), label="size"))
+        if other and (other.keeps_size() or not own.keeps_size()):
+            check_outputs(cnn, other)
+            check_gradients(other, force=force, **machine)
+        elif not own.keeps_size():
+            with pytest.raises(ValueError, match="do not fit the network"):
+                cnn.forward(np.zeros((1, *size, own.images.shape[-1])))
+        check_outputs(cnn, own)
+
+
+@fewer
+@given(PROBLEMS, MACHINES, FORCED)
+def test_the_loss_in_evaluation(problem, machine, force):
+    cnn = load(problem, force=force, **machine)
+    loss = cnn.evaluate(Dataset(problem.images, problem.labels)).loss
+    assert_agrees({"loss": loss}, lambda numbers: {"loss": problem.backward(numbers, False).loss})
+
+
+@given(PROBLEMS, MACHINES, FORCED)
+def test_gradients(problem, machine, force):
     check_gradients(problem, force=force, **machine)
 
 
 @fewer
-@given(networks(), COUNTS, SEEDS, MACHINES, st.booleans())
-def test_trace(layers, count, seed, machine, training):
+@given(PROBLEMS, MACHINES, FORCED, st.booleans())
+def test_trace(problem, machine, force, training):
     def by_name(steps):
         return {
             f"{index}.{part}": values
@@ -69,42 +95,44 @@ def test_trace(layers, count, seed, machine, training):
         run = problem.backward(numbers, training)
         return by_name(zip(run.outputs, run.deltas, strict=True))
 
-    problem = Problem(layers, count, seed)
     adopt_masks(problem)
-    steps = load(problem, **machine).trace(problem.images, problem.labels, training=training)
-    assert_agrees(by_name(steps), expected)
+    cnn = load(problem, force=force, **machine)
+    assert_agrees(by_name(cnn.trace(problem.images, problem.labels, training=training)), expected)
 
 
-@given(networks(depth=4), st.integers(1, 9), SEEDS, MACHINES, FORCED, st.data())
-def test_training(layers, batch, seed, machine, force, data):
-    problem = Problem(layers, data.draw(st.integers(1, 3 * batch), label="images"), seed)
-    problem.draw_frozen(data.draw)
+@given(problems(networks(depth=4), st.integers(1, 20)), MACHINES, FORCED, st.data())
+def test_training(problem, machine, force, data):
+    batch = data.draw(st.integers(-(-len(problem.images) // 3), 9), label="batch")
     optimizer, options = problem.draw_training(data.draw)
     # Only the first epoch's dropout masks can be seen from outside.
     calls = [1] if problem.masks else data.draw(st.sampled_from([[1], [2], [1, 1]]), label="epochs")
     check_training(problem, batch, optimizer, calls, options, force=force, **machine)
 
 
+@fewer
+@given(problems(networks(depth=4), COUNTS), MACHINES, FORCED, st.data())
+def test_step(problem, machine, force, data):
+    optimizer, _ = problem.draw_training(data.draw)
+    check_steps(problem, optimizer, 1 if problem.masks else 2, force=force, **machine)
+
+
 @settings(max_examples=settings().max_examples // 12)
-@given(large_networks(), SEEDS, MACHINES, FORCED)
-def test_large_networks(network, seed, machine, force):
-    problem = Problem(*network, seed)
+@given(large_networks(), MACHINES, FORCED, st.data())
+def test_large_networks(network, machine, force, data):
+    problem = data.draw(problems(*map(st.just, network)))
     check_forward(problem, force=force, **machine)
     check_gradients(problem, force=force, **machine)
 
 
 @fewer
-@given(networks(), SEEDS, MACHINES, FORCED, st.lists(COUNTS, min_size=2, max_size=3))
-def test_nothing_stale_is_carried_from_call_to_call(layers, seed, machine, force, counts):
-    cnn = load(Problem(layers, 1, seed), batch=5, optimizer=SGD(1e-4), force=force, **machine)
+@given(PROBLEMS, MACHINES, FORCED, st.lists(COUNTS, min_size=2, max_size=3))
+def test_nothing_stale_is_carried_from_call_to_call(first, machine, force, counts):
+    cnn = load(first, batch=5, optimizer=SGD(1e-4), force=force, **machine)
     for count in counts:
-        problem = Problem(layers, count, seed + count)
-        train(cnn, problem.images, problem.labels)
+        problem = Problem(first.layers, count, first.seed + count, first.loss)
+        train(cnn, problem.images, problem.labels, clip_norm=100)
         problem.state = {key: float32(value) for key, value in cnn.state_dict().items()}
-        assert_agrees(
-            {"y": cnn.forward(problem.images)},
-            lambda numbers, problem=problem: {"y": problem.forward(numbers).outputs[-1]},
-        )
+        check_outputs(cnn, problem)
 
 
 def assert_same_bits(first, second):
@@ -114,22 +142,21 @@ def assert_same_bits(first, second):
 
 
 @fewer
-@given(networks(), SEEDS, MACHINES, FORCED)
-def test_the_same_seed_and_threads_give_the_same_bits(layers, seed, machine, force):
+@given(problems(networks(), st.just(21)), SEEDS, MACHINES, FORCED)
+def test_the_same_seed_and_threads_give_the_same_bits(problem, seed, machine, force):
     def results():
-        cnn = build(layers, batch=8, seed=seed, force=force, **machine)
+        cnn = build(problem.layers, batch=8, seed=seed, loss=problem.loss, force=force, **machine)
         losses = train(cnn, problem.images, problem.labels, 2, shuffle=True).batch_loss
         return cnn.state_dict() | {"loss": np.array(losses), "y": cnn.forward(problem.images)}
 
-    problem = Problem(layers, 21, seed)
     assert_same_bits(results(), results())
 
 
 @fewer
-@given(networks(), SEEDS)
-def test_looking_at_a_batch_changes_nothing(layers, seed):
+@given(problems(networks(), st.just(7)), SEEDS)
+def test_looking_at_a_batch_changes_nothing(problem, seed):
     def results(look):
-        cnn = build(layers, batch=4, seed=seed)
+        cnn = build(problem.layers, batch=4, seed=seed, loss=problem.loss)
         if look:
             cnn.gradients(problem.images, problem.labels)
             cnn.trace(problem.images, problem.labels)
@@ -137,5 +164,4 @@ def test_looking_at_a_batch_changes_nothing(layers, seed):
         train(cnn, problem.images[::-1] + 1, problem.labels, shuffle=True)
         return cnn.state_dict()
 
-    problem = Problem(layers, 7, seed)
     assert_same_bits(results(look=True), results(look=False))

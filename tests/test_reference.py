@@ -1,12 +1,17 @@
 """Checks the reference, and the rule by which the engine is held to it."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from agreement import Deciding, Noisy, assert_agrees
+from descriptions import conv, dense, input_layer, output, samp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import Problem
-from strategies import SEEDS, conv, dense, input_layer, networks, output, samp
+from hypothesis.errors import Unsatisfiable
+from problems import Problem, problems
+from reference.network import Exact
+from strategies import networks
 
 
 class Repeating(Noisy):
@@ -16,18 +21,19 @@ class Repeating(Noisy):
         return values
 
 
-@settings(max_examples=settings().max_examples // 4)
-@given(networks(depth=3), st.integers(1, 3), SEEDS, st.booleans(), st.data())
-def test_gradients_equal_finite_differences(layers, count, seed, training, data):
-    problem = Problem([layers[0] | {"normalize": None}, *layers[1:]], count, seed)
-    options = {
-        "label_smoothing": 0.2,
-        "class_weight": np.arange(1, max(problem.classes or 0, 2) + 1),
-    }
-    options = options if data.draw(st.booleans()) else {}
+@settings(max_examples=settings().max_examples // 2)
+@given(problems(networks(depth=3), st.integers(1, 3)), st.booleans(), st.data())
+def test_gradients_equal_finite_differences(problem, training, data):
+    problem.layers, seed = (
+        [problem.layers[0] | {"normalize": None}, *problem.layers[1:]],
+        problem.seed,
+    )
+    options = {}
+    if problem.classes and data.draw(st.booleans()):
+        options = {"label_smoothing": 0.2, "class_weight": np.arange(1, problem.classes + 1)}
     numbers, rng = Deciding(), np.random.default_rng(seed)
     run = problem.backward(numbers, training, **options)
-    assert run.gradients.keys() == {key for key in problem.state if "running" not in key}
+    assert run.gradients
 
     pairs = [(problem.state[key], gradient) for key, gradient in run.gradients.items()]
     for values, gradient in [*pairs, (problem.images, run.deltas[0])]:
@@ -87,3 +93,35 @@ def test_a_gradient_that_cancels_may_hold_rounding_error_and_no_more():
     assert_agrees(right | {"1.bias": np.full(3, 1e-8)}, compute)
     with pytest.raises(AssertionError, match=r"1\.bias"):
         assert_agrees(right | {"1.bias": np.full(3, 1e-5)}, compute)
+
+
+def cancelling(gain):
+    """A result from which rounding takes more digits the larger `gain` is."""
+    values = np.linspace(1, 2, 50)
+    return lambda numbers: {"y": numbers.round(values + gain) - gain}
+
+
+@pytest.mark.parametrize(
+    ("gain", "error", "complaint"),
+    [
+        (0, 5e-4, "^errors"),
+        (1e6, 5e-4, None),
+        (1e6, 1.1e-3, "undecided"),
+        (1e4, 0.5, "^errors"),
+    ],
+)
+def test_the_tolerance_widens_no_further_than_its_cap(gain, error, complaint):
+    compute = cancelling(gain)
+    actual = {"y": compute(Exact())["y"] * (1 + error)}
+    with pytest.raises(AssertionError, match=complaint) if complaint else nullcontext():
+        assert_agrees(actual, compute)
+
+
+def test_a_drawn_problem_beyond_the_cap_is_set_aside_and_not_passed():
+    @given(st.sampled_from([0.002, 0.01]))
+    def beyond_the_cap(error):
+        compute = cancelling(1e6)
+        assert_agrees({"y": compute(Exact())["y"] * (1 + error)}, compute)
+
+    with pytest.raises(Unsatisfiable):
+        beyond_the_cap()

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agreement import assert_close
+from descriptions import conv, input_layer, output, samp
 from engine import load, train
 from problems import Problem
 from reference.optimizers import SGD
-from strategies import conv, input_layer, output, samp
 
 from cnnrs import CNN, Dataset, Layer, _native
 

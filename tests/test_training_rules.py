@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 from agreement import assert_agrees, assert_close
+from descriptions import conv, dense, dropout, input_layer, output, residual, samp
 from engine import build, check_gradients, check_training, load, train
 from problems import Problem, float32
 from reference import optimizers
 from reference.optimizers import SGD
-from strategies import conv, dense, input_layer, output, residual, samp
 
 from cnnrs import optim
 
-DROPOUT = {"kind": "dropout", "rate": 0.25}
+DROPOUT = dropout(0.25)
 
 
 def with_batch_norm(last):

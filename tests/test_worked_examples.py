@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from descriptions import conv, input_layer, output, samp
 from engine import build
-from strategies import conv, input_layer, output, samp
 
 
 def test_a_sigmoid_neuron():

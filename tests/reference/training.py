@@ -36,8 +36,13 @@ class Trainer:
                     self.optimizer.update(self.state[key], gradient, self.memory[key], rate)
                 )
 
-            momentum = max(0.1, 3 / (len(self.losses) + 2)) if self.fresh else 0.1
-            momentum *= len(images[rows]) / min(self.batch, len(images))
-            for key, value in run.statistics.items():
-                self.state[key] = (1 - momentum) * self.state[key] + momentum * value
+            self.track(run.statistics, len(images[rows]) / min(self.batch, len(images)))
         return self
+
+    def track(self, statistics, fullness):
+        """Moves the running statistics: less for a short batch, and more in the first steps."""
+        least = 3 / (len(self.losses) + 2) if self.fresh else 0
+        for momentum, seen in statistics.items():
+            share = fullness * max(momentum, least)
+            for key, value in seen.items():
+                self.state[key] = (1 - share) * self.state[key] + share * value

@@ -1,0 +1,40 @@
+"""The norms, before their scale and shift. They differ only in which values share statistics."""
+
+import numpy as np
+
+from .linear import PIXELS, in_groups, per_channel
+
+
+def standardise(x, axes, eps, rounded):
+    """A mean of 0 and a deviation of 1 over `axes`. `rounded` sees the statistics."""
+    deviation = rounded(np.sqrt(x.var(axes, keepdims=True) + eps))
+    y = (x - rounded(x.mean(axes, keepdims=True))) / deviation
+
+    def backward(delta):
+        through_mean = rounded(delta.mean(axes, keepdims=True))
+        through_variance = y * rounded((delta * y).mean(axes, keepdims=True))
+        return (delta - through_mean - through_variance) / deviation
+
+    return y, backward
+
+
+def batch_norm(x, eps, rounded):
+    """Each channel, over the whole batch."""
+    return standardise(x, PIXELS, eps, rounded)
+
+
+def layer_norm(x, eps, rounded):
+    """The channels of each pixel."""
+    return standardise(x, 1, eps, rounded)
+
+
+def group_norm(x, groups, eps, rounded):
+    """Each group of channels, over one image."""
+    y, backward = standardise(in_groups(x, groups), (2, 3, 4), eps, rounded)
+    return y.reshape(x.shape), lambda delta: backward(in_groups(delta, groups)).reshape(x.shape)
+
+
+def fixed_norm(x, mean, variance, eps):
+    """By statistics that are given, such as batch norm's running ones."""
+    deviation = per_channel(np.sqrt(variance + eps))
+    return (x - per_channel(mean)) / deviation, lambda delta: delta / deviation
