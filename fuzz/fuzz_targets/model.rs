@@ -5,16 +5,40 @@
 use std::collections::HashMap;
 
 use cnnrs::data::{Samples, Targets};
-use cnnrs::network::{Model, Network, State};
-use cnnrs::plan::{Engine, Predictor};
+use cnnrs::network::{Layer, LayerKind, Model, Network, Shape, State, Task};
+use cnnrs::plan::{Engine, Path, Predictor};
 use cnnrs::train::{Augment, Lesson, Optimizer, Trainer};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use ndarray::Array4;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
+use strum::VariantArray;
 
-const ACTIVATIONS: [&str; 7] =
-    ["sigmoid", "softmax", "linear", "relu", "tanh", "leaky_relu", "silu"];
+/// Those of an output layer come first.
+const ACTIVATIONS: [&str; 13] = [
+    "sigmoid",
+    "softmax",
+    "linear",
+    "relu",
+    "tanh",
+    "leaky_relu",
+    "silu",
+    "relu6",
+    "elu",
+    "gelu",
+    "gelu_tanh",
+    "hardsigmoid",
+    "hardswish",
+];
+const LOSSES: [&str; 7] = [
+    "cross_entropy",
+    "squared_error",
+    "binary_cross_entropy",
+    "absolute_error",
+    "huber",
+    "cross_entropy+dice",
+    "function",
+];
 
 /// Mostly from 1 to `most`, and now and then at or past a limit.
 fn number(input: &mut Unstructured, most: u8) -> Result<u64> {
@@ -30,67 +54,186 @@ fn pair(input: &mut Unstructured, most: u8) -> Result<[u64; 2]> {
     Ok([number(input, most)?, number(input, most)?])
 }
 
-fn padding(input: &mut Unstructured) -> Result<Value> {
-    let cells = pair(input, 4)?.map(|cells| cells.saturating_sub(1));
-    Ok(if input.arbitrary()? { json!("same") } else { json!(cells) })
+/// Mostly a multiple of `unit`, and now and then any number at all.
+fn real(input: &mut Unstructured, unit: f64) -> Result<f64> {
+    Ok(match input.arbitrary::<u8>()? {
+        254.. => input.arbitrary()?,
+        small => f64::from(small) * unit,
+    })
 }
 
-fn hidden_layers(input: &mut Unstructured, depth: usize) -> Result<Vec<Value>> {
-    let count = input.int_in_range(0..=4)?;
+/// A pair that may hold zeros.
+fn cells(input: &mut Unstructured, most: u8) -> Result<[u64; 2]> {
+    Ok(pair(input, most + 1)?.map(|cells| cells.saturating_sub(1)))
+}
+
+fn padding(input: &mut Unstructured) -> Result<Value> {
+    Ok(match input.int_in_range(0..=2)? {
+        0 => json!("same"),
+        1 => json!(cells(input, 3)?),
+        _ => json!([cells(input, 3)?, cells(input, 3)?]),
+    })
+}
+
+/// One of the ways to mean an earlier layer, for the layer at `reader`. It may also mean none.
+fn key(input: &mut Unstructured, reader: usize) -> Result<Value> {
+    let index = number(input, reader as u8)?.wrapping_sub(1) as i64;
+    Ok(match input.int_in_range(0..=2)? {
+        0 => json!(index),
+        1 => json!(index.wrapping_sub(reader as i64)),
+        _ => json!(format!("layer {index}")),
+    })
+}
+
+fn chain(input: &mut Unstructured, depth: usize) -> Result<Vec<Value>> {
+    let count = input.int_in_range(0..=3)?;
     (0..count).map(|_| hidden_layer(input, depth)).collect()
 }
 
+fn convolution(input: &mut Unstructured, kind: &str) -> Result<Value> {
+    let mut layer = json!({
+        "kind": kind, "maps": number(input, 40)?, "kernel": pair(input, 7)?,
+        "stride": pair(input, 3)?, "padding": padding(input)?, "dilation": pair(input, 3)?,
+        "groups": number(input, 8)?, "activation": input.choose(&ACTIVATIONS)?,
+        "batch_norm": input.arbitrary::<bool>()?, "bias": input.arbitrary::<bool>()?,
+    });
+    if kind == "transposed_conv" {
+        layer["output_padding"] = json!(cells(input, 2)?);
+    }
+    Ok(layer)
+}
+
+/// A layer of one input.
 fn hidden_layer(input: &mut Unstructured, depth: usize) -> Result<Value> {
-    let activation = input.choose(&ACTIVATIONS)?;
-    let (mode, batch_norm) = (input.choose(&["mean", "max"])?, input.arbitrary::<bool>()?);
-    Ok(match input.int_in_range(0..=if depth < 3 { 7 } else { 6 })? {
-        0..=2 => json!({
-            "kind": "conv", "maps": number(input, 40)?, "kernel": pair(input, 7)?,
-            "stride": pair(input, 3)?, "padding": padding(input)?, "groups": number(input, 8)?,
-            "activation": activation, "batch_norm": batch_norm,
-        }),
-        3 => json!({
+    let (activation, mode) = (input.choose(&ACTIVATIONS)?, input.choose(&["mean", "max"])?);
+    let [first, second] = input.arbitrary::<[bool; 2]>()?;
+    Ok(match input.int_in_range(0..=if depth < 3 { 16 } else { 15 })? {
+        0..=2 => convolution(input, "conv")?,
+        3 => convolution(input, "transposed_conv")?,
+        4 => json!({
             "kind": "samp", "size": pair(input, 4)?, "stride": pair(input, 4)?,
-            "padding": padding(input)?, "mode": mode,
+            "padding": padding(input)?, "mode": mode, "count_padding": first,
         }),
-        4 => json!({"kind": "global_samp", "mode": mode}),
-        5 => json!({
+        5 => json!({"kind": "global_samp", "mode": mode}),
+        6 => json!({
             "kind": "dense", "units": number(input, 40)?, "activation": activation,
-            "batch_norm": batch_norm,
+            "batch_norm": first, "bias": second,
         }),
-        6 => json!({"kind": "dropout", "rate": f64::from(input.arbitrary::<u8>()?) / 250.0}),
+        7 => json!({
+            "kind": "dropout", "rate": real(input, 0.004)?,
+            "per": input.choose(&["value", "channel", "sample"])?,
+        }),
+        8 => json!({
+            "kind": "upsample", "scale": [real(input, 0.0125)?, real(input, 0.0125)?],
+            "mode": input.choose(&["nearest", "bilinear"])?, "align_corners": first,
+        }),
+        9 => json!({
+            "kind": "pad", "mode": input.choose(&["zeros", "edge", "reflect"])?,
+            "padding": ([pair(input, 9)?, pair(input, 9)?]
+                .map(|ends| ends.map(|cells| (cells as i64).wrapping_sub(5)))),
+        }),
+        10 => json!({
+            "kind": "activation", "activation": activation,
+            "slope": first.then_some(real(input, 0.01)? - 1.0),
+        }),
+        11 => json!({
+            "kind": "norm", "norm": input.choose(&["batch", "layer", "group"])?,
+            "groups": number(input, 4)?, "eps": real(input, 1e-5)?,
+            "momentum": real(input, 0.004)?, "affine": first, "activation": activation,
+        }),
+        12 => json!({
+            "kind": "scale", "initial": real(input, 0.01)?, "bias": first, "learned": second,
+        }),
+        13 => {
+            let [start, stop] = cells(input, 20)?;
+            json!({"kind": "slice", "start": start, "stop": stop})
+        }
+        14 => json!({"kind": "shuffle", "groups": number(input, 4)?}),
+        15 => json!({"kind": "reshape", "size": pair(input, 4)?, "channels": number(input, 20)?}),
         _ => json!({
-            "kind": "residual", "body": hidden_layers(input, depth + 1)?,
-            "shortcut": hidden_layers(input, depth + 1)?, "activation": activation,
+            "kind": "residual", "body": chain(input, depth + 1)?,
+            "shortcut": chain(input, depth + 1)?, "activation": activation,
         }),
     })
 }
 
-fn description(input: &mut Unstructured) -> Result<String> {
+/// What comes next after so many layers: one more, or a join, perhaps with a branch made for it.
+fn next_layers(input: &mut Unstructured, count: usize) -> Result<Vec<Value>> {
+    if input.ratio(2, 3)? {
+        return Ok(vec![hidden_layer(input, 0)?]);
+    }
+    let (mut layers, mut inputs) = (Vec::new(), vec![json!(-1)]);
+    if input.arbitrary()? {
+        layers.push(hidden_layer(input, 0)?);
+        layers[0]["inputs"] = json!([key(input, count)?]);
+        inputs.push(json!(-2));
+    }
+    for _ in 0..input.int_in_range(0..=2)? {
+        inputs.push(key(input, count + layers.len())?);
+    }
+    layers.push(match *input.choose(&["add", "multiply", "concat"])? {
+        "add" => {
+            json!({"kind": "add", "inputs": inputs, "activation": input.choose(&ACTIVATIONS)?})
+        }
+        kind => json!({"kind": kind, "inputs": inputs}),
+    });
+    Ok(layers)
+}
+
+fn network(layers: Value) -> Option<Network> {
+    Network::new(serde_json::from_value(layers).ok()?).ok()
+}
+
+fn layers(input: &mut Unstructured) -> Result<Vec<Value>> {
     let normalizations =
         [json!("standard"), json!(255), Value::Null, json!({"mean": [1], "std": [2]})];
     let mut layers = vec![json!({
         "kind": "input", "size": pair(input, 20)?, "channels": number(input, 20)?,
-        "normalize": input.choose(&normalizations)?,
+        "normalize": input.choose(&normalizations)?, "name": "layer 0",
     })];
-    layers.extend(hidden_layers(input, 0)?);
-    if input.ratio(3, 4)? {
-        layers.push(json!({
+    for _ in 0..input.int_in_range(0..=12)? {
+        let mut longer = layers.clone();
+        for mut layer in next_layers(input, layers.len())? {
+            layer["name"] = json!(format!("layer {}", longer.len()));
+            longer.push(layer);
+        }
+        // What is refused is left out, or few deep graphs would ever run.
+        if network(json!(longer)).is_some() {
+            layers = longer;
+        }
+    }
+    match input.int_in_range(0..=3)? {
+        0 => {}
+        1 => layers.push(json!({"kind": "pixel_output", "classes": number(input, 20)?})),
+        _ => layers.push(json!({
             "kind": "output", "outputs": number(input, 20)?, "initial_bias": null,
             "activation": input.choose(&ACTIVATIONS[..4])?,
-        }));
+        })),
     }
-    let mut text = json!({
-        "layers": layers, "classes": [], "preparation": null, "training": null,
+    Ok(layers)
+}
+
+/// A description in either format.
+fn description(input: &mut Unstructured, format: u32) -> Result<String> {
+    let mut fields = json!({
+        "layers": layers(input)?, "training": null,
         "batch_size": number(input, 6)?, "tracked_steps": number(input, 6)?,
         "normalization": {
             "input_pending": input.arbitrary::<bool>()?,
             "target_pending": input.arbitrary::<bool>()?,
             "value_range": {"low": 0, "high": 255, "counts": true},
         },
-    })
-    .to_string()
-    .into_bytes();
+    });
+    let metadata = if format == 1 {
+        &mut fields
+    } else {
+        fields["loss"] = json!(input.arbitrary::<bool>()?.then_some(input.choose(&LOSSES)?));
+        &mut fields["metadata"]
+    };
+    metadata["classes"] = json!([]);
+    metadata["preparation"] = Value::Null;
+    metadata["frozen"] = json!(cells(input, 8)?[..input.int_in_range(0..=2)?]);
+    let mut text = fields.to_string().into_bytes();
     for _ in 0..input.int_in_range(0..=3)? {
         let start = input.int_in_range(0..=text.len())?;
         let end = text.len().min(start + input.int_in_range(0..=30)?);
@@ -99,29 +242,38 @@ fn description(input: &mut Unstructured) -> Result<String> {
     Ok(String::from_utf8_lossy(&text).trim().to_owned())
 }
 
-fn is_small(network: &Network) -> bool {
-    fn work(nodes: &[cnnrs::network::Node]) -> usize {
-        use cnnrs::network::Operation::{Linear, Pool, Residual};
-        let each = nodes.iter().map(|node| match &node.operation {
-            Linear(_) => node.operations() as usize / 16 + node.output.values(),
-            Pool(window, _) => window.taps().saturating_mul(node.output.values()),
-            Residual(paths, _) => work(&paths[0]).saturating_add(work(&paths[1])),
-            _ => node.output.values(),
+/// The values that the layers make for one image, and those that their windows read.
+fn work(network: &Network) -> f64 {
+    let each = network.layers().iter().zip(network.info()).map(|(layer, info)| {
+        let values = info.shape.values() as f64;
+        if let LayerKind::Samp { size, .. } = layer.kind {
+            return values * size[0] as f64 * size[1] as f64;
+        }
+        let LayerKind::Residual { body, shortcut, .. } = &layer.kind else { return values };
+        // The shapes inside a block show once its paths are networks of their own.
+        let Shape { height, width, channels, .. } = network.info()[info.inputs[0]].shape;
+        let paths = [body, shortcut].map(|path| {
+            let layers = [&[Layer::input([height, width], channels)], &path[..]].concat();
+            Network::new(layers).map_or(0.0, |inner| work(&inner))
         });
-        each.fold(0, usize::saturating_add)
-    }
-    network.slots() < 20_000 && work(network.nodes()) < 100_000
+        values + paths[0] + paths[1]
+    });
+    each.sum()
+}
+
+fn is_small(network: &Network) -> bool {
+    let weights: usize = network.tensors().iter().map(|tensor| tensor.count()).sum();
+    weights < 20_000 && network.operations() < 1_600_000 && work(network) < 100_000.0
 }
 
 /// Fresh weights for the description's layers, if they make a small network.
 fn weights(description: &str) -> Option<State> {
     let layers = serde_json::from_str::<Value>(description).ok()?.get_mut("layers")?.take();
-    let network = Network::new(serde_json::from_value(layers).ok()?).ok().filter(is_small)?;
-    Model::new(network, 1, 0).ok()?.state().ok()
+    Model::new(network(layers).filter(is_small)?, 1, 0).ok()?.state().ok()
 }
 
 /// Written from `docs/model-format.md`, and not with the crate's own writer.
-fn file(description: &str, mut state: State) -> Vec<u8> {
+fn file(format: u32, description: &str, mut state: State) -> Vec<u8> {
     state.sort_by(|a, b| a.0.cmp(&b.0));
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(description.as_bytes());
@@ -134,29 +286,45 @@ fn file(description: &str, mut state: State) -> Vec<u8> {
         tensors.push((name, TensorView::new(Dtype::F32, array.shape().to_vec(), data).unwrap()));
     }
     let checksum = checksum.finalize();
-    let envelope = format!(r#"{{"format":1,"checksum":{checksum},"model":{description}}}"#);
+    let envelope = format!(r#"{{"format":{format},"checksum":{checksum},"model":{description}}}"#);
     safetensors::serialize(tensors, Some(HashMap::from([("cnnrs".to_owned(), envelope)]))).unwrap()
 }
 
-fn run(mut model: Model, threads: usize, augment: Option<Augment>) {
+fn samples(shape: Shape) -> Array4<u8> {
+    let sides = (3, shape.height, shape.width, shape.channels);
+    Array4::from_shape_fn(sides, |(n, y, x, c)| (n * 89 + y * 37 + x * 11 + c) as u8)
+}
+
+/// Trains, and predicts at the input layer's size and at `other_size`.
+fn run(mut model: Model, engine: Engine, augment: Option<Augment>, other_size: [usize; 2]) {
     let network = model.network().clone();
-    let [images, values] = [network.input(), network.output()].map(|shape| {
-        let sides = (3, shape.height, shape.width, shape.channels);
-        Array4::from_shape_fn(sides, |(n, y, x, c)| (n * 89 + y * 37 + x * 11 + c) as u8)
-    });
-    let images = Samples::new(images.view());
-    let targets = match network.classes() {
-        Some(_) => Targets::Classes(&[0, 1, 0]),
-        None => Targets::Values(Samples::new(values.view())),
+    let (pixels, values) = (samples(network.input()), samples(network.output()));
+    let tags = values.mapv(|value| value % 2);
+    let masks = samples(Shape { channels: 1, ..network.output() }).mapv(|n| f32::from(n % 3) - 1.0);
+    let images = Samples::new(pixels.view());
+    let targets = match model.task() {
+        Task::Classes(_) => Targets::Classes(&[0, 1, 0]),
+        Task::Tags(_) => Targets::Values(Samples::new(tags.view())),
+        Task::Masks(_) => Targets::Masks(Samples::new(masks.view())),
+        Task::Values => Targets::Values(Samples::new(values.view())),
     };
-    let engine = Engine { threads, ..Engine::default() };
     let mut trainer = Trainer::new(Optimizer::suited_to(&network), engine.clone(), 0);
+    trainer.frozen = model.metadata.frozen.clone();
     let _ = trainer.train(&mut model, &images, &targets, &Lesson { augment, ..Lesson::default() });
-    let _ = Predictor::new(model, engine).forward(&images);
+    let predictor = Predictor::new(model, engine);
+    let _ = predictor.forward(&images);
+    let [height, width] = other_size;
+    let other = Shape { height, width, ..network.input() };
+    if network.for_images(other.sides()).is_ok_and(|resized| is_small(&resized)) {
+        let _ = predictor.forward(&Samples::new(samples(other).view()));
+    }
 }
 
 fn try_drawn(input: &mut Unstructured) -> Result<()> {
-    let threads = input.int_in_range(1..=3)?;
+    let force = (0..input.int_in_range(0..=3)?).map(|_| input.choose(Path::VARIANTS).copied());
+    let force = force.collect::<Result<_>>()?;
+    let engine = Engine { threads: input.int_in_range(1..=3)?, force, ..Engine::default() };
+    let other_size = [input.int_in_range(1..=24)?, input.int_in_range(1..=24)?];
     let augment = Augment {
         shift: input.int_in_range(0..=3)?,
         flip_horizontal: input.arbitrary()?,
@@ -166,10 +334,11 @@ fn try_drawn(input: &mut Unstructured) -> Result<()> {
         ..Augment::default()
     };
     let augment = input.arbitrary::<bool>()?.then_some(augment);
-    let description = description(input)?;
-    let bytes = file(&description, weights(&description).unwrap_or_default());
+    let format = *input.choose(&[2, 2, 2, 1])?;
+    let description = description(input, format)?;
+    let bytes = file(format, &description, weights(&description).unwrap_or_default());
     match Model::from_bytes(&bytes) {
-        Ok((model, _)) if is_small(model.network()) => run(model, threads, augment),
+        Ok((model, _)) if is_small(model.network()) => run(model, engine, augment, other_size),
         Ok(_) => {}
         Err(error) => {
             let is_json = serde_json::from_str::<Value>(&description).is_ok();
