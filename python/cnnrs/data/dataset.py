@@ -7,7 +7,7 @@ import functools
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.splitting import split_rows
 
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
+
 
 class Dataset:
     """Images or signals, with or without labels. The arrays are kept as they are, not copied.
@@ -27,9 +30,35 @@ class Dataset:
         labels: Integers, strings, one-hot rows or regression targets, one for each image.
         channels_first: The arrays are (N, C, H, W) or (N, channels, length), as in PyTorch. This
             covers target images too.
+        masks: In place of labels, a mask of each image's size, to segment. The images and masks
+            may be lists of arrays of mixed sizes. Negative values are not labelled.
+        targets: Likewise, an image that each is to become.
+        ignore: A value or "#RRGGBB" in the masks that means "not labelled", or a list of them.
+        instances: Whether the masks number their objects, if that is not to be found from them.
     """
 
-    def __init__(self, images: Any, labels: Any = None, *, channels_first: bool = False) -> None:
+    def __init__(
+        self,
+        images: Any,
+        labels: Any = None,
+        *,
+        channels_first: bool = False,
+        masks: Any = None,
+        targets: Any = None,
+        ignore: Any = None,
+        instances: bool | None = None,
+    ) -> None:
+        self._rows: np.ndarray | None = None
+        if masks is not None or targets is not None:
+            from cnnrs.data.pairs import pairs_of_arrays
+
+            if labels is not None:
+                raise ValueError("give only one of labels, masks and targets")
+            pairs = pairs_of_arrays(images, masks, targets, ignore, instances, channels_first)
+            self._all = Loaded.of_pairs(pairs)
+            return
+        if ignore is not None or instances is not None:
+            raise ValueError("ignore and instances apply only to masks")
         images = checked_images(images)
         labels = None if labels is None else checked_labels(labels, len(images))
         if channels_first:
@@ -42,7 +71,6 @@ class Dataset:
             if labels is not None and labels.ndim == images.ndim:
                 labels = np.moveaxis(labels, 1, -1)
         self._all = Loaded(images, labels)
-        self._rows: np.ndarray | None = None
 
     @classmethod
     def load(
@@ -124,6 +152,12 @@ class Dataset:
         """The labels, or None."""
         return self._select(self._all.labels)
 
+    @property
+    def pairs(self) -> Pairs | None:
+        """The images at their own sizes with their masks or targets, or None for other data."""
+        pairs = self._all.pairs
+        return pairs if pairs is None or self._rows is None else pairs[self._rows]
+
     @functools.cached_property
     def paths(self) -> list[Path] | None:
         """Each image's file, or None if the images did not come from image files."""
@@ -147,7 +181,7 @@ class Dataset:
     def prepared_as(self, preparation: Preparation) -> Dataset:
         """Return the same image files under another preparation. Other data returns itself."""
         paths = self._select(self._all.paths)
-        if paths is None or preparation == self.preparation:
+        if paths is None or self._all.pairs or preparation == self.preparation:
             return self
         decoded = read_all(paths.tolist(), preparation)
         return self._of(
@@ -226,6 +260,7 @@ class Dataset:
         # A subset takes only its own rows along.
         fields = ("images", "labels", "paths", "sizes")
         own: dict[str, Any] = {name: self._select(getattr(self._all, name)) for name in fields}
+        own["pairs"] = self.pairs
         return {"_all": dataclasses.replace(self._all, **own), "_rows": None}
 
     @classmethod

@@ -1,11 +1,16 @@
 """The arrays behind a Dataset."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cnnrs.data.preparation import Preparation
+
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
 
 
 @dataclasses.dataclass
@@ -18,3 +23,9 @@ class Loaded:
     sizes: np.ndarray | None = None
     preparation: Preparation | None = None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pairs: Pairs | None = None
+
+    @classmethod
+    def of_pairs(cls, pairs: Pairs, **fields: Any) -> Loaded:
+        """Hold images of mixed sizes, as an array of arrays."""
+        return cls(np.fromiter(pairs.images, object), None, pairs=pairs, **fields)
