@@ -12,6 +12,9 @@ from hypothesis.internal.conjecture.engine import ConjectureRunner
 
 # ONNX Runtime reports usage over the network unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if not os.environ.get("CNNRS_NETWORK"):
+    # No test downloads weights, or depends on those that this machine has.
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.path.join(os.devnull, "hub")}  # noqa: PTH118
 
 examples = os.environ.get("CNNRS_EXAMPLES")
 settings.register_profile(

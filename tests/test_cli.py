@@ -15,10 +15,10 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 from samples import CELL_COUNTS, write_class_folders, write_rows
+from weights import write_weights
 
 from cnnrs import CNN, datasets, models
 from cnnrs.cli import main
-from cnnrs.interop import timm
 
 COMMAND = [sys.executable, "-m", "cnnrs"]
 TRAIN, TEST = datasets.mnist_sample()
@@ -192,13 +192,29 @@ def test_an_export_predicts_the_same():
 
 
 def test_a_pretrained_network_is_fine_tuned():
-    safetensors = pytest.importorskip("safetensors.numpy")
-    start = models.resnet18(seed=1).state_dict()
-    safetensors.save_file({theirs: start[ours] for ours, theirs in timm._names().items()}, "w.bin")
+    start = write_weights(models.resnet18, "w.bin")
     run("train test_images -o a.cnn --pretrained resnet18 --weights w.bin --size 32 --epochs 1")
     cnn = CNN.loadModel("a.cnn")
-    assert (cnn.preparation.shape, cnn.preparation.crop) == ((32, 32, 3), timm.CROP)
+    assert (cnn.preparation.shape, cnn.preparation.crop) == ((32, 32, 3), 0.95)
     assert 0 < np.abs(cnn.state_dict()["1.weight"] - start["1.weight"]).max() < 0.01
+
+
+def test_top_k_ranks_the_classes():
+    rows = json.loads(run("predict model.cnn test_images --top-k 3 --probabilities --json").stdout)
+    for row in rows:
+        shares = sorted((row[f"p({digit})"] for digit in range(10)), reverse=True)
+        for rank, share in zip(["", 2, 3], shares, strict=False):
+            assert row[f"confidence{rank}"] == row[f"p({row[f'label{rank}']})"] == share
+    assert "label4" not in rows[0]
+
+
+def test_a_ready_network_names_imagenets_classes(monkeypatch):
+    write_weights(models.mobilenetv3_small, "w.bin")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "w.bin")
+    [row] = json.loads(run("predict mobilenetv3_small photo.jpg --top-k 5 --json").stdout)
+    names = models.imagenet_classes()
+    assert row["label"] == names[models.mobilenetv3_small(pretrained=True).predict("photo.jpg")[0]]
+    assert (names[0], names[207], row["label5"] in names) == ("tench", "golden retriever", True)
 
 
 def test_names_are_not_formulas():

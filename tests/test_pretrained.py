@@ -114,8 +114,50 @@ def test_grey_images_get_the_colour_kernels_summed(weights):
     kernels = safetensors.load_file(weights)["conv1.weight"]
     np.testing.assert_allclose(cnn.state_dict()["1.weight"][:, 0], kernels.sum(1), atol=1e-7)
     assert cnn.optimizer == optim.SGD(0.1)
-    with pytest.raises(ValueError, match="1 or 3 channels"):
-        models.resnet18(2, weights, channels=4)
+
+
+@pytest.mark.parametrize("channels", [2, 4, 7])
+def test_equal_channels_of_any_number_look_grey(weights, channels):
+    grey, many = (models.resnet18(2, weights, size=32, channels=n) for n in (1, channels))
+    images = noise(2, 32, 1)
+    expected = grey.forward(images, "stride2")
+    np.testing.assert_allclose(
+        many.forward(images.repeat(channels, 3), "stride2"), expected, atol=1e-4
+    )
+    assert (many.state_dict()["1.weight"][:, 0] != many.state_dict()["1.weight"][:, 1]).all()
+
+
+@pytest.mark.parametrize(
+    "network, parameters",
+    [
+        (models.mobilenetv3_small, 2_542_856),
+        (models.mobilenetv3_large, 5_483_032),
+        (models.efficientnet_b0, 5_288_548),
+        (models.convnext_atto, 3_695_520),
+        (models.resnet50, 25_557_032),
+    ],
+    ids=repr,
+)
+def test_a_network_has_its_published_size_and_names_each_scale(network, parameters):
+    cnn = network(size=64)
+    learned = (v for k, v in cnn.state_dict().items() if "running" not in k and k[:2] != "0.")
+    assert sum(array.size for array in learned) == parameters
+    images = noise(1, 64)
+    for stride in (4, 8, 16, 32):
+        assert cnn.forward(images, f"stride{stride}").shape[1] == 64 // stride
+    np.testing.assert_array_equal(cnn.forward(images, "features"), cnn.forward(images, -2))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "binary_cross_entropy"])
+def test_the_loss_makes_a_model_of_numbers_or_of_tags(weights, loss):
+    images, dark = noise(16, 32), np.arange(16) % 2
+    images[dark == 1] //= 4
+    targets = np.c_[dark, 1 - dark] * (1 if loss == "binary_cross_entropy" else 500.0)
+    cnn = models.resnet18(2, weights, size=32, loss=loss, seed=0)
+    cnn.frozen = range(12)
+    cnn.train(Dataset(images, targets), 100)
+    answers = cnn.predict_proba(images) if cnn.classes else cnn.predict(images)
+    np.testing.assert_allclose(answers, targets, atol=0.3 * targets.max())
 
 
 def test_a_file_of_something_else(tmp_path):

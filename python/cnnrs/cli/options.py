@@ -9,12 +9,25 @@ from typing import Any
 
 import click
 
+from cnnrs.models.ready import NETWORKS
+
 Decorator = Callable[[Any], Any]
 
 INPUT = click.Path(exists=True, path_type=Path)
 MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
+
+
+class ModelOrName(click.Path):
+    """The path of a model file, or else the name of a network with ImageNet's weights."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if value in NETWORKS and not Path(value).is_file():
+            return str(value)
+        if not Path(value).exists():
+            self.fail(f"{value!r} does not exist. The ready networks are {', '.join(NETWORKS)}")
+        return MODEL.convert(value, param, ctx)
 
 
 def _together(*options: Decorator) -> Decorator:

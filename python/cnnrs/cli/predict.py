@@ -36,9 +36,9 @@ Row = tuple[Any, ...]
 
 
 class Answers(NamedTuple):
-    """Labels, with their confidence and perhaps all probabilities, or a regression's values."""
+    """Columns of labels, with their confidences and perhaps all probabilities, or else values."""
 
-    labels: list[Any] | None
+    labels: list[list[Any]] | None
     numbers: np.ndarray
 
 
@@ -73,16 +73,25 @@ def _columns(cnn: CNN, first: Answers, probabilities: bool) -> list[str]:
     if (classes := cnn.classes) is None:
         count = first.numbers.shape[1]
         return [f"value{at + 1}" if count > 1 else "value" for at in range(count)]
-    return ["label", "confidence", *(f"p({label})" for label in classes if probabilities)]
+    ranks = ["", *range(2, len(first.labels or ()) + 1)]
+    best = [f"{column}{rank}" for rank in ranks for column in ("label", "confidence")]
+    return [*best, *(f"p({label})" for label in classes if probabilities)]
 
 
-def _answers(cnn: CNN, data: Dataset, probabilities: bool) -> Iterator[Answers]:
+def _likeliest(shares: np.ndarray, count: int) -> np.ndarray:
+    if count == 1:
+        return np.asarray(shares.argmax(axis=1, keepdims=True))
+    return np.argsort(-shares, axis=1, kind="stable")[:, :count]
+
+
+def _answers(cnn: CNN, data: Dataset, probabilities: bool, top_k: int) -> Iterator[Answers]:
     if (classes := cnn.classes) is None:
         yield Answers(None, cnn.predict(data).reshape(len(data), -1))
         return
     for shares in cnn._probability_pieces(data):
-        labels = [classes[number] for number in shares.argmax(axis=1).tolist()]
-        confidence = shares.max(axis=1, keepdims=True)
+        best = _likeliest(shares, top_k)
+        labels = [[classes[number] for number in rank] for rank in best.T.tolist()]
+        confidence = np.take_along_axis(shares, best, axis=1)
         yield Answers(labels, np.hstack([confidence, shares]) if probabilities else confidence)
 
 
@@ -95,7 +104,9 @@ def _cells(answers: Iterable[Answers]) -> Iterator[Row]:
                 yield from zip(*piece.T.astype(str).astype(float).tolist(), strict=True)
             else:
                 columns = piece.T.astype(float).round(6).tolist()
-                yield from zip(labels[start : start + len(piece)], *columns, strict=True)
+                for rank, names in enumerate(labels):
+                    columns.insert(2 * rank, names[start : start + len(piece)])
+                yield from zip(*columns, strict=True)
 
 
 def _print_json_rows(header: list[str], rows: Iterator[Row]) -> None:
@@ -125,11 +136,14 @@ def _write_array(path: Path, array: np.ndarray) -> None:
 
 
 @click.command()
-@click.argument("model", type=options.MODEL)
+@click.argument("model", type=options.ModelOrName())
 @click.argument("inputs", type=options.INPUT, nargs=-1, required=True, metavar="INPUT...")
 @click.option("-o", "--output", type=options.OUTPUT, help="Write the CSV here.")
 @click.option("--kaggle", is_flag=True, help="Write ImageId,Label, counting from 1.")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option(
+    "--top-k", type=options.POSITIVE, default=1, metavar="N", help="Give the N likeliest classes."
+)
 @click.option(
     "--embeddings",
     type=options.OUTPUT,
@@ -141,11 +155,12 @@ def _write_array(path: Path, array: np.ndarray) -> None:
 @options.check_scale
 @options.reading
 def predict(
-    model: Path,
+    model: Path | str,
     inputs: tuple[Path, ...],
     output: Path | None,
     kaggle: bool,
     probabilities: bool,
+    top_k: int,
     embeddings: Path | None,
     threads: int | None,
     quiet: bool,
@@ -155,15 +170,18 @@ def predict(
 ) -> None:
     """Print MODEL's predictions for each INPUT as CSV.
 
+    MODEL is a file, or the name of a network with ImageNet's classes, such as mobilenetv3_large.
     An INPUT is an image, a folder of images, or a data file, whose rows are counted from 1.
     """
-    if kaggle and (probabilities or reading["skip_broken"]):
-        raise click.UsageError("--kaggle cannot go with --probabilities or --skip-broken")
+    if kaggle and (probabilities or top_k > 1 or reading["skip_broken"]):
+        raise click.UsageError("--kaggle cannot go with --probabilities, --top-k or --skip-broken")
     if as_json and output:
         raise click.UsageError("--json prints its results, so it cannot go with --output")
     outputs: Outputs = [(output, "text"), (embeddings, "binary")]
     check_outputs(outputs, model, inputs)
     cnn = load_model(model, threads, check_scale, reading["prepare"])
+    if top_k > 1 and cnn.classes is None:
+        raise ValueError("--top-k is for classifiers, but this model predicts numbers")
 
     places: list[tuple[Any, ...]] = []
     answers: list[Answers] = []
@@ -172,7 +190,7 @@ def predict(
         check_outputs(outputs, part)
         data = suit_to_photos(cnn, part, reading)
         with naming(path):
-            answers += _answers(cnn, data, probabilities)
+            answers += _answers(cnn, data, probabilities, top_k)
         if data.paths:
             places += [(str(file), None) for file in data.paths]
         else:

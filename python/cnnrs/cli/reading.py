@@ -19,6 +19,7 @@ from cnnrs.data.images import broken_error, read_images
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.loading import ROBOFLOW_LIST
 from cnnrs.data.parts import find_parts, part_for
+from cnnrs.models.ready import NETWORKS, imagenet_classes
 
 Reading = dict[str, Any]
 """The options of `Dataset.load`."""
@@ -140,9 +141,10 @@ def load_for(cnn: CNN, path: Path, reading: Reading) -> Dataset:
     return data
 
 
-def load_model(path: Path, threads: int | None, check_scale: bool, style: str | None) -> CNN:
-    """Load a model, and give it the command's settings."""
-    cnn = CNN.loadModel(path)
+def load_model(path: Path | str, threads: int | None, check_scale: bool, style: str | None) -> CNN:
+    """Load a model file or a ready network, and give it the command's settings."""
+    is_file = isinstance(path, Path)
+    cnn = CNN.loadModel(path) if is_file else NETWORKS[str(path)](imagenet_classes(), True)
     cnn.threads, cnn.check_scale = threads, check_scale
     if style is not None:
         _restyle(cnn, style)

@@ -51,7 +51,7 @@ def _share_or_path(text: str) -> float | Path:
 def _as_resnet18_reads(reading: Reading) -> Preparation:
     height, width = reading["size"] or (224, 224)
     channels, style = reading["channels"] or 3, reading["prepare"] or "plain"
-    return Preparation(height, width, channels, 255, timm.INTERPOLATION, timm.CROP, style)
+    return dataclasses.replace(models.resnet18.preparation(height, width, channels), style=style)
 
 
 def _are_few_photos(data: Dataset) -> bool:

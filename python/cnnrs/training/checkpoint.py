@@ -101,7 +101,7 @@ class Checkpoint:
             saved = Saved.from_bytes(content)
             if "run" not in saved.training:
                 raise ValueError("this is a model, not a checkpoint, so there is no run to resume")
-            is_same = saved.snapshot.structure.layers == learner.snapshot.structure.layers
+            is_same = _unnamed(saved.snapshot) == _unnamed(learner.snapshot)
             changed = ([] if is_same else ["layers"]) + _changes(run, saved.training)
             _refuse(changed + _changes_of_origin(learner, saved))
             batch_loss = saved.arrays["batch_loss"].ravel().tolist()
@@ -151,6 +151,11 @@ def _in_use(option: Any) -> Any:
     if isinstance(option, dict):
         return {key: value for key, value in option.items() if value}
     return option or None
+
+
+def _unnamed(snapshot: Snapshot) -> list[dict[str, Any]]:
+    """Return the layers without their names, which change nothing that is computed."""
+    return [layer | {"name": None} for layer in snapshot.structure.layers]
 
 
 def _changes(run: Identity, training: dict[str, Any]) -> list[str]:

@@ -1,0 +1,11 @@
+"""Stand-ins for timm's weights, so that tests need no download."""
+
+from safetensors.numpy import save_file
+
+
+def write_weights(network, path):
+    """Write a ready network's first random weights under timm's keys, and return them."""
+    state = network(seed=1).state_dict()
+    keys = network.body().timm_keys(state)
+    save_file({theirs: state[ours] for ours, theirs in keys.items()}, path)
+    return state
