@@ -24,6 +24,9 @@ _INTERRUPTED = 130
 # The library's advice names Python's arguments. Here it has to name options.
 _SPELLINGS = {
     r"\bheader=False\b": "--no-header",
+    r"\binstances=False\b": "--no-instances",
+    r"\binstances=True\b": "--instances",
+    r"\b(masks|targets|ignore)=": r"--\1 ",
     r"\bcheck_scale=False\b": "--no-check-scale",
     r"\b(header|skip_broken|channels_first|resume)=True\b": lambda m: f"--{m[1].replace('_', '-')}",
     r"\b(label_index|image_folder|file_column)\b(=?)": lambda m: (
@@ -80,9 +83,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Train and run convolutional networks on a CPU.
 
-    Data is a folder with a subfolder of images for each class, a CSV of values or of file names,
-    or an IDX, .npy, .npz, .mat or CIFAR-10 file.
+    Data is a folder with a subfolder of images for each class, a folder of images/ and masks/, a
+    CSV of values or of file names, or an IDX, .npy, .npz, .mat or CIFAR-10 file.
 
-    The exit status is 0 for success, 1 for an error, 2 for wrong usage, 3 for an accuracy below
-    --min-accuracy, and 130 after Ctrl-C.
+    The exit status is 0 for success, 1 for an error, 2 for wrong usage, 3 for a score below
+    --min-accuracy, --min-iou or --min-psnr, and 130 after Ctrl-C.
     """

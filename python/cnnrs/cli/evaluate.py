@@ -8,13 +8,11 @@ from typing import Any
 import click
 
 from cnnrs.cli import options
+from cnnrs.cli.minimum import BelowAccuracy, Minimum, check_has_accuracy, shortfall
 from cnnrs.cli.output import (
-    BelowAccuracy,
-    check_has_accuracy,
     check_outputs,
     print_json,
     report_writer,
-    shortfall,
     show,
 )
 from cnnrs.cli.reading import labelled, load_for, load_model, suit_to_photos
@@ -29,11 +27,12 @@ from cnnrs.data.loading import naming
 @options.quiet
 @options.json
 @options.check_scale
+@options.pairing
 @options.reading
 def evaluate(
     model: Path,
     data: Path,
-    min_accuracy: float | None,
+    min_accuracy: Minimum | None,
     report: Path | None,
     threads: int | None,
     quiet: bool,

@@ -13,6 +13,7 @@ from cnnrs import CNN, Dataset, auto
 from cnnrs._tables import Table, printable
 from cnnrs.cli import options
 from cnnrs.cli.output import print_json, show
+from cnnrs.cli.pairs import class_lines, remarks, with_inner_part
 from cnnrs.cli.reading import Reading, find_labels, taking_part
 from cnnrs.data.copies import originals, warn_of_two_labels
 from cnnrs.data.folders import by_suffix
@@ -29,7 +30,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _sides(sides: Any) -> str:
-    return " × ".join(map(str, sides))
+    return " × ".join(str(side or "any") for side in sides)
 
 
 def _of_model(path: Path) -> tuple[dict[str, Any], str]:
@@ -53,10 +54,12 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
-    data = Dataset.load(taking_part(path, reading, "train"), **reading)
+    source = taking_part(path, reading, "train")
+    data = Dataset.load(source, **with_inner_part(source, reading, "train"))
     with contextlib.suppress(ValueError):
         data = find_labels(data, path, reading)
-    facts: dict[str, Any] = data.describe() | {"input": auto.sample_shape(data)}
+    facts: dict[str, Any] = data.describe()
+    facts["input"] = facts["shape"] if data.pairs else auto.sample_shape(data)
     low, high = facts["range"]
     lines = [
         f"{len(data):,} samples of {_sides(facts['input'])}, "
@@ -70,7 +73,9 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
         lines.append(f"ignored columns: {', '.join(ignored)}")
     if others := facts["passed_over"]:
         lines.append(f"files that are not images: {by_suffix(others)}")
-    if classes := facts["classes"]:
+    if data.pairs:
+        lines += [*remarks(data), *class_lines(facts)]
+    elif classes := facts["classes"]:
         warn_of_two_labels(originals(data), np.asarray(data.labels), data.paths)
         rows = [
             [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
@@ -92,6 +97,7 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
 @click.argument("path", type=options.INPUT, metavar="MODEL|DATA")
 @options.json
 @options.shaping
+@options.pairing
 @options.reading
 def info(path: Path, as_json: bool, **reading: Any) -> None:
     """Show what a model or a data set holds, and any bad files."""

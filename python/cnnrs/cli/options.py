@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from cnnrs.cli.minimum import keep_minimum
 from cnnrs.models.ready import NETWORKS
 
 Decorator = Callable[[Any], Any]
@@ -16,6 +17,7 @@ Decorator = Callable[[Any], Any]
 INPUT = click.Path(exists=True, path_type=Path)
 MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
 
 
@@ -54,7 +56,7 @@ def switch(names: str, text: str) -> Decorator:
     return click.option(names, default=None, help=text)
 
 
-# These two groups reach `Dataset.load` as they are.
+# These three groups reach `Dataset.load` as they are.
 shaping = _together(
     click.option(
         "--size",
@@ -86,6 +88,18 @@ reading = _together(
         help="digit makes photos of handwritten digits look like MNIST's.",
     ),
 )
+pairing = _together(
+    click.option("--masks", type=FOLDER, help="Segment: a mask for each image, named like it."),
+    click.option("--targets", type=FOLDER, help="Restore: the image that each is to become."),
+    click.option(
+        "--ignore",
+        multiple=True,
+        callback=lambda _, __, values: list(values) or None,
+        metavar="VALUE|#RRGGBB",
+        help="What means not labelled in the masks.",
+    ),
+    switch("--instances/--no-instances", "Whether the masks number objects, not classes."),
+)
 
 threads = click.option("--threads", type=POSITIVE, metavar="N", help="By default, all the cores.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Print only results, warnings and errors.")
@@ -95,12 +109,23 @@ check_scale = click.option(
     default=True,
     help="Refuse values on a plainly different scale from the training set's.",
 )
+
+
+def _minimum(figure: str, kind: Any, metavar: str, text: str) -> Decorator:
+    return click.option(
+        f"--min-{figure}",
+        f"least_{figure}",
+        type=kind,
+        metavar=metavar,
+        expose_value=False,
+        callback=keep_minimum,
+        help=f"Fail with status 3 below this {text}.",
+    )
+
+
 judging = _together(
-    click.option(
-        "--min-accuracy",
-        type=click.FloatRange(0, 1),
-        metavar="SHARE",
-        help="Fail with status 3 below this accuracy, such as 0.95.",
-    ),
+    _minimum("accuracy", click.FloatRange(0, 1), "SHARE", "accuracy, such as 0.95"),
+    _minimum("iou", click.FloatRange(0, 1), "SHARE", "mean foreground IoU, such as 0.8"),
+    _minimum("psnr", float, "DB", "PSNR, such as 30"),
     click.option("--report", type=OUTPUT, help="Write one HTML page with figures and pictures."),
 )

@@ -11,19 +11,11 @@ from typing import Any
 
 import click
 
-from cnnrs import CNN, RegressionEvaluation
 from cnnrs._extras import require
 from cnnrs._tables import printable_lines
 from cnnrs._writing import Content, check_output
-from cnnrs.evaluation import Result
 
 Outputs = list[tuple[Path | None, Content]]
-
-
-class BelowAccuracy(click.ClickException):
-    """The model did worse than `--min-accuracy`."""
-
-    exit_code = 3
 
 
 def show(message: object, *, err: bool = False) -> None:
@@ -59,16 +51,3 @@ def report_writer(path: Path | None) -> Callable[..., None] | None:
     from cnnrs import plot
 
     return functools.partial(plot.report, path=path)
-
-
-def check_has_accuracy(cnn: CNN, least: float | None) -> None:
-    """Refuse `--min-accuracy` for a model that regresses."""
-    if least is not None and cnn.classes is None:
-        raise ValueError("--min-accuracy is for classifiers, but this model predicts numbers")
-
-
-def shortfall(result: Result | None, least: float | None) -> str | None:
-    """Say how the result misses `--min-accuracy`, if it does."""
-    if least is None or isinstance(result, RegressionEvaluation | None) or result.accuracy >= least:
-        return None
-    return f"the accuracy of {result.accuracy:.2%} is below the {least:.2%} asked for"

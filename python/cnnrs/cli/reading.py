@@ -14,6 +14,7 @@ import numpy as np
 
 from cnnrs import CNN, Dataset, auto
 from cnnrs.cli.output import note
+from cnnrs.cli.pairs import remarks, with_inner_part
 from cnnrs.data.folders import Folder, by_suffix
 from cnnrs.data.images import broken_error, read_images
 from cnnrs.data.loaded import Loaded
@@ -25,8 +26,8 @@ Reading = dict[str, Any]
 """The options of `Dataset.load`."""
 
 _ASK_FOR_LABELS = (
-    "Give a folder with one subfolder a class, or name the labels' column with --label-index "
-    "(first, last, a name or a number)"
+    "Give a folder with one subfolder a class or with images/ and masks/, or name the labels' "
+    "column with --label-index (first, last, a name or a number)"
 )
 
 
@@ -72,12 +73,15 @@ def load(path: Path, reading: Reading) -> Dataset:
     warn_of_passed_over(path, notes.get("passed_over", {}))
     if ignored := notes.get("ignored_columns"):
         note(f"{path}: ignoring the columns {', '.join(ignored)}")
+    for remark in remarks(data):
+        note(f"{path}: {remark}")
     return data
 
 
 def load_unseen(path: Path, reading: Reading) -> Dataset:
     """Load data to judge or predict. Of data with several parts, that is the test part."""
     path = taking_part(path, reading, "test", "validation")
+    reading = with_inner_part(path, reading, "test", "validation")
     if reading["part"] is None and path.suffix.lower() in (".npz", ".mat"):
         with contextlib.suppress(ValueError):
             data = load(path, reading | {"part": "test"})
@@ -105,7 +109,7 @@ def _with_label_column(data: Dataset, path: Path) -> Dataset:
 
 def labelled(data: Dataset, path: Path) -> Dataset:
     """Return the data if it has labels."""
-    if data.labels is None:
+    if data.labels is None and data.pairs is None:
         raise ValueError(f"{path} has no labels. {_ASK_FOR_LABELS}")
     return data
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cnnrs import Dataset
 from cnnrs.cli.output import note
+from cnnrs.cli.pairs import beside, with_inner_part
 from cnnrs.cli.reading import (
     Reading,
     find_labels,
@@ -28,15 +29,24 @@ def load_sides(
     will decide whether the model is kept.
     """
     source = taking_part(path, reading, "train")
-    samples = labelled(find_labels(load(source, reading), source, reading), source)
+    own = with_inner_part(source, reading, "train")
+    samples = labelled(find_labels(load(source, own), source, reading), source)
     if validation is None and reading["part"] is None:
         validation = part_of(path, "validation", "test")
-        if validation:
+        if inner := with_inner_part(source, reading, "validation", "test")["part"]:
+            note(
+                f"{path}: validating on its part {inner}; --validation names other data or a share"
+            )
+            validation = source
+        elif validation:
             note(f"{path}: validating on {validation}; --validation names other data or a share")
     if not isinstance(validation, Path):
         return samples, validation
     alike = reading | {"prepare": samples.preparation, "part": None}
     source = part_of(validation, "validation", "test") or validation
+    if pairs := samples.pairs:
+        alike = with_inner_part(source, beside(source, alike), "validation", "test")
+        alike |= {"coding": pairs.coding}
     held_out = labelled(find_labels(load_unseen(source, alike), source, reading), source)
     return samples, _without_copies(held_out, samples, source) if is_gated else held_out
 

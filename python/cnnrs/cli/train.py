@@ -11,16 +11,14 @@ import click
 from cnnrs import CNN, Dataset, History, Preparation, auto, models
 from cnnrs.cli import options
 from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, keeping
+from cnnrs.cli.minimum import BelowAccuracy, Minimum, check_has_accuracy, shortfall
 from cnnrs.cli.options import POSITIVE
 from cnnrs.cli.output import (
-    BelowAccuracy,
     Outputs,
-    check_has_accuracy,
     check_outputs,
     note,
     print_json,
     report_writer,
-    shortfall,
     show,
 )
 from cnnrs.cli.reading import Reading
@@ -99,12 +97,13 @@ def _log_epoch(_: CNN, history: History) -> None:
 @options.quiet
 @options.json
 @options.shaping
+@options.pairing
 @options.reading
 def train(
     data: Path,
     output: Path,
     validation: float | Path | None,
-    min_accuracy: float | None,
+    min_accuracy: Minimum | None,
     report: Path | None,
     resume: bool,
     network: str | None,
@@ -151,7 +150,9 @@ def train(
     check_outputs(outputs, samples, recipe.validation)
     check_has_accuracy(cnn, min_accuracy)
     if recipe.validation is None and min_accuracy is not None:
-        raise ValueError("--min-accuracy needs samples to validate on. Give --validation")
+        raise ValueError(
+            f"--min-{min_accuracy.figure} needs samples to validate on. Give --validation"
+        )
 
     note(f"{recipe}\n\n{cnn}\n")
     if choices["regress"] is None and cnn.classes is None and _has_whole_labels(samples):

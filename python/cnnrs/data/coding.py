@@ -39,6 +39,7 @@ class Meaning:
     masks: list[np.ndarray]
     instances: list[np.ndarray] | None
     strays: list[int]
+    areas: list[np.ndarray]
 
 
 def numbered(count: int) -> Coding:
@@ -58,20 +59,20 @@ def interpret(
 ) -> Meaning:
     """Give the masks the classes of `model`, or else find their own."""
     known = [] if model is None else [value_of(label) for label in model["classes"]]
-    palette = _shared_palette(saved) if model is None else _palette_of(model)
+    palette = _shared_palette(saved)
+    if model is not None:
+        are_its_numbers = palette.keys() <= {*known, *ignored_values(model["ignore"]), 255}
+        palette = _palette_of(model) or (palette if are_its_numbers else {})
     masks = [_in_common_terms(mask, palette, ignore) for mask in saved]
     masks = sharpened(masks, [*known, *ignore, *palette.values()])
     if any(mask.is_lossy for mask in masks):
         masks = [_in_common_terms(mask, palette, ignore) for mask in masks]
-    strays = stray_values(masks) - {*known, UNLABELLED}
-    if instances is None:
-        # A model of classes cannot tell from a few masks that number a few objects.
-        instances = bool(model and model["instances"] and not strays) or (
-            len(known) <= 2 and are_instances(masks, strays)
-        )
-    if instances:
-        return _as_instances(masks, ignore, model)
+    strays = set() if instances else stray_values(masks) - {*known}
     held = [set(mask.values.tolist()) - strays - {UNLABELLED} for mask in masks]
+    if instances is None and model is not None and model["instances"]:
+        instances = not set().union(*held) <= {0, *_FULL}
+    if instances or (instances is None and len(known) <= 2 and are_instances(masks, strays)):
+        return _as_instances(masks, ignore, model)
     if model is None:
         ignore = ignore or _borders(masks, held)
         held = [values - {*ignore} for values in held]
@@ -85,7 +86,12 @@ def interpret(
     lost = [int(mask.counts[np.isin(mask.values, list(strays))].sum()) for mask in masks]
     _check_strays(masks, lost)
     found = [np.array(table, kind)[mask.places] for table, mask in zip(tables, masks, strict=True)]
-    return Meaning(coding, found, None, lost)
+    areas = [_areas(table, mask, len(known)) for table, mask in zip(tables, masks, strict=True)]
+    return Meaning(coding, found, None, lost, areas)
+
+
+def _areas(classes: Any, mask: Regions, count: int) -> np.ndarray:
+    return np.bincount(np.add(classes, 1), mask.counts, count + 1)[1:].astype(np.int64)
 
 
 def _palette_of(coding: Coding) -> dict[int, int]:
@@ -102,7 +108,10 @@ def _shared_palette(masks: Sequence[Regions]) -> dict[int, int]:
         for pair in zip(mask.values.tolist(), mask.palette.tolist(), strict=True)
     }
     palette = dict(pairs)
-    return palette if len(pairs) == len(palette) == len({*palette.values()}) else {}
+    # A program that chose the palette itself may have put the black background anywhere.
+    is_shuffled = any(colour == 0 and number not in (0, 255) for number, colour in pairs)
+    is_shared = len(pairs) == len(palette) == len({*palette.values()})
+    return palette if is_shared and not is_shuffled else {}
 
 
 def _in_common_terms(mask: Regions, palette: dict[int, int], ignore: list[int]) -> Regions:
@@ -114,8 +123,6 @@ def _in_common_terms(mask: Regions, palette: dict[int, int], ignore: list[int]) 
     elif mask.form != "rgb":
         numbers = {colour: number for colour, number in numbers.items() if colour not in palette}
     values = np.array([numbers.get(value, value) for value in shown])
-    is_border = (mask.values == 255) & (values >= COLOUR) & (mask.form == "palette")
-    values[is_border & (len(own) > 2)] = _VOC_BORDER if not palette else 255
     colours = [palette.get(value, value) for value in values.tolist()]
     values[np.isin(values, ignore) | np.isin(shown, ignore) | np.isin(colours, ignore)] = UNLABELLED
     return mask.renamed(values)
@@ -189,6 +196,7 @@ def _coding(
         values = [palette.get(value, value) for value in values]
     else:
         form, extra = "grey" if form == "palette" else form, {}
+    ignore = [*ignore, *(palette[value] for value in ignore if value in palette)]
     return numbered(0) | {
         "classes": [label_of(value, has_colours) for value in values],
         "form": form,
@@ -229,9 +237,10 @@ def _matches(
 def _check_strays(masks: Sequence[Regions], lost: list[int]) -> None:
     shares = [count / mask.places.size for count, mask in zip(lost, masks, strict=True)]
     if np.mean(shares) > _MOST_STRAYS:
+        name = masks[int(np.argmax(shares))].name
         raise ValueError(
-            f"{masks[int(np.argmax(shares))].name} has {max(shares):.0%} of its pixels in shades that "
-            "are no class. A mask has one flat value for each. Pass pictures as targets"
+            f"{name} has {max(shares):.0%} of its pixels in shades that are no class. A mask has "
+            "one flat value for each. Pass pictures as targets"
         )
 
 
@@ -248,4 +257,5 @@ def _as_instances(masks: Sequence[Regions], ignore: list[int], model: Coding | N
         numbers = np.cumsum(is_object).astype(np.min_scalar_type(is_object.sum()))
         found.append(np.sign(mask.values).astype(np.int8)[mask.places])
         objects.append(numbers[mask.places])
-    return Meaning(model or numbered(2) | own, found, objects, [0] * len(masks))
+    areas = [_areas(np.sign(mask.values), mask, 2) for mask in masks]
+    return Meaning(model or numbered(2) | own, found, objects, [0] * len(masks), areas)

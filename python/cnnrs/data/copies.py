@@ -28,6 +28,9 @@ def originals(data: Dataset) -> np.ndarray:
 
 def copied_from(training: Dataset, data: Dataset) -> np.ndarray:
     """Mark the samples of `data` that are also in `training`."""
+    if training.pairs or data.pairs:
+        sides = [[hash(image.tobytes()) for image in side.images] for side in (data, training)]
+        return np.isin(sides[0], sides[1])
     dtype = np.result_type(training.stored()[0], data.stored()[0])
     # The network cannot tell apart what is equal in float32.
     dtype = np.dtype(np.float32) if dtype.kind == "f" else dtype

@@ -88,6 +88,11 @@ class Dataset:
         file_column: str | None = None,
         image_folder: str | os.PathLike[str] | None = None,
         part: str | None = None,
+        masks: str | os.PathLike[str] | None = None,
+        targets: str | os.PathLike[str] | None = None,
+        ignore: Any = None,
+        instances: bool | None = None,
+        coding: dict[str, Any] | None = None,
         channels_first: bool = False,
         encoding: str | None = None,
     ) -> Dataset:
@@ -95,6 +100,7 @@ class Dataset:
 
         Args:
             path: The file, or a folder with one subfolder a class. Text may also list image files.
+                A folder may instead hold images/ and masks/.
             separator: The character between cells, if it is not to be found from the text.
             label_index: The labels' column: a number from 0, a name, "first" or "last". -1 means
                 no labels. None takes the column that the header calls label.
@@ -111,6 +117,9 @@ class Dataset:
                 With it, a column of ids names files.
             part: "train" (the default) or "test", for a .npz or .mat file that holds both. For a
                 folder of parts, "train", "validation", "test" or a folder's name.
+            masks, targets: A folder of them, paired with the images by name.
+            ignore, instances: As in `Dataset`.
+            coding: A model's `coding`, whose classes the masks are then read as.
             channels_first: The file's array is (N, C, H, W).
             encoding: The text's encoding, such as "cp1252", if it is not UTF-8.
         """
@@ -130,12 +139,17 @@ class Dataset:
             file_column=file_column,
             image_folder=None if image_folder is None else Path(image_folder).expanduser(),
             part=part,
+            masks=None if masks is None else Path(masks).expanduser(),
+            targets=None if targets is None else Path(targets).expanduser(),
+            ignore=ignore,
+            instances=instances,
+            coding=coding,
             encoding=encoding,
         )
         with loading.naming(path):
             loaded = loading.load(path, options)
             loaded.notes.setdefault("sources", [path.absolute()] if path.is_file() else [])
-            if loaded.preparation is not None:
+            if loaded.preparation is not None or loaded.pairs:
                 return cls._of(loaded)
             data = cls(loaded.images, loaded.labels, channels_first=channels_first)
             data._all.images = loading.shaped(data.images, size, channels)
@@ -196,6 +210,7 @@ class Dataset:
         Samples with the same value in `groups`, such as one patient's, stay on one side.
         """
         labels = self.labels if self._may_have_classes() else None
+        labels = pairs.rarest_classes() if (pairs := self.pairs) else labels
         train, test = split_rows(len(self), labels, test_fraction, groups, seed)
         return self[train], self[test]
 
@@ -206,9 +221,14 @@ class Dataset:
         `count`, or None), `target_shape` (for regression targets, or None), `original_sizes` (a
         list of `height`, `width` and `count`, commonest first), `skipped` (a list of `path` and
         `reason`), `passed_over` (how many files are not images, by suffix) and `ignored_columns`.
+
+        Images with masks or targets add `task` and `coding`, and have None in `shape` for a side
+        that varies. Masks add each class's `pixels`, `unlabelled_pixels`, `stray_pixels` and
+        `objects`.
         """
-        images, labels = self._all.images, self._all.labels
-        extremes = np.array([(p.min(), p.max()) for _, p in pieces(images, self._rows)], float)
+        images, labels, pairs = self._all.images, self._all.labels, self.pairs
+        blocks = pairs.images if pairs else (piece for _, piece in pieces(images, self._rows))
+        extremes = np.array([(block.min(), block.max()) for block in blocks], float)
         sizes = self._select(self._all.sizes)
         size_counts = Counter(() if sizes is None else map(tuple, sizes.tolist()))
         classes = self._class_counts()
@@ -226,7 +246,7 @@ class Dataset:
             "skipped": [dict(entry) for entry in self._all.notes.get("skipped", [])],
             "passed_over": dict(self._all.notes.get("passed_over", {})),
             "ignored_columns": list(self._all.notes.get("ignored_columns", [])),
-        }
+        } | (pairs.describe() if pairs else {})
 
     def __len__(self) -> int:
         return len(self._all.images if self._rows is None else self._rows)
@@ -237,6 +257,8 @@ class Dataset:
         return self._of(self._all, chosen if self._rows is None else self._rows[chosen])
 
     def __repr__(self) -> str:
+        if pairs := self.pairs:
+            return f"<Dataset: {pairs}>"
         images, labels = self._all.images, self._all.labels
         if labels is None:
             about_labels = "no labels"

@@ -28,4 +28,5 @@ class Loaded:
     @classmethod
     def of_pairs(cls, pairs: Pairs, **fields: Any) -> Loaded:
         """Hold images of mixed sizes, as an array of arrays."""
-        return cls(np.fromiter(pairs.images, object), None, pairs=pairs, **fields)
+        sizes = np.array([image.shape[:2] for image in pairs.images])
+        return cls(np.fromiter(pairs.images, object), None, sizes=sizes, pairs=pairs, **fields)

@@ -16,7 +16,7 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._tables import printable_lines
-from cnnrs.data import arrays, classes, folders, images, lists, parts, text
+from cnnrs.data import arrays, classes, folders, images, layout, lists, parts, text
 from cnnrs.data.checks import memory_for
 from cnnrs.data.copies import first_places, warn_of_two_labels
 from cnnrs.data.loaded import Loaded
@@ -51,6 +51,11 @@ class Options:
     file_column: str | None
     image_folder: Path | None
     part: str | None
+    masks: Path | None
+    targets: Path | None
+    ignore: Any
+    instances: bool | None
+    coding: dict[str, Any] | None
     encoding: str | None
 
 
@@ -72,8 +77,11 @@ def naming(path: Path) -> Iterator[None]:
 def load(path: Path, options: Options) -> Loaded:
     """Read a file or a folder. A file's first bytes tell its format, where it has a signature."""
     labelled = _label_index(options.label_index) != _NO_LABELS
+    if options.masks and options.targets:
+        raise ValueError("give masks or targets, but not both")
     if path.is_dir():
         return _load_folder(path, labelled, options)
+    _check_unpaired(options)
     start = _first_bytes(path)
     if start.startswith(b"PK\x03\x04"):
         found = arrays.read_npz(path, labelled, options.part)
@@ -214,6 +222,13 @@ def _load_listed(table: text.Table, listing: Path, options: Options) -> Loaded:
 def _load_folder(path: Path, labelled: bool, options: Options) -> Loaded:
     folder = folders.Folder(path)
     found = parts.find_parts(folder) if labelled or options.part else []
+    are_inside = any(layout.named_folders(part.folder) for part in found)
+    if labelled and not are_inside:
+        if paired := layout.find_layout(folder, options.masks, options.targets):
+            from cnnrs.data.pair_files import load_pairs
+
+            return load_pairs(paired, options)
+        _check_unpaired(options)
     if found and options.part and (part := parts.part_for(found, options.part)):
         return _load_folder(part.path, labelled, dataclasses.replace(options, part=None))
     if found:
@@ -235,6 +250,13 @@ def _load_folder(path: Path, labelled: bool, options: Options) -> Loaded:
     loaded.notes["skipped"] += [{"path": path, "reason": why} for path, why in left_out.items()]
     loaded.notes |= {"passed_over": others, "has_classes": labels is not None}
     return loaded
+
+
+def _check_unpaired(options: Options) -> None:
+    if options.masks or options.targets:
+        raise ValueError("masks and targets go with a folder of images")
+    if options.ignore is not None or options.instances is not None:
+        raise ValueError("ignore and instances apply only to masks, and there are none")
 
 
 def _load_export(folder: folders.Folder, listing: Path, options: Options) -> Loaded:

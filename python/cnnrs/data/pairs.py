@@ -12,7 +12,7 @@ import numpy as np
 from cnnrs.data.coding import Coding, ignored_values, interpret, numbered
 from cnnrs.data.regions import Regions
 
-_LISTS = ("images", "masks", "instances", "targets", "strays", "saved")
+_LISTS = ("images", "masks", "instances", "targets", "strays", "areas", "saved")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +26,7 @@ class Pairs:
         instances: (H, W) object numbers from 1, and 0 elsewhere, if the masks had them.
         targets: (H, W, C') arrays of one type, in place of masks.
         strays: How many pixels along its edges were in no class.
+        areas: How many pixels each class has.
         saved, ignore, are_instances: The masks as they were given, for `matched`.
     """
 
@@ -35,6 +36,7 @@ class Pairs:
     instances: list[np.ndarray] | None = None
     targets: list[np.ndarray] | None = None
     strays: list[int] | None = None
+    areas: list[np.ndarray] | None = None
     saved: list[Regions] | None = None
     ignore: list[int] = dataclasses.field(default_factory=list)
     are_instances: bool | None = None
@@ -49,7 +51,6 @@ class Pairs:
         model: Coding | None = None,
     ) -> Pairs:
         """Pair images with masks, whose classes are those of `model` if it is given."""
-        _check_sizes(images, [mask.places for mask in saved], [mask.name for mask in saved])
         ignore = ignored_values(ignore)
         meaning = vars(interpret(saved, ignore, instances, model))
         return cls(images, **meaning, saved=saved, ignore=ignore, are_instances=instances)
@@ -57,7 +58,6 @@ class Pairs:
     @classmethod
     def of_targets(cls, images: list[np.ndarray], targets: list[np.ndarray], names: Any) -> Pairs:
         """Pair images with target images."""
-        _check_sizes(images, targets, names)
         targets = _in_one_type(targets, names)
         coding = {"dtype": targets[0].dtype.name, "channels": targets[0].shape[2]}
         return cls(
@@ -93,6 +93,49 @@ class Pairs:
             self, **vars(interpret(self.saved, self.ignore, instances, coding))
         )
 
+    def rarest_classes(self) -> np.ndarray | None:
+        """Return each mask's rarest class or -1, by which a split keeps each class in training."""
+        if self.areas is None:
+            return None
+        has = np.array(self.areas) > 0
+        rarest = np.where(has, has.sum(axis=0), len(has) + 1)[:, ::-1].argmin(axis=1)
+        return np.where(has.any(axis=1), has.shape[1] - 1 - rarest, -1)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what `Dataset.describe` says of these pairs."""
+        facts: dict[str, Any] = {
+            "task": "restore" if self.masks is None else "segment",
+            "shape": _shared_shape(self.images),
+            "dtype": " and ".join(sorted({image.dtype.name for image in self.images})),
+            "target_shape": self.targets and _shared_shape(self.targets),
+            "coding": dict(self.coding),
+        }
+        if self.classes is None:
+            return facts
+        areas, strays = np.array(self.areas), sum(self.strays or ())
+        columns = self.classes, (areas > 0).sum(axis=0).tolist(), areas.sum(axis=0).tolist()
+        pixels = sum(image[..., 0].size for image in self.images)
+        return facts | {
+            "classes": [
+                {"label": label, "count": count, "pixels": area}
+                for label, count, area in zip(*columns, strict=True)
+            ],
+            "unlabelled_pixels": pixels - int(areas.sum()) - strays,
+            "stray_pixels": strays,
+            "objects": self.instances and sum(int(numbers.max()) for numbers in self.instances),
+        }
+
+    def __repr__(self) -> str:
+        sides = " × ".join(str(side or "any") for side in _shared_shape(self.images))
+        if self.classes is None:
+            others = f"{self.coding['dtype']} targets"
+        elif self.instances:
+            others = "masks of numbered objects"
+        else:
+            shown = ", ".join(map(str, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
+            others = f"masks of {len(self.classes)} classes: {shown}"
+        return f"{len(self):,} image{'s' * (len(self) > 1)} of {sides}, with {others}"
+
     def __len__(self) -> int:
         return len(self.images)
 
@@ -113,6 +156,8 @@ def pairs_of_arrays(
     others, names = _arrays(masks if targets is None else targets, kind, channels_first)
     if len(images) != len(others):
         raise ValueError(f"there are {len(images)} images, but {len(others)} {kind}s")
+    for image, other, name in zip(images, others, names, strict=True):
+        check_same_size(image, other, name)
     images = in_same_channels(images, image_names)
     if targets is not None:
         return Pairs.of_targets(images, in_same_channels(others, names), names)
@@ -157,13 +202,18 @@ def _arrays(given: Any, kind: str, channels_first: bool) -> tuple[list[np.ndarra
     return [np.atleast_3d(array) for array in arrays], names
 
 
-def _check_sizes(images: list[np.ndarray], others: list[np.ndarray], names: Sequence[str]) -> None:
-    for image, other, name in zip(images, others, names, strict=True):
-        if image.shape[:2] != other.shape[:2]:
-            raise ValueError(
-                f"{name} is {other.shape[0]} × {other.shape[1]}, but its image is "
-                f"{image.shape[0]} × {image.shape[1]}"
-            )
+def check_same_size(image: np.ndarray, other: np.ndarray, name: str) -> None:
+    """Refuse a mask or target that does not cover its image exactly."""
+    if image.shape[:2] != other.shape[:2]:
+        raise ValueError(
+            f"{name} is {other.shape[0]} × {other.shape[1]}, but its image is "
+            f"{image.shape[0]} × {image.shape[1]}"
+        )
+
+
+def _shared_shape(images: list[np.ndarray]) -> list[int | None]:
+    sides = zip(*(image.shape for image in images), strict=True)
+    return [lengths[0] if len({*lengths}) == 1 else None for lengths in sides]
 
 
 def _in_one_type(images: list[np.ndarray], names: Sequence[str]) -> list[np.ndarray]:

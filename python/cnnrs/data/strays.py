@@ -58,7 +58,9 @@ def stray_values(masks: Sequence[Regions]) -> set[int]:
             dict(zip(values, (on_edge if mask.is_lossy else blended).tolist(), strict=True))
         )
         edges.update(dict.fromkeys(values, int(on_edge.sum())))
-    return {v for v, n in totals.items() if v > 0 and blends[v] >= 0.8 * n and 4 * n < edges[v]}
+    # However thin the objects are, their own value is commoner than any blend.
+    rarer = [(value, count) for value, count in totals.most_common() if value > 0][1:]
+    return {v for v, count in rarer if blends[v] >= 0.8 * count and 4 * count < edges[v]}
 
 
 def _totals(masks: Sequence[Regions]) -> Counter[int]:
