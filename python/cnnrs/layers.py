@@ -36,7 +36,7 @@ SizeLike = int | Sequence[int]
 Borders = SizeLike | Sequence[Sequence[int]]
 Padding = Borders | Literal["same"]
 LayerKey = int | str
-Normalize = Literal["standard"] | float | tuple[Any, Any] | None
+Normalize = Literal["standard", "per_image", "per_channel"] | float | tuple[Any, Any] | None
 
 
 class Size(NamedTuple):
@@ -85,10 +85,12 @@ def _normalize(normalize: Any) -> Any:
         return {"mean": mean, "std": std}
     if np.isscalar(normalize) and not isinstance(normalize, str | bool):
         return number("normalize", normalize)
-    if normalize is None or (isinstance(normalize, str) and normalize == "standard"):
+    names = ("standard", "per_image", "per_channel")
+    if normalize is None or (isinstance(normalize, str) and normalize in names):
         return normalize
     raise ValueError(
-        f'normalize must be "standard", a number, (mean, std) or None, not {normalize!r}'
+        'normalize must be "standard", "per_image", "per_channel", a number, (mean, std) or None, '
+        f"not {normalize!r}"
     )
 
 
@@ -125,7 +127,9 @@ class Layer:
                 with no dense or output layer takes other sizes too.
             channels: 1 for grey, 3 for colour, or any other number.
             normalize: "standard" (each channel's mean and deviation in the first training set),
-                a number to divide by, an explicit `(mean, std)`, or None.
+                "per_image" (each image's own, so that brightness does not matter), "per_channel"
+                (those of each channel of each image), a number to divide by, an explicit
+                `(mean, std)`, or None.
         """
         return _layer(
             "input",

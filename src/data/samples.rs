@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayView4, Axis};
 
+use super::Patches;
 use crate::Result;
 use crate::error::ensure;
 use crate::memory::{self, Buffer, Slot, slots_for};
@@ -40,7 +41,7 @@ macro_rules! pixel_types {
 pixel_types!(Some(Self::MAX as f32); u8 u16);
 pixel_types!(None; i8 i16 u32 i32 u64 i64 f32 f64);
 
-trait Source: Sync {
+pub(super) trait Source: Sync {
     /// Fills `into` with whole lines of an image, from `line`.
     fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]);
 }
@@ -73,12 +74,26 @@ pub struct Samples<'a> {
     rows: Option<&'a [usize]>,
     shape: [usize; 4],
     white: Option<f32>,
+    are_patches: bool,
 }
 
 impl<'a> Samples<'a> {
     /// All the images of an array.
     pub fn new<T: Pixel>(images: ArrayView4<'a, T>) -> Self {
-        Self { shape: images.dim().into(), source: Box::new(images), rows: None, white: T::WHITE }
+        let shape = images.dim().into();
+        Self { shape, source: Box::new(images), rows: None, white: T::WHITE, are_patches: false }
+    }
+
+    /// Patches of larger images. A model that normalises each image by its own statistics takes
+    /// them as they are, so give each image the scaling from [`Scaling::of_image`].
+    pub fn patches(patches: Patches<'a>) -> Self {
+        let shape = patches.shape();
+        Self { shape, source: Box::new(patches), rows: None, white: None, are_patches: true }
+    }
+
+    /// Whether they are parts of images.
+    pub(crate) fn are_patches(&self) -> bool {
+        self.are_patches
     }
 
     /// Only these rows of the array, in this order.
@@ -113,7 +128,7 @@ impl<'a> Samples<'a> {
         self.white
     }
 
-    fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
+    pub(super) fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
         self.source.read(level, self.rows.map_or(index, |rows| rows[index]), line, into);
     }
 

@@ -1,5 +1,7 @@
 //! The mean and deviation that bring each channel to a network's scale.
 
+use std::cell::Cell;
+
 use serde::{Deserialize, Serialize};
 
 use super::Samples;
@@ -7,6 +9,25 @@ use crate::Result;
 use crate::error::ensure;
 use crate::memory::PANEL;
 use crate::simd::Level;
+
+/// An image's own statistics come from at least this many of its lines, evenly spread.
+const SURVEYED_LINES: usize = 128;
+/// One value in this many at each end, such as a hot pixel, is left out of an image's range.
+const OUTLIERS: usize = 500;
+/// A range counts as at least this many times the mean step between neighbours, so that the noise
+/// of an empty image is not stretched into structure.
+const NOISE_FLOOR: f64 = 16.0;
+/// The deviations that a range is taken to span.
+const DEVIATIONS: f64 = 4.0;
+
+/// Which of an image's channels have statistics in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channels {
+    /// All, so that colours are kept.
+    Together,
+    /// None.
+    Apart,
+}
 
 /// `(value − mean) / std`, channel by channel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +95,27 @@ impl Scaling {
         Ok(scaling)
     }
 
+    /// Robust statistics of one image, under which it is the same at any gain and offset.
+    pub fn of_image(samples: &Samples, index: usize, channels: Channels) -> Self {
+        let [height, width, depth] = samples.sides();
+        let step = (height / SURVEYED_LINES).max(1);
+        let mut values = vec![0.0; height.div_ceil(step) * width * depth];
+        for (line, into) in values.chunks_mut(width * depth).enumerate() {
+            let into = Cell::from_mut(into).as_slice_of_cells();
+            samples.read_floats(Level::new(), index, line * step, into);
+        }
+        let (mean, std) = match channels {
+            Channels::Together => vec![centre_and_spread(&values, width, depth); depth],
+            Channels::Apart => (0..depth)
+                .map(|channel| values[channel..].iter().step_by(depth).copied().collect::<Vec<_>>())
+                .map(|plane| centre_and_spread(&plane, width, 1))
+                .collect(),
+        }
+        .into_iter()
+        .unzip();
+        Self { mean, std }
+    }
+
     /// Maps each channel onto `floor` to 1, unless the values already lie there and span a tenth.
     pub(crate) fn into_range(samples: &Samples, floor: f32) -> Result<Self> {
         let channels = samples.sides()[2];
@@ -99,6 +141,26 @@ impl Scaling {
             .unzip();
         Self { mean, std }.for_channels(channels)
     }
+}
+
+/// The mean of some lines without their outliers, and a deviation from their range.
+fn centre_and_spread(values: &[f32], width: usize, channels: usize) -> (f32, f32) {
+    let (mut ranked, outliers) = (values.to_vec(), values.len() / OUTLIERS);
+    let low = *ranked.select_nth_unstable_by(outliers, f32::total_cmp).1;
+    let high = *ranked.select_nth_unstable_by(values.len() - 1 - outliers, f32::total_cmp).1;
+    let clipped = |value: &f32| f64::from(value.max(low).min(high));
+    let mean = values.iter().map(clipped).sum::<f64>() / values.len() as f64;
+    let steps = values.chunks(width * channels).flat_map(|line| {
+        line.iter().zip(&line[channels..]).map(|(a, b)| (clipped(a) - clipped(b)).abs())
+    });
+    let noise = steps.sum::<f64>() / values.len() as f64;
+    let mut range = (f64::from(high) - f64::from(low)).max(NOISE_FLOOR * noise);
+    if range == 0.0 {
+        // On a flat ground, the outliers are all that there is to see.
+        range = values.iter().map(|value| f64::from((value - low).abs())).fold(0.0, f64::max);
+    }
+    let std = (range / DEVIATIONS) as f32;
+    (mean as f32, if std.is_normal() { std } else { 1.0 })
 }
 
 /// Adds up each value's distance from its pivot, and its square, run by run.

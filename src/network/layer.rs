@@ -25,6 +25,10 @@ pub enum Padding {
 pub enum Normalize {
     /// By each channel's mean and deviation in the first training set.
     Standard,
+    /// By each image's own statistics, over all its channels.
+    PerImage,
+    /// By the statistics of each channel of each image.
+    PerChannel,
     /// By dividing by a number.
     #[serde(untagged)]
     Divide(f32),
@@ -37,7 +41,7 @@ impl Normalize {
     /// What it does to so many channels before any fitting.
     pub(super) fn scaling(&self, channels: usize) -> crate::Result<Scaling> {
         match self {
-            Self::Standard => Ok(Scaling::identity(channels)),
+            Self::Standard | Self::PerImage | Self::PerChannel => Ok(Scaling::identity(channels)),
             Self::Divide(by) => Scaling { mean: vec![0.0], std: vec![*by] }.for_channels(channels),
             Self::Explicit(scaling) => scaling.clone().for_channels(channels),
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Activation, Loss, Network, Normalize, Task};
 use crate::Result;
-use crate::data::{Samples, Scaling, Targets, ValueRange};
+use crate::data::{Channels, Samples, Scaling, Targets, ValueRange};
 use crate::error::ensure;
 use crate::memory::{Buffer, LANES};
 
@@ -36,6 +36,12 @@ pub struct Metadata {
     pub history: Option<Value>,
     /// Top-level layers that are not to learn.
     pub frozen: Vec<usize>,
+    /// How the masks or images that it predicts are written to files.
+    #[serde(default)]
+    pub coding: Option<Value>,
+    /// Whether each class but the first has a second output, for the borders of its objects.
+    #[serde(default)]
+    pub borders: bool,
 }
 
 /// A network and its weights. Cloning is cheap: the weights are copied when one side changes them.
@@ -124,6 +130,15 @@ impl Model {
         }
     }
 
+    /// How it takes each image's own statistics, if it normalises by them.
+    pub fn own_statistics(&self) -> Option<Channels> {
+        match self.network.normalize()? {
+            Normalize::PerImage => Some(Channels::Together),
+            Normalize::PerChannel => Some(Channels::Apart),
+            _ => None,
+        }
+    }
+
     /// What brings regression targets to the network's own units.
     pub fn target_scaling(&self) -> Scaling {
         match &self.target_fit {
@@ -154,6 +169,9 @@ impl Model {
 
     /// Refuses images on a plainly different scale from those that it was trained on.
     pub fn check_scale(&self, images: &Samples) -> Result<()> {
+        if self.own_statistics().is_some() {
+            return Ok(());
+        }
         let implied = || match &self.input_fit {
             Fit::Fitted(scaling) => Some(ValueRange::implied_by(scaling)),
             _ => None,

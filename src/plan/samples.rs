@@ -16,7 +16,8 @@ impl Model {
         targets: Option<&'a Targets>,
     ) -> Result<Feed<'a>> {
         let scaling = if entry == 0 { self.input_scaling() } else { Scaling::identity(1) };
-        let Some(targets) = targets else { return Ok(Feed::new(samples, &scaling, None)) };
+        let own = self.own_statistics().filter(|_| entry == 0 && !samples.are_patches());
+        let Some(targets) = targets else { return Ok(Feed::new(samples, own, &scaling, None)) };
         let output = self.network().for_samples(entry, samples.sides())?.output();
         let (count, target_scaling) = match (targets, self.task()) {
             // A function may take any numbers, such as rows of a table of its own.
@@ -43,6 +44,6 @@ impl Model {
             (_, Task::Values | Task::Tags(_)) => return Err(invalid!("this network takes values")),
         };
         ensure!(count == samples.len(), "there are {} images but {count} labels", samples.len());
-        Ok(Feed::new(samples, &scaling, Some((targets, target_scaling))))
+        Ok(Feed::new(samples, own, &scaling, Some((targets, target_scaling))))
     }
 }

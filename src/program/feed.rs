@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Layout, Work};
 use crate::Result;
-use crate::data::{Samples, Scaling, Targets};
+use crate::data::{Channels, Samples, Scaling, Targets};
 use crate::error::ensure;
 use crate::graph::Shape;
 use crate::kernels::elementwise::standardize;
@@ -59,6 +59,8 @@ fn pattern(Scaling { mean, std }: &Scaling) -> Pattern {
 pub struct Feed<'a> {
     images: &'a Samples<'a>,
     pub targets: Option<&'a Targets<'a>>,
+    /// How each image is first normalised by its own statistics, if it is.
+    own: Option<Channels>,
     input_pattern: Pattern,
     target_pattern: Pattern,
     /// The sample at each position; `None` takes them as they come.
@@ -80,11 +82,13 @@ impl<'a> Feed<'a> {
     /// Samples that have been checked against a network, with the scalings of their values.
     pub fn new(
         images: &'a Samples,
+        own: Option<Channels>,
         input: &Scaling,
         targets: Option<(&'a Targets, Scaling)>,
     ) -> Self {
         Self {
             images,
+            own,
             input_pattern: pattern(input),
             target_pattern: targets.as_ref().map_or(Vec::new(), |(_, scaling)| pattern(scaling)),
             targets: targets.map(|(targets, _)| targets),
@@ -174,6 +178,8 @@ impl<'a> Feed<'a> {
         into: &[Slot],
     ) {
         let is_image = content == Content::Image;
+        let own = self.own.filter(|_| is_image);
+        let own = own.map(|own| pattern(&Scaling::of_image(samples, self.sample(position), own)));
         let pattern = if is_image { &self.input_pattern } else { &self.target_pattern };
         let (sample, shape) = (self.sample(position), layout.shape);
         let (first, second) =
@@ -184,9 +190,16 @@ impl<'a> Feed<'a> {
                 self.unreadable.fetch_min(sample, Ordering::Relaxed);
             }
         };
+        let read = |lines, into| {
+            let slots = samples.read(work.level, sample, lines, into);
+            if let Some(own) = &own {
+                standardize(work.level, own, slots, slots);
+            }
+            slots
+        };
         if let Some(distort) = self.distort.filter(|_| is_image || !shape.flat) {
             clear(&unpadded[unpadded.len() - 1..]);
-            let original = samples.read(work.level, sample, 0..shape.height, first);
+            let original = read(0..shape.height, first);
             distort.apply(
                 work.level,
                 self.key(position),
@@ -202,7 +215,7 @@ impl<'a> Feed<'a> {
             let lines = (BAND_VALUES / line).max(1).next_multiple_of(LANES);
             for top in work.part.range(shape.height.div_ceil(lines)).map(|band| band * lines) {
                 let band = top..shape.height.min(top + lines);
-                normalize(samples.read(work.level, sample, band, &unpadded[top * line / LANES..]));
+                normalize(read(band, &unpadded[top * line / LANES..]));
             }
         }
         if layout.pitch != shape.channels {

@@ -1,14 +1,15 @@
 //! NumPy arrays as the crate's samples, targets and state.
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, Axis};
 use numpy::prelude::*;
-use numpy::{PyArray4, PyReadonlyArray1, PyReadonlyArray4, PyReadonlyArrayDyn};
+use numpy::{PyArray4, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray4, PyReadonlyArrayDyn};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::Result;
-use crate::data::{Samples, Targets};
+use crate::data::{Corner, Image, Patches, Samples, Scaling, Targets};
+use crate::error::ensure;
 use crate::memory::zeros;
 use crate::network::{Model, State, Task};
 
@@ -36,20 +37,64 @@ macro_rules! pixel_arrays {
                     $(Self::$variant(array) => Samples::new(array.as_array())),*
                 }
             }
+
+            fn lone_image(&self, scaling: Option<Scaling>) -> Result<Image<'_>> {
+                match self {
+                    $(Self::$variant(array) => {
+                        ensure!(array.shape()[0] == 1, "patches are cut from one image at a time");
+                        Image::new(array.as_array().index_axis_move(Axis(0), 0), scaling)
+                    })*
+                }
+            }
         }
     };
 }
 pixel_arrays!(F32 f32, U8 u8, F64 f64, U16 u16, I64 i64, I16 i16, I32 i32, I8 i8, U32 u32, U64 u64);
 
-/// An array of images, and the rows of it to use.
+/// An image as a stack of one, and any mean and deviation for its values.
+type Whole<'py> = (Pixels<'py>, Option<(Vec<f32>, Vec<f32>)>);
+
+/// Images; each patch's image, top and left; the patches' size; and any value for the outside.
 #[derive(FromPyObject)]
-pub struct Images<'py>(Pixels<'py>, Option<PyReadonlyArray1<'py, usize>>);
+pub struct Cut<'py>(Vec<Whole<'py>>, PyReadonlyArray2<'py, isize>, [usize; 2], Option<f32>);
+
+impl Cut<'_> {
+    fn samples(&self) -> Result<Samples<'_>> {
+        let Self(images, corners, size, outside) = self;
+        let images = images.iter().map(|(pixels, scaling)| {
+            pixels.lone_image(scaling.clone().map(|(mean, std)| Scaling { mean, std }))
+        });
+        ensure!(corners.shape()[1] == 3, "a corner is an image, a top and a left");
+        let corners = (corners.as_array().outer_iter())
+            .map(|row| Corner { image: row[0] as usize, top: row[1], left: row[2] })
+            .collect();
+        Patches::new(images.collect::<Result<_>>()?, corners, *size, *outside).map(Samples::patches)
+    }
+}
+
+/// An array of images with the rows of it to use, or patches.
+pub enum Images<'py> {
+    Stack(Pixels<'py>, Option<PyReadonlyArray1<'py, usize>>),
+    Patches(Cut<'py>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Images<'py> {
+    type Error = PyErr;
+
+    fn extract(tuple: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        match tuple.len()? {
+            2 => tuple.extract().map(|(pixels, rows)| Self::Stack(pixels, rows)),
+            _ => tuple.extract().map(Self::Patches),
+        }
+    }
+}
 
 impl Images<'_> {
     pub fn samples(&self) -> PyResult<Samples<'_>> {
-        Ok(match &self.1 {
-            Some(rows) => self.0.samples().select(rows.as_slice()?)?,
-            None => self.0.samples(),
+        Ok(match self {
+            Self::Stack(pixels, Some(rows)) => pixels.samples().select(rows.as_slice()?)?,
+            Self::Stack(pixels, None) => pixels.samples(),
+            Self::Patches(cut) => cut.samples()?,
         })
     }
 }
@@ -59,14 +104,19 @@ impl Images<'_> {
 pub enum TargetArray<'py> {
     Classes(PyReadonlyArray1<'py, u32>),
     Maps(Pixels<'py>),
+    Patches(Cut<'py>),
 }
 
 impl TargetArray<'_> {
     pub fn targets(&self, model: &Model) -> PyResult<Targets<'_>> {
-        Ok(match (self, model.task()) {
-            (Self::Classes(classes), _) => Targets::Classes(classes.as_slice()?),
-            (Self::Maps(masks), Task::Masks(_)) => Targets::Masks(masks.samples()),
-            (Self::Maps(values), _) => Targets::Values(values.samples()),
+        let maps = match self {
+            Self::Classes(classes) => return Ok(Targets::Classes(classes.as_slice()?)),
+            Self::Maps(pixels) => pixels.samples(),
+            Self::Patches(cut) => cut.samples()?,
+        };
+        Ok(match model.task() {
+            Task::Masks(_) => Targets::Masks(maps),
+            _ => Targets::Values(maps),
         })
     }
 }

@@ -117,6 +117,14 @@ impl Model {
         (mean, std)
     }
 
+    /// The mean and deviation of one image, if it normalises each by its own.
+    fn own_scaling(&self, py: Python, image: Images) -> PyResult<Option<(Vec<f32>, Vec<f32>)>> {
+        let (image, own) = (image.samples()?, self.0.model().own_statistics());
+        let own = own.filter(|_| image.len() * image.values() > 0);
+        let scaling = py.detach(|| own.map(|own| Scaling::of_image(&image, 0, own)));
+        Ok(scaling.map(|Scaling { mean, std }| (mean, std)))
+    }
+
     #[getter]
     fn target_scaling(&self) -> (Vec<f32>, Vec<f32>) {
         let Scaling { mean, std } = self.0.model().target_scaling();
