@@ -119,8 +119,20 @@ def test_ids_with_gaps_are_not_learned_from():
         (lambda random: random.integers(0, 100, 2000), True),
         (lambda random: random.choice([*range(9), *range(10, 25)], 500), True),
         (lambda _: np.repeat(np.arange(100), np.geomspace(200, 1, 100).astype(int)), True),
+        (lambda _: np.repeat(np.arange(100), [20] * 40 + [1] * 60), True),
+        (lambda random: random.permutation(200), False),
     ],
-    ids=["counts", "ages", "even ages", "skewed", "100 classes", "a class absent", "long tail"],
+    ids=[
+        "counts",
+        "ages",
+        "even ages",
+        "skewed",
+        "100 classes",
+        "a class absent",
+        "long tail",
+        "mostly rare",
+        "ranks",
+    ],
 )
 def test_whole_numbers_that_are_often_rare_are_measurements(draw, are_classes, seed):
     labels = draw(random := np.random.default_rng(seed))

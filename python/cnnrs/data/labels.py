@@ -111,7 +111,9 @@ def are_measurements(labels: np.ndarray) -> bool:
         return False
     # Classes are numbered from 0 or 1 without gaps, however rare some of them are.
     are_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    return bool((counts <= 2).mean() >= (0.5 if are_numbered else 0.1))
+    if are_numbered:
+        return bool(counts[counts <= 2].sum() >= len(labels) / 2)
+    return bool((counts <= 2).mean() >= 0.1)
 
 
 def is_one_hot(rows: np.ndarray) -> bool:
