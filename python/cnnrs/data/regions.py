@@ -109,7 +109,7 @@ class Regions:
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
         """Count each value's pixels that are on an edge, and those that look like a blend.
 
-        A blend lies between two other values, or stands alone.
+        A blend lies between two other values, or stands alone, and all round it is labelled.
         """
         padded = np.pad(self.places, 1, mode="edge")
         sides = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
@@ -121,6 +121,8 @@ class Regions:
         differs = around != own
         other = (around * differs).max(axis=0)
         is_blend = differs.all(axis=0) | (differs & (around != other)).any(axis=0)
+        if self.values[0] == UNLABELLED:
+            is_blend &= around.all(axis=0)
         count = functools.partial(np.bincount, minlength=len(self.values))
         return count(own), count(own[is_blend])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +12,7 @@ from cnnrs.data.regions import UNLABELLED, Regions, colour_values, rgb_of
 _NOISE = 32
 _MOST_PEAKS = 256
 _FEW_NUMBERS = 32
+_FEW_STRAYS = 8
 
 
 def sharpened(masks: Sequence[Regions], known: list[int]) -> list[Regions]:
@@ -49,18 +50,22 @@ def stray_values(masks: Sequence[Regions]) -> set[int]:
     numbers = totals.keys() - {255, UNLABELLED}
     if len(totals) <= 2 or max(numbers) <= len(numbers) <= _FEW_NUMBERS:
         return set()
-    blends: Counter[int] = Counter()
-    edges: Counter[int] = Counter()
+    # For each value: its pixels on an edge, its blends, and all edge pixels of its masks.
+    counts: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(3, np.int64))
     for mask in masks:
-        on_edge, blended = mask.edges()
-        values = mask.values.tolist()
-        blends.update(
-            dict(zip(values, (on_edge if mask.is_lossy else blended).tolist(), strict=True))
-        )
-        edges.update(dict.fromkeys(values, int(on_edge.sum())))
+        on_edge, blends = mask.edges()
+        columns = on_edge, on_edge if mask.is_lossy else blends, np.full_like(blends, on_edge.sum())
+        for value, row in zip(mask.values.tolist(), np.column_stack(columns), strict=True):
+            counts[value] += row
     # However thin the objects are, their own value is commoner than any blend.
-    rarer = [(value, count) for value, count in totals.most_common() if value > 0][1:]
-    return {v for v, count in rarer if blends[v] >= 0.8 * count and 4 * count < edges[v]}
+    rarer = [value for value, _ in totals.most_common() if value > 0][1:]
+    thin = {v for v in rarer if counts[v][0] >= 0.8 * totals[v] and 4 * totals[v] < counts[v][2]}
+    strays = {value for value in thin if counts[value][1] >= 0.8 * totals[value]}
+    if len(strays) > _FEW_STRAYS:
+        # Sharp resampling also leaves faint rings, inside a class.
+        solid = rgb_of([value for value in totals if value not in thin][:_MOST_PEAKS])
+        strays |= {v for v in thin - strays if np.abs(solid - rgb_of(v)).max(axis=1).min() < _NOISE}
+    return strays
 
 
 def _totals(masks: Sequence[Regions]) -> Counter[int]:
