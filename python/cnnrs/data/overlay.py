@@ -18,7 +18,7 @@ def class_colours(coding: Coding) -> np.ndarray:
     """Return a colour for each class: its own, or else a hue far from those before it."""
     hues = (0.12 + 0.382 * np.arange(-1, len(coding["classes"]) - 1)) % 1
     colours = np.array([colorsys.hsv_to_rgb(hue, 0.9, 255) for hue in hues])
-    own = coding.get("palette", coding["classes"])
+    own = coding.get("palette") or coding["classes"]
     if all(isinstance(label, str) for label in own):
         saved = rgb_of([value_of(label) for label in own])
         # A grey would not show on a grey image.

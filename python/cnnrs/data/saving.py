@@ -31,7 +31,7 @@ def is_prediction(path: Path) -> bool:
 def save_mask(path: Path, mask: np.ndarray, coding: Coding) -> None:
     """Write (H, W) positions in the coding's classes."""
     values = np.array([value_of(label) for label in coding["classes"]])
-    colours = rgb_of([value_of(label) for label in coding.get("palette", coding["classes"])])
+    colours = rgb_of([value_of(label) for label in coding.get("palette") or coding["classes"]])
     if coding["form"] == "palette":
         palette = np.zeros((256, 3), np.uint8)
         palette[values] = colours
