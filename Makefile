@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find src -name '*.rs')
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-torch lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/$(BIN)/cnnrs demo
@@ -12,6 +12,10 @@ demo: .venv-demo/installed
 test: .venv/installed
 	cargo test --release --locked
 	.venv/$(BIN)/pytest
+
+# The tests and the docs' pages that need PyTorch, which is too large for the other environments.
+test-torch: .venv-torch/installed
+	CNNRS_NO_SKIPS=1 .venv-torch/$(BIN)/pytest -k torch
 
 lint: .venv/installed
 	cargo fmt --check
@@ -28,6 +32,7 @@ bench: .venv-peers/installed
 
 .venv-demo/installed: WANTED = --editable .
 .venv/installed: WANTED = --editable ".[all]" --group test --group lint
+.venv-torch/installed: WANTED = --editable ".[all]" --group torch
 .venv-peers/installed: WANTED = --editable ".[download,plot]" --group peers
 
 %/installed: $(SOURCES)

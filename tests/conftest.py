@@ -1,7 +1,7 @@
 """Settings for the whole suite.
 
 Hypothesis draws the same examples at every run. `CNNRS_EXAMPLES=2000 pytest` draws that many fresh
-ones for each test instead.
+ones for each test instead. With `CNNRS_NO_SKIPS=1`, a run that skips anything fails.
 """
 
 import os
@@ -29,6 +29,13 @@ settings.load_profile("cnnrs")
 # Hypothesis follows each new example with near copies of it, and has no setting against that. They
 # would be three quarters of the networks drawn.
 ConjectureRunner.generate_mutations_from = lambda runner, data: None
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CNNRS_NO_SKIPS") and (skipped := reporter.stats.get("skipped")):
+        reporter.write_line(f"\nCNNRS_NO_SKIPS is set, but {skipped[0].nodeid} was skipped")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")

@@ -10,17 +10,24 @@ from onnx import helper, numpy_helper
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-def run(path, images):
-    """The file's outputs, with channels last on both sides as in cnnrs."""
+def run(path, images, channels=1):
+    """The file's outputs, with channels last on both sides as in cnnrs, wherever it has them."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
-    feed = {session.get_inputs()[0].name: np.moveaxis(images, -1, 1).astype(np.float32)}
-    return np.moveaxis(session.run(None, feed)[0], 1, -1)
+    feed = {session.get_inputs()[0].name: np.moveaxis(images, -1, channels).astype(np.float32)}
+    return np.moveaxis(session.run(None, feed)[0], channels, -1)
 
 
 def metadata(path):
     return {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
+
+
+def edit(path):
+    """Change a file of ours, as an optimiser would, so that it is read node by node."""
+    model = onnx.load(path)
+    model.graph.node[0].name += "'"
+    onnx.save(model, path)
 
 
 def assert_close(actual, expected):

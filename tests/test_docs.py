@@ -41,7 +41,13 @@ def run_commands(script):
         assert done.returncode == 0, f"cnnrs {arguments}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def name_of(page):
+    """With a word for `pytest -k torch` to find."""
+    needs = " ".join(block[1] or "" for block in BLOCK.finditer(page.read_text(encoding="utf-8")))
+    return page.relative_to(ROOT).as_posix() + " with torch" * ("torch" in needs)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_page_runs(page, sample_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(sample_files, tmp_path / "page"))
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -49,6 +55,8 @@ def test_the_page_runs(page, sample_files, tmp_path, monkeypatch):
     for block in BLOCK.finditer(text):
         needs, language, source = block.groups("")
         can_run = all(map(is_present, needs.replace(",", " ").split()))
+        if "torch" in needs and "network" not in needs and os.environ.get("CNNRS_NO_SKIPS"):
+            assert can_run, f"a block needs {needs}"
         if language == "python":
             # Padded, so that a traceback gives the page's own line numbers.
             code = compile("\n" * text.count("\n", 0, block.start(3)) + source, page, "exec")

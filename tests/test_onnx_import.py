@@ -1,14 +1,9 @@
-"""`from_onnx` on our own exports, and on graphs built node by node."""
+"""`from_onnx` on graphs that are built node by node."""
 
 import numpy as np
 import pytest
-from descriptions import input_layer, output
-from engine import load
-from hypothesis import given
-from problems import Problem
-from strategies import SEEDS, networks
 
-from cnnrs import CNN, Dataset, Layer, Preparation, models
+from cnnrs import CNN, Dataset, Layer
 
 pytest.importorskip("onnx")
 from onnx_graphs import Graph, assert_close, run
@@ -32,57 +27,215 @@ def pool(g, operator, x, **attributes):
     return getattr(g, operator)(x, **{"kernel_shape": [2, 2], "strides": [2, 2]} | attributes)
 
 
-def skip(g, x, body):
-    return g.Add(x, body(x))
-
-
 def crossing(g):
     first = g.conv("x")
     return g.Add(g.Add(g.conv(first), "x"), first)
 
 
+def last(g, x):
+    return g.Transpose(x, perm=[0, 2, 3, 1])
+
+
+def first(g, x):
+    return g.Transpose(x, perm=[0, 3, 1, 2])
+
+
+def gelu(g, x, root=2**0.5):
+    return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, root)), 1.0)), 0.5)
+
+
+def gelu_tanh(g, x):
+    """With a transpose in the middle, as tf2onnx leaves them."""
+    cubic = g.Add(x, first(g, g.Mul(0.044715, g.Pow(last(g, x), 3.0))))
+    return g.Mul(g.Mul(0.5, x), g.Add(1.0, g.Tanh(g.Mul(0.7978846, cubic))))
+
+
+def layer_norm(g, x):
+    centred = g.Sub(x, g.ReduceMean(x, axes=[1]))
+    deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes=[1]), 0.1))
+    return g.Add(g.Mul(g.Div(centred, deviation), (2, 1, 1)), (2, 1, 1))
+
+
+def keras_norm(g, x, axes, shape):
+    centred = g.Sub(x, g.ReduceMean(x, axes=axes))
+    zero = g.ReduceMean(centred, axes=axes)
+    variance = g.Sub(g.ReduceMean(g.Mul(centred, centred), axes=axes), g.Mul(zero, zero))
+    inverse = g.Reciprocal(g.Sqrt(g.Add(g.Max(variance, 0.0), 0.1)))
+    return g.Add(g.Mul(centred, g.Mul(inverse, shape)), shape)
+
+
+def keras_group_norm(g):
+    groups = g.Reshape(last(g, g.conv("x", maps=6)), [0, 8, 8, 2, 3])
+    return first(g, g.Reshape(keras_norm(g, groups, [1, 2, 4], (2, 3)), [0, 8, 8, 6]))
+
+
+def tensorflow_norm(g, x):
+    mean = g.ReduceMean(x, axes=[3])
+    variance = g.Sub(g.ReduceMean(g.Mul(x, x), axes=[3]), g.Mul(mean, mean))
+    gain = g.Mul(g.Pow(g.Add(variance, 0.1), -0.5), (2,))
+    return g.Add(g.Mul(x, gain), g.Sub((2,), g.Mul(mean, gain)))
+
+
+def group_norm(g, x):
+    groups = g.InstanceNormalization(g.Reshape(x, [0, 2, -1]), [1.0, 1.0], [0.0, 0.0])
+    return g.Add(g.Mul(g.Reshape(groups, g.Shape(x)), (6, 1, 1)), (6, 1, 1))
+
+
+def shuffle(g, x):
+    return g.Reshape(g.Transpose(g.Reshape(x, [0, 2, 3, 8, 8]), perm=[0, 2, 1, 3, 4]), [0, 6, 8, 8])
+
+
+def convnext(g):
+    x = g.LayerNormalization(last(g, g.conv("x")), (2,), (2,))
+    return first(g, g.Mul(g.Add(g.MatMul(x, (2, 5)), (5,)), (5,)))
+
+
+def resize(g, scale=2.0, **attributes):
+    return g.Resize("x", "", [1.0, 1.0, scale, 3.0], **attributes)
+
+
+def as_strided(g):
+    pooled = g.Reshape(g.GlobalAveragePool("x"), [-1])
+    return g.dense(g.Gather(pooled, np.arange(6).reshape(3, 2, 1, 1)), 2)
+
+
+def masked_mean(g):
+    ones = np.ones((1, 1, 8, 8))
+    return g.Div(*(pool(g, "AveragePool", g.Pad(x, [0, 0, 1, 1] * 2)) for x in ("x", ones)))
+
+
 COLOURS = np.reshape([0.5, 2.0], (2, 1, 1))
-# Each graph, with the kinds of the layers after the input that it should become.
+BORDER = [0, 0, 1, 2, 0, 0, 0, 1]
+# Each graph, with the kinds of the layers after the input that it should become, if they matter.
 EXACT = {
-    "folded norm": ("conv", case(lambda g: g.Relu(g.conv("x")))),
-    "norm after a bias": ("conv", case(lambda g: g.norm(g.conv("x")))),
-    "another epsilon": ("conv", case(lambda g: g.norm(g.conv("x"), epsilon=1e-2))),
-    "norm after activation": ("conv conv", case(lambda g: g.norm(g.Relu(g.conv("x"))))),
-    "scaled norm": ("conv", case(lambda g: g.Sub(1.0, g.Mul(g.norm(g.conv("x")), COLOURS)))),
-    "silu": ("conv", case(lambda g: silu(g, g.conv("x")))),
-    "leak": ("conv", case(lambda g: g.LeakyRelu(g.conv("x")))),
-    "relu after max": ("conv samp", case(lambda g: g.Relu(pool(g, "MaxPool", g.conv("x"))))),
-    "silu after max": ("conv samp conv", case(lambda g: silu(g, pool(g, "MaxPool", g.conv("x"))))),
-    "tanh after mean": (
-        "conv samp conv",
-        case(lambda g: g.Tanh(pool(g, "AveragePool", g.conv("x")))),
-    ),
+    "activation": ("conv relu", case(lambda g: g.Relu(g.conv("x")))),
+    "batch norm": ("conv relu norm", case(lambda g: g.norm(g.Relu(g.conv("x")), epsilon=1e-2))),
+    "scale and shift": ("conv scale", case(lambda g: g.Add(g.Mul(g.conv("x"), COLOURS), COLOURS))),
     "normalisation": (
         "conv",
         case(lambda g: g.conv(g.Div(g.Sub(g.Div("x", 3.0), COLOURS), COLOURS))),
     ),
-    "inverted input": ("conv conv", case(lambda g: g.conv(g.Sub(1.0, "x")))),
-    "odd padding": ("conv", case(lambda g: g.conv("x", pads=[0, 0, 1, 1], strides=[2, 2]))),
-    "auto_pad": (
-        "conv",
-        case(lambda g: g.Conv("x", (3, 2, 4, 2), auto_pad="SAME_UPPER", strides=[1, 3])),
+    "inverted input": ("scale scale conv", case(lambda g: g.conv(g.Sub(1.0, "x")))),
+    "constant maps": (None, case(lambda g: g.Add(g.Mul(g.conv("x"), (8, 8)), (2, 1, 8)))),
+    "silu": ("silu", case(lambda g: silu(g, "x"))),
+    "gelu": ("conv scale gelu", case(lambda g: gelu(g, g.Mul(g.conv("x"), 3.0)))),
+    "gelu by tanh": ("gelu_tanh", case(lambda g: gelu_tanh(g, "x"))),
+    "relu6": ("relu6", case(lambda g: g.Min(g.Max("x", 0.0), 6.0))),
+    "hardswish": (
+        "hardswish",
+        case(lambda g: g.Div(g.Mul("x", g.Clip(g.Add("x", 3.0), 0.0, 6.0)), 6.0)),
     ),
-    "Pad": ("conv", case(lambda g: g.Conv(g.Pad("x", [0, 0, 1, 2, 0, 0, 1, 2]), (2, 2, 3, 3)))),
-    "ceil_mode": ("samp", case(lambda g: pool(g, "MaxPool", "x", ceil_mode=1), shape=(2, 7, 7))),
+    "hardsigmoid": ("hardsigmoid", case(lambda g: g.HardSigmoid("x", alpha=1 / 6))),
+    "elu by Where": (
+        "elu",
+        case(lambda g: g.Where(g.Greater("x", 0.0), "x", g.Sub(g.Exp("x"), 1.0))),
+    ),
+    "leak by Max": ("leaky_relu", case(lambda g: g.Max("x", g.Mul("x", 0.2)))),
+    "other slopes": (
+        None,
+        case(lambda g: g.Sum(g.HardSigmoid("x"), g.Elu("x", alpha=0.3), g.Selu("x"), g.Abs("x"))),
+    ),
+    "other bounds": (
+        None,
+        case(lambda g: g.Mean(g.Clip("x", -0.5, 1.0), g.Min("x", 0.1), g.Clip("x", 0.0, 1e7))),
+    ),
+    "PRelu": (None, case(lambda g: g.PRelu(g.PRelu("x", (2, 1, 1)), (1,)))),
+    "two branches": (None, case(lambda g: g.Sub(g.Max("x", g.conv("x")), g.Pow("x", 2.0)))),
+    "layer norm": ("norm", case(lambda g: layer_norm(g, "x"))),
+    "Keras's layer norm": ("norm", case(lambda g: keras_norm(g, "x", [1], (2, 1, 1)))),
+    "TensorFlow's layer norm": ("norm", case(lambda g: first(g, tensorflow_norm(g, last(g, "x"))))),
+    "norm of whole images": (None, case(lambda g: g.LayerNormalization("x", (2, 8, 8), axis=1))),
+    "norm of rows": (None, case(lambda g: g.LayerNormalization("x", (8,), (8,)))),
+    "norm of flattened maps": ("reshape norm", case(lambda g: g.norm(g.Flatten("x"), 128))),
+    "instance norm": ("norm", case(lambda g: g.InstanceNormalization("x", (2,), (2,)))),
+    "group norm": ("conv norm", case(lambda g: group_norm(g, g.conv("x", maps=6)))),
+    "Keras's group norm": ("conv norm", case(keras_group_norm)),
+    "GroupNormalization": (
+        "conv norm",
+        case(
+            lambda g: g.Reshape(
+                g.GroupNormalization(g.conv("x", maps=6), (6,), (6,), num_groups=3), [-1, 6, 8, 8]
+            ),
+            opset=21,
+        ),
+    ),
+    "ConvNeXt": ("conv norm conv scale", case(convnext)),
+    "uneven padding": ("conv", case(lambda g: g.conv("x", pads=[2, 0, 1, 3], dilations=[2, 1]))),
+    "auto_pad": (
+        "conv conv",
+        case(
+            lambda g: g.Conv(
+                g.Conv("x", (3, 2, 4, 2), auto_pad="SAME_UPPER", strides=[1, 3]),
+                (2, 3, 2, 2),
+                auto_pad="SAME_LOWER",
+            )
+        ),
+    ),
     "groups": ("conv", case(lambda g: g.conv("x", 1, 4, group=2))),
+    "transposed": (
+        "transposed_conv",
+        case(
+            lambda g: g.ConvTranspose(
+                "x", (2, 3, 3, 2), (6,), group=2, strides=[2, 3], output_padding=[1, 2]
+            )
+        ),
+    ),
+    "transposed, same": (
+        "transposed_conv",
+        case(lambda g: g.ConvTranspose("x", (2, 3, 3, 4), strides=[2, 2], auto_pad="SAME_LOWER")),
+    ),
+    "Pad": ("pad pad", case(lambda g: g.Pad(g.Pad("x", BORDER), BORDER, mode="reflect"))),
+    "Pad of channels": (None, case(lambda g: g.Pad("x", [0, 1, 0, 0, 0, 2, 0, 0]))),
+    "Pad with minus infinity": (
+        "samp",
+        case(lambda g: pool(g, "MaxPool", g.Pad("x", [0, 0, 0, 1, 0, 0, 1, 1], -np.inf))),
+    ),
+    "ceil_mode": ("samp", case(lambda g: pool(g, "MaxPool", "x", ceil_mode=1), shape=(2, 7, 7))),
+    "mean of real cells": ("samp", case(lambda g: pool(g, "AveragePool", "x", pads=[1] * 4))),
+    "mean past the edge": (
+        "pad samp",
+        case(
+            lambda g: g.AveragePool(
+                "x",
+                kernel_shape=[3, 3],
+                strides=[2, 2],
+                pads=[1] * 4,
+                ceil_mode=1,
+                count_include_pad=1,
+            ),
+            opset=19,
+        ),
+    ),
+    "mean of real cells, by a pooled mask": (None, case(masked_mean)),
+    "nearest": ("upsample", case(resize)),
+    "bilinear": ("upsample", case(lambda g: resize(g, 0.5, mode="linear"))),
+    "corners": (
+        "upsample",
+        case(
+            lambda g: resize(g, 1.3, mode="linear", coordinate_transformation_mode="align_corners")
+        ),
+    ),
+    "repeated pixels": (
+        "upsample",
+        case(lambda g: g.Reshape(g.Tile(g.Unsqueeze("x", [3]), [1, 1, 1, 2, 1]), [0, 2, 16, 8])),
+    ),
+    "tiled maps": (None, case(lambda g: g.Tile("x", [1, 3, 2, 2]))),
     "view": ("conv output", case(lambda g: g.Gemm(view(g, g.conv("x")), (128, 3), (3,)))),
-    "fixed batch": ("output", case(lambda g: g.MatMul(g.Reshape("x", [1, -1]), (128, 3)), batch=1)),
+    "fixed batch": ("dense", case(lambda g: g.MatMul(g.Reshape("x", [1, -1]), (128, 3)), batch=1)),
+    "as_strided": ("global_samp output", case(as_strided, batch=3)),
+    "flattened channels last": ("conv output", case(lambda g: g.dense(last(g, g.conv("x")), 128))),
     "MatMul and Add": ("output", case(lambda g: g.Add((3,), g.MatMul(g.Flatten("x"), (128, 3))))),
     "alpha": (
         "output",
-        case(lambda g: g.Gemm(g.Flatten("x"), (128, 3), (1,), alpha=2.0, beta=0.5)),
+        case(lambda g: g.Gemm(g.Flatten("x"), (128, 3), (3,), alpha=2.0, beta=0.5)),
     ),
-    "global": ("global_samp output", case(lambda g: g.dense(g.GlobalAveragePool("x"), 2))),
+    "MatMul of rows": (None, case(lambda g: g.MatMul("x", (8, 3)))),
     "mean": ("global_samp", case(lambda g: g.ReduceMean("x", [-1, -2], keepdims=0), opset=18)),
     "axis by axis": (
-        "samp global_samp",
+        None,
         case(lambda g: g.ReduceMax(g.ReduceMean("x", axes=[3], keepdims=0), axes=[2], keepdims=0)),
     ),
+    "over channels": (None, case(lambda g: g.Add(g.ReduceSum("x", [1]), g.ReduceSum("x", [1, 3])))),
     "signal": (
         "conv samp output",
         case(
@@ -90,48 +243,55 @@ EXACT = {
             shape=(2, 9),
         ),
     ),
-    "vector": ("dense output", case(lambda g: g.dense(g.Relu(g.dense("x", 5)), 3), shape=(5,))),
-    "dropout": ("dropout output", case(lambda g: g.dense(g.Dropout("x", 0.1), 128))),
-    "residual": ("residual", case(lambda g: g.Relu(skip(g, "x", g.conv)))),
-    "projection": ("residual", case(lambda g: g.Add(g.conv("x"), g.conv(g.Relu(g.conv("x")))))),
-    "nested": ("residual", case(lambda g: skip(g, "x", lambda x: skip(g, g.conv(x), g.conv)))),
-    "activation in one branch": (
-        "conv residual",
-        case(lambda g: skip(g, g.conv("x"), lambda x: g.conv(g.Relu(g.norm(x))))),
+    "vector": (
+        "dense relu output",
+        case(lambda g: g.dense(g.Relu(g.dense("x", 5)), 3), shape=(5,)),
     ),
-    "scale in one branch": ("residual", case(lambda g: skip(g, "x", lambda x: g.Mul(x, 3.0)))),
+    "dropout": ("dropout output", case(lambda g: g.dense(g.Dropout("x", 0.1), 128))),
+    "crossing skips": ("conv conv add add", case(crossing)),
+    "gate": ("global_samp multiply", case(lambda g: g.Mul("x", g.GlobalMaxPool("x")))),
+    "choice of two": (None, case(lambda g: g.Mul(g.conv("x"), g.Softmax("x", axis=1)))),
+    "expanded gate": (
+        "global_samp multiply",
+        case(lambda g: g.Mul(g.Expand(g.GlobalMaxPool("x"), g.Shape("x")), "x")),
+    ),
+    "Concat": ("conv concat", case(lambda g: g.Concat("x", g.conv("x"), "x", axis=1))),
+    "Concat of rows": (None, case(lambda g: g.Concat("x", g.conv("x"), axis=2))),
+    "shuffle": ("conv shuffle", case(lambda g: shuffle(g, g.conv("x", maps=6)))),
+    "crop": ("slice pad", case(lambda g: g.Slice("x", [1, 2], [99, -1], [1, 3]))),
+    "steps": (None, case(lambda g: g.Slice("x", [-1, 1, 6], [-9, 99, 1], [1, 2, 3], [-1, 3, -2]))),
+    "Gather": (None, case(lambda g: g.Gather(g.conv("x", maps=6), [5, 0, 1, -3], axis=1))),
+    "pixel shuffle": (None, case(lambda g: g.DepthToSpace(g.conv("x", maps=8), blocksize=2))),
+    "SpaceToDepth": (None, case(lambda g: g.SpaceToDepth("x", blocksize=2))),
+    "any transpose": (
+        None,
+        case(
+            lambda g: g.conv(g.Reshape(g.Transpose("x", perm=[0, 3, 2, 1]), [0, 2, 6, 5])),
+            shape=(2, 5, 6),
+        ),
+    ),
+    "flattened maps": ("conv reshape", case(lambda g: g.Flatten(g.conv("x")))),
 }
 REFUSED = {
-    r"'elu1' \(Elu\).*no layer": lambda g: g.Elu(g.conv("x")),
-    "'concat1'.*no layer": lambda g: g.Concat("x", g.conv("x"), axis=1),
-    "'transpose0'.*no layer": lambda g: g.Transpose("x", perm=[0, 2, 3, 1]),
-    "'conv0'.*dilations": lambda g: g.conv("x", dilations=[2, 2]),
-    "'conv0'.*padding": lambda g: g.conv("x", pads=[2, 2, 0, 0]),
-    "'conv0'.*odd cell": lambda g: g.Conv("x", (2, 2, 2, 2), auto_pad="SAME_LOWER"),
-    "'leakyrelu0'.*alpha": lambda g: g.LeakyRelu("x", alpha=0.2),
-    "'averagepool0'.*leaves out": lambda g: pool(g, "AveragePool", "x", pads=[1] * 4),
-    "'averagepool0'.*past the edge": lambda g: pool(
-        g, "AveragePool", "x", kernel_shape=[3, 3], ceil_mode=1, count_include_pad=1
+    r"'softplus1' \(Softplus\).*no layer": lambda g: g.conv(g.Softplus(g.conv("x"))),
+    "'erf1'.*no layer": lambda g: gelu(g, "x", root=1.42),
+    "'sqrt0'.*no layer": lambda g: g.Sqrt("x"),
+    "'maxpool0'.*dilated": lambda g: pool(g, "MaxPool", "x", dilations=[2, 2]),
+    "'maxpool0'.*half its window": lambda g: g.MaxPool("x", kernel_shape=[3, 3], pads=[2] * 4),
+    "'conv0'.*weights": lambda g: g.conv("x", channels=3),
+    "'conv0'.*must be a constant": lambda g: g.Conv("x", "x"),
+    "'pad0'.*only with zeros": lambda g: g.conv(g.Pad("x", BORDER, 1.0)),
+    "'resize0'.*nearest or bilinear": lambda g: resize(g, mode="cubic"),
+    "'resize0'.*other places": lambda g: resize(g, 1.3, mode="linear"),
+    "'resize0'.*8 pixels to 16": lambda g: resize(
+        g, mode="linear", coordinate_transformation_mode="asymmetric"
     ),
-    "'maxpool1'.*zeros": lambda g: pool(g, "MaxPool", g.Pad("x", [0, 0, 1, 1] * 2)),
-    "'pad0'.*only zeros": lambda g: g.conv(g.Pad("x", [0, 0, 1, 1] * 2, mode="reflect")),
-    "'relu1'.*follows Pad": lambda g: g.Relu(g.Pad("x", [0, 0, 1, 1] * 2)),
-    "ends in Pad": lambda g: g.Pad("x", [0, 0, 1, 1] * 2),
-    "'mul1'.*only be added": lambda g: g.Mul("x", g.conv("x")),
-    "'add1'.*different shapes": lambda g: g.Add("x", g.GlobalMaxPool("x")),
-    "'add3'.*crosses": crossing,
-    "'add0'.*place to place": lambda g: g.Add("x", (8, 8)),
     "'div0'.*divides": lambda g: g.Div(1.0, "x"),
-    "'reshape0'.*flattening": lambda g: g.Reshape("x", [0, 8, 4, 4]),
     "'flatten0'.*batch": lambda g: g.Flatten("x", axis=2),
-    "'matmul0'.*flat input": lambda g: g.MatMul("x", (8, 3)),
-    "'reducemean0'.*height or the width": lambda g: g.ReduceMean("x", axes=[1]),
-    "'softmax0'.*classifier": lambda g: g.Softmax("x", axis=1),
+    "'softmax0'.*across the images": lambda g: g.Softmax("x", axis=0),
     "'relu3'.*follows softmax": lambda g: g.Relu(g.Softmax(g.dense("x", 128))),
-    "'batchnormalization1'.*cell by cell": lambda g: g.norm(g.Flatten("x"), 128),
     "'dropout0'.*training mode": lambda g: g.Dropout("x", 0.5, True),
     "'cast0'.*float32": lambda g: g.Cast(g.Cast("x", to=6), to=1),
-    "flattened maps": lambda g: g.Flatten(g.conv("x")),
 }
 
 
@@ -141,7 +301,8 @@ def path(tmp_path):
 
 
 def kinds(cnn):
-    return " ".join(layer.to_dict()["kind"] for layer in cnn.layers[1:])
+    layers = [layer.to_dict() for layer in cnn.layers[1:]]
+    return " ".join(d["activation"] if d["kind"] == "activation" else d["kind"] for d in layers)
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -149,7 +310,7 @@ def test_a_graph_becomes_layers_that_compute_the_same(path, name):
     expected, (build, settings) = EXACT[name]
     g = Graph(**settings)
     cnn, images = CNN.from_onnx(g.save(path, build(g)), output="linear"), g.images()
-    assert kinds(cnn) == expected
+    assert expected in (None, kinds(cnn))
     assert_close(cnn.forward(images), run(path, images))
 
 
@@ -158,40 +319,6 @@ def test_what_has_no_exact_equal_is_refused_by_name(path, reason):
     g = Graph()
     with pytest.raises(ValueError, match=f"model.onnx: .*{reason}"):
         CNN.from_onnx(g.save(path, REFUSED[reason](g)), output="linear")
-
-
-@given(networks(), SEEDS)
-def test_any_network_of_ours_comes_back(tmp_path_factory, layers, seed):
-    problem = Problem(layers, 3, seed)
-    cnn = load(problem)
-    cnn.to_onnx(path := tmp_path_factory.getbasetemp() / "ours.onnx")
-    back = CNN.from_onnx(path, check_scale=False)
-    assert back.classes == cnn.classes
-    assert_close(back.forward(problem.images), cnn.forward(problem.images))
-
-
-def test_our_classifier_keeps_its_layers_classes_scale_and_preparation(path):
-    images = np.random.default_rng(0).integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
-    images[::2] //= 4
-    cnn = CNN(models.small_resnet(8, classes=2), 10, seed=0)
-    cnn.train(Dataset(images, ["night", "day"] * 10), 3)
-    cnn.preparation = Preparation(8, 8, 3, interpolation="bicubic", crop=0.9)
-    cnn.to_onnx(path)
-    back = CNN.from_onnx(path, batch_size=7)
-    assert back.layers[1:] == cnn.layers[1:]
-    assert (back.classes, back.preparation, back.batch_size) == (cnn.classes, cnn.preparation, 7)
-    assert_close(back.forward(images), cnn.forward(images))
-    with pytest.raises(ValueError, match="trained on values"):
-        back.predict(images / 255)
-
-
-def test_our_regressor_answers_in_its_targets_units(path):
-    rng = np.random.default_rng(0)
-    signals, targets = rng.normal(0, 50, (20, 9)), rng.normal(900, 70, 20)
-    cnn = CNN(map(Layer, [input_layer((1, 9), 1, "standard"), output(1, "linear")]), seed=0)
-    cnn.train(Dataset(signals, targets), 1)
-    cnn.to_onnx(path)
-    assert_close(CNN.from_onnx(path).predict(signals), cnn.predict(signals))
 
 
 @pytest.mark.parametrize(
@@ -227,6 +354,21 @@ def test_maps_of_logits_get_a_loss_only_when_told(path):
     images = g.images()
     expected = 1 / (1 + np.exp(-run(path, images)))
     assert_close(CNN.from_onnx(path, output="sigmoid").forward(images), expected)
+    masks = CNN.from_onnx(path, output="softmax").predict(images)
+    np.testing.assert_array_equal(masks, expected.argmax(-1))
+
+
+def test_a_last_sigmoid_regresses_if_told_to(path):
+    g = Graph()
+    cnn = CNN.from_onnx(g.save(path, g.Sigmoid(g.dense("x", 128))), output="linear")
+    assert cnn.classes is None
+    assert_close(cnn.predict(images := g.images()), run(path, images))
+
+
+def test_a_new_output_takes_the_place_of_a_lone_softmax(path):
+    g = Graph()
+    cnn = CNN.from_onnx(g.save(path, g.Softmax(g.Flatten(g.GlobalMaxPool(g.conv("x"))))))
+    assert kinds(cnn.with_output(Layer.buildOutputLayer(5))) == "conv global_samp output"
 
 
 @pytest.mark.parametrize("ending", ["Softmax", "LogSoftmax", "Sigmoid"])
@@ -244,37 +386,8 @@ def test_output_cannot_contradict_softmax(path):
         CNN.from_onnx(g.save(path, g.Softmax(g.dense("x", 128))), output="linear")
 
 
-def test_a_channel_axis_added_to_the_input_gives_the_images_shape(path):
-    g = Graph(shape=(9,))
-    g.save(path, g.dense(g.Conv(g.Unsqueeze(g.Div("x", 4.0), [1]), (2, 1, 3)), 14))
-    signals = g.images()
-    assert_close(CNN.from_onnx(path, output="linear").forward(signals), run(path, signals))
-
-
-def test_weights_in_a_file_of_their_own(path):
+def test_a_single_number_stays_fixed_and_a_scale_learns(path):
     g = Graph()
-    g.save(path, g.Relu(g.conv("x")), save_as_external_data=True, location="w", size_threshold=0)
-    images = g.images()
-    assert_close(CNN.from_onnx(path).forward(images), run(path, images))
-    path.with_name("w").unlink()
-    with pytest.raises(ValueError, match=r"model\.onnx.*/w\b"):
-        CNN.from_onnx(path)
-
-
-def test_a_graph_needs_one_output_and_a_fixed_size(path):
-    g = Graph()
-    with pytest.raises(ValueError, match="one output"):
-        CNN.from_onnx(g.save(path, g.conv("x"), g.conv("x")))
-    g = Graph(shape=(2, "H", "W"))
-    with pytest.raises(ValueError, match="every size but N fixed"):
-        CNN.from_onnx(g.save(path, g.conv("x")))
-
-
-def test_a_damaged_or_missing_file(path):
-    with pytest.raises(FileNotFoundError):
-        CNN.from_onnx(path)
-    CNN(models.classic(), seed=0).to_onnx(path)
-    for content in (path.read_bytes()[:5000], b"", b"label,pixel\n"):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match=r"model\.onnx: this is not a whole, valid ONNX"):
-            CNN.from_onnx(path)
+    g.save(path, g.Mul(g.Relu(g.Mul(g.conv("x"), 3.0)), COLOURS))
+    cnn, images = CNN.from_onnx(path, output="linear"), g.images()
+    assert cnn.gradients(images, images)[1].keys() == {"1.weight", "1.bias", "4.weight"}

@@ -75,6 +75,12 @@ def test_a_pytorch_model_gives_the_same_outputs():
     np.testing.assert_allclose(outputs, model.eval()(x).detach().numpy(), atol=1e-5)
 
 
+def test_a_bias_is_never_dropped():
+    cnn = CNN([Layer.buildInputLayer(2), Layer.buildDenseLayer(3, bias=False)])
+    with pytest.raises(ValueError, match=r"fc.bias belongs to layer 1, which has no bias"):
+        cnn.load_state_dict({"fc.weight": np.ones((3, 4)), "fc.bias": np.ones(3)}, match="order")
+
+
 @pytest.mark.parametrize("names", [["0", "2", "10"], ["stem", "body", "head"], ["c1", "c2", "c3"]])
 def test_layers_of_one_shape_without_biases_are_never_taken_in_the_alphabet_s_order(names):
     given = {f"{name}.weight": RNG.normal(size=(4, 4)) for name in names}

@@ -24,7 +24,7 @@ from cnnrs.data import Dataset, Preparation, prepare_images
 from cnnrs.data.checks import as_array
 from cnnrs.data.labels import Label
 from cnnrs.evaluation import RegressionEvaluation, Result
-from cnnrs.layers import Layer, LayerBuilder, LayerKey
+from cnnrs.layers import Layer, LayerBuilder, LayerKey, SizeLike
 from cnnrs.optim import Optimizer
 from cnnrs.training import Augment, EarlyStopping, History
 from cnnrs.training.learner import Learner
@@ -308,7 +308,8 @@ class CNN(Printable):
         if not isinstance(layer, Layer) or layer.to_dict()["kind"] not in _OUTPUT_KINDS:
             raise wrong_type("the new output", "made by Layer.buildOutputLayer", layer)
         snapshot, builder = self._learner.snapshot, LayerBuilder(self.layers)
-        if (old := snapshot.structure.layers[-1])["kind"] in _OUTPUT_KINDS:
+        old = snapshot.structure.layers[-1]
+        if old["kind"] in _OUTPUT_KINDS or (old["kind"] == "activation" and snapshot.task.count):
             builder = LayerBuilder(self.layers[:-1]).addLayer(
                 layer, name=old.get("name"), inputs=old.get("inputs")
             )
@@ -336,7 +337,7 @@ class CNN(Printable):
         if choice("match", match, Match) == "order":
             from cnnrs.interop.pytorch import state_by_order
 
-            state = state_by_order(self.state_dict(), state)
+            state = state_by_order(self.layers, self.state_dict(), state)
         arrays = {str(key): _weights(key, value) for key, value in state.items()}
         with self._learner.held() as learner:
             learner.snapshot = learner.snapshot.with_state(arrays)
@@ -367,15 +368,56 @@ class CNN(Printable):
         _native.write_atomically(path, export(self._learner.snapshot))
 
     @classmethod
-    def from_onnx(cls, path: FilePath, *, output: str | None = None, **options: Any) -> CNN:
-        """Read a plain or residual CNN from ONNX, refusing what it cannot represent exactly.
+    def from_onnx(
+        cls,
+        path: FilePath,
+        *,
+        output: str | None = None,
+        normalize: tuple[Any, Any] | None = None,
+        size: SizeLike | None = None,
+        channels_last: bool | None = None,
+        **options: Any,
+    ) -> CNN:
+        """Read a CNN from ONNX, refusing what it cannot represent exactly. `options` go to `CNN`.
 
-        If the graph ends in a bare dense layer, `output` says what that gives: "softmax" or
-        "sigmoid" for a classifier's logits, or "linear" for numbers. `options` go to `CNN`.
+        Args:
+            output: What the graph gives, if it ends in no activation: "softmax" or "sigmoid" for
+                logits, or "linear" for numbers.
+            normalize: The `(mean, std)` that the original's data pipeline applied to values from
+                0 to 1. With it, the model takes such values, and reads image files.
+            size: The height and width to train on, if the graph leaves them open.
+            channels_last: Where the graph's input has its channels, if the graph does not show it.
         """
         from cnnrs.interop.onnx_import import read
 
-        return read(cls, file_path("path", path), output, options)
+        return read(cls, file_path("path", path), output, normalize, size, channels_last, options)
+
+    @classmethod
+    def from_torch(
+        cls,
+        module: Any,
+        example: Any,
+        *,
+        output: str | None = None,
+        normalize: tuple[Any, Any] | None = None,
+        **options: Any,
+    ) -> CNN:
+        """Return a model that computes what a PyTorch module does, and trains as it would.
+
+        `example` is an (N, C, H, W) tensor. The other arguments are as in `from_onnx`.
+        """
+        from cnnrs.interop.torch_module import from_module
+
+        return from_module(cls, module, example, output, normalize, options)
+
+    def to_torch(self, module: Any) -> None:
+        """Copy the weights and running statistics into the module that the model was made from.
+
+        Another module of the same class does as well. On an error, nothing is copied.
+        """
+        from cnnrs.interop.torch_module import to_module
+
+        to_module(self, module)
 
     def __copy__(self) -> CNN:
         # A shallow copy would share the learner, so training one would change the other.

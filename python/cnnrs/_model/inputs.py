@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs._arrays import ENGINE_TYPES, shaped
-from cnnrs._model.snapshot import Snapshot
+from cnnrs._model.snapshot import UNSTATED, Snapshot
 from cnnrs.data import Dataset, Preparation, is_image_source
 from cnnrs.data.depth import check_depth
 from cnnrs.data.images import listed_images, read_all
@@ -21,8 +21,22 @@ Images = tuple[np.ndarray, np.ndarray | None]
 
 def preparation_of(snapshot: Snapshot, style: str | None = None) -> Preparation:
     """Return how image files are read: as in training, or else onto the training's scale."""
-    preparation = snapshot.metadata.preparation or _inferred_preparation(snapshot)
+    preparation = snapshot.metadata.preparation
+    if preparation == UNSTATED and not snapshot.value_range:
+        raise _unstated_scale(snapshot)
+    if not isinstance(preparation, Preparation):
+        preparation = _inferred_preparation(snapshot)
     return preparation if style is None else dataclasses.replace(preparation, style=style)
+
+
+def _unstated_scale(snapshot: Snapshot) -> ValueError:
+    sides = ", ".join(map(str, snapshot.structure.input))
+    return ValueError(
+        "this imported model cannot read image files, since it does not know how the original's "
+        "were scaled. Import it with normalize=(mean, std), as its data pipeline applied them to "
+        "values from 0 to 1. If that applied none, say what white was, as in cnn.preparation = "
+        f"Preparation({sides}, white=1.0)"
+    )
 
 
 def _inferred_preparation(snapshot: Snapshot) -> Preparation:
@@ -39,6 +53,8 @@ def _inferred_preparation(snapshot: Snapshot) -> Preparation:
 
 def state_preparation(snapshot: Snapshot, preparation: Preparation) -> Snapshot:
     """Return a snapshot with the preparation that a user has stated."""
+    if snapshot.metadata.preparation == UNSTATED and not preparation.states_white:
+        raise _unstated_scale(snapshot)
     snapshot = snapshot.with_preparation(preparation)
     if snapshot.value_range or snapshot.native.awaits_fit or preparation.keep == "all":
         return snapshot

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -34,6 +34,8 @@ LossName = Literal[
 ]
 LossFunction = Callable[[np.ndarray, np.ndarray], tuple[float, Any]]
 Loss = LossName | LossFunction
+UNSTATED: Final = "unstated"
+"""The preparation of an imported model, until its user says what scale its images have."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Metadata:
 
     classes: list[Label] = field(default_factory=list)
     target_shape: Shape | None = None
-    preparation: Preparation | None = None
+    preparation: Preparation | Literal["unstated"] | None = None
     history: dict[str, Any] | None = None
     frozen: tuple[int, ...] = ()
 
@@ -77,7 +79,9 @@ class Snapshot:
         )
         if fields["classes"]:
             snapshot = snapshot.with_classes(fields["classes"])
-        if preparation is not None:
+        if preparation == UNSTATED:
+            snapshot = snapshot.with_metadata(preparation=UNSTATED)
+        elif preparation is not None:
             snapshot = snapshot.with_preparation(Preparation.from_dict(preparation))
         is_fixed = shape is not None and not structure.takes_any_size
         if is_fixed and math.prod(shape) != math.prod(structure.sides(-1)):

@@ -10,7 +10,7 @@ from cnnrs import _native
 from cnnrs._arrays import Shape, lone_shapes
 from cnnrs._checks import count
 
-_MOST_PADDING = 256
+MOST_PADDING = 256
 
 
 class Structure:
@@ -68,11 +68,12 @@ class Structure:
 
     def _least_padding(self, axis: int, side: int) -> int:
         if (axis, side) not in self._fitting:
-            fitting = (n for n in range(_MOST_PADDING) if self._keeps(axis, side + n))
+            fitting = (n for n in range(MOST_PADDING) if self.keeps(axis, side + n))
             self._fitting[axis, side] = next(fitting, 0)
         return self._fitting[axis, side]
 
-    def _keeps(self, axis: int, side: int) -> bool:
+    def keeps(self, axis: int, side: int) -> bool:
+        """Whether images of this height (axis 0) or width come out at it, without padding."""
         image = (*self.input[:axis], side, *self.input[axis + 1 :])
         with contextlib.suppress(ValueError):
             return self._network.output_sides(image)[axis] == side

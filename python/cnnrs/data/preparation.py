@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 MAX_SIDE = 1 << 16
 MAX_CHANNELS = 1024
 MAX_PIXELS = 170_000_000
+# An object of its own, so that a white of 255 that was stated can be told from the default.
+_USUAL_WHITE = float("255")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +36,16 @@ class Preparation:
     height: int
     width: int
     channels: int = 1
-    white: float = 255.0
+    white: float = _USUAL_WHITE
     interpolation: str = "bilinear"
     crop: float | None = None
     style: str = "plain"
     keep: str | None = None
 
+    states_white: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "states_white", self.white is not _USUAL_WHITE)
         for name, most in [("height", MAX_SIDE), ("width", MAX_SIDE), ("channels", MAX_CHANNELS)]:
             self._settle_number(name, int, 1, most)
         self._settle_number("white", float, 1e-6, 1e12)

@@ -1,149 +1,234 @@
-"""Follows an ONNX graph from its input to its output, working out constants and shapes."""
+"""Follows an ONNX graph from its input to its output, turning each node into layers."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnnrs._extras import require
-from cnnrs.interop.chain import Chain
-from cnnrs.interop.onnx_operators import SUPPORTED, Call, Flow, apply
+from cnnrs.interop.flows import Constant, Flow, Shape, serials
+from cnnrs.interop.idioms import Idiom
+from cnnrs.interop.idioms.activations import Activations
+from cnnrs.interop.idioms.dropout import Masks
+from cnnrs.interop.idioms.norms import Norms
+from cnnrs.interop.idioms.padding import Borders
+from cnnrs.interop.onnx_constants import RESHAPES, Folder
+from cnnrs.interop.operators import OPERATORS, VIEWS
+from cnnrs.interop.operators.call import Call
 
 onnx = require("onnx", "onnx")
 
-_OLDEST_OPSET = 11
-# Stands for a batch of any size. It is prime, so that no reshape mistakes it for another axis.
-_ANY_BATCH = 7919
-# The operators with which exporters compute shapes, padding and weights.
-_FOLDED = frozenset(
-    "Add Cast CastLike Concat Constant ConstantOfShape Div Expand Gather Identity Mul Neg "  # noqa: SIM905
-    "Reciprocal ReduceProd Reshape Shape Slice Sqrt Squeeze Sub Transpose Unsqueeze".split()
-)
+# Limits far above any network that the engine takes, which stop a hostile file early.
+MOST_NODES = 50_000
+_MOST_LAYERS = 50_000
+_MOST_VALUES = 2**30
+_MOST_AXES = 8
+
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+# For operators that read only the shape or the type of some inputs: those that they read whole.
+_READS = {"Shape": 0, "Size": 0, "RandomUniformLike": 0, "CastLike": 1}
 
 
-def follow(model: Any) -> Flow:
-    """Return the graph's output as a chain of layers."""
-    graph = model.graph
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
-    if opset < _OLDEST_OPSET:
-        raise ValueError(f"its opset is {opset}. Export it with opset {_OLDEST_OPSET} or later")
-    values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in values]
-    for what, ends in [("input", inputs), ("output", graph.output)]:
-        if len(ends) != 1:
-            names = ", ".join(end.name for end in ends)
-            raise ValueError(f"a network has one {what}, but the graph has {len(ends)} ({names})")
-    nodes = _needed(_with_swish(graph.node), graph.output[0].name)
-    walk = _Walk(opset, values, nodes)
-    walk.keep(inputs[0].name, _images(inputs[0]), inputs[0].type.tensor_type.elem_type)
-    for node in nodes:
-        try:
-            walk.visit(node)
-        except (ValueError, onnx.shape_inference.InferenceError) as error:
-            name = node.name or node.output[0]
-            raise ValueError(f"node {name!r} ({node.op_type}): {error}") from None
-    if not isinstance(result := walk.values.get(graph.output[0].name), Flow):
-        raise ValueError("the graph's output is not computed from its input by a layer")
-    return result
+class Refusal(NamedTuple):
+    """Why a tensor has no layer. It matters only if the output needs it, and no idiom takes it in.
+
+    Attributes:
+        images: The flow that it holds, if it is one with its batch reshaped away.
+    """
+
+    reason: str
+    images: Flow | None = None
 
 
-def _images(declared: Any) -> Flow:
-    shape = [side.dim_value for side in declared.type.tensor_type.shape.dim]
-    if not 2 <= len(shape) <= 4 or min(shape[1:]) < 1:
-        raise ValueError(
-            f"its input {declared.name!r} has shape {[side or '?' for side in shape]}, but must be "
-            "(N, C, H, W), (N, C, length) or (N, values), with every size but N fixed"
+class _Tensor(NamedTuple):
+    value: Constant | Flow | Refusal
+    shape: Shape | None = None
+    element: int = 0
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
+
+
+def _takes_all(node: Any, inputs: list[Any], total: int) -> bool:
+    is_gather = node.op_type == "Gather" and isinstance(inputs[1], Constant)
+    places = inputs[1].values.ravel() if is_gather else ()
+    return len(places) == total and np.array_equal(places, np.arange(total))
+
+
+class Walk:
+    """What each tensor of a graph is.
+
+    Args:
+        stored: The weights, by name.
+        training: Whether the graph shows a module as it trains, with every parameter marked.
+    """
+
+    def __init__(self, model: Any, stored: Mapping[str, Constant], training: bool) -> None:
+        self.opset, self.training, self.batch = opset_of(model), training, 0
+        self.nodes = list(model.graph.node)
+        held = sum(constant.values.size for constant in stored.values())
+        held += sum(node.ByteSize() for node in self.nodes if node.op_type == "Constant") // 4
+        self.folder = Folder(self.opset, "fixed" if training else None, held)
+        self.tensors: dict[str, _Tensor] = {}
+        for name, constant in stored.items():
+            element = onnx.helper.np_dtype_to_tensor_dtype(constant.values.dtype)
+            self.tensors[name] = _Tensor(constant, constant.values.shape, element)
+        self.uses = Counter(
+            n for node in self.nodes for n in node.input[: _READS.get(node.op_type)]
         )
-    batch, channels, *size = shape
-    chain = Chain.start(channels, (1, 1, *size)[-2:])
-    return Flow(chain, (batch if batch > 0 else _ANY_BATCH, *shape[1:]))
+        self.idioms: list[Idiom] = [Activations(self.folder.evaluate), Norms(), Borders()]
+        self.idioms += [Masks()] if training else []
+        self.ending = {output.name for output in model.graph.output}
+        for node in reversed(self.nodes):
+            if node.op_type in (*VIEWS, "Log") and self.ending.intersection(node.output):
+                self.ending.update(node.input[:1])
+        self.first_serial = next(serials)
+        self.origins: list[tuple[int, str]] = []
 
+    def start(self, declared: Any, images: Flow, batch: int) -> None:
+        """Take the graph's input to be these images."""
+        element, self.batch = declared.type.tensor_type.elem_type, batch
+        self._keep(declared.name, _Tensor(images, element=element))
 
-def _with_swish(nodes: Any) -> list[Any]:
-    """Return the nodes with each x * sigmoid(x) as one."""
-    gated = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Sigmoid"}
+    def flow(self, name: str) -> Flow:
+        """Return a tensor that depends on the images, or raise the reason that it has no layer."""
+        value = self.tensors[name].value if name in self.tensors else None
+        if isinstance(value, Refusal):
+            raise ValueError(value.reason)
+        if not isinstance(value, Flow):
+            raise ValueError("the graph's output is not computed from its input by a layer")
+        return value
 
-    def merged(node: Any) -> Any:
-        for x, gate in (node.input, node.input[::-1]) if node.op_type == "Mul" else ():
-            if gated.get(gate) == x:
-                return onnx.helper.make_node("Swish", [x], node.output, node.name)
-        return node
+    def origin(self, serial: int) -> str:
+        """Name the node for which a layer was made."""
+        return next((name for last, name in self.origins if serial < last), "the graph's output")
 
-    return [merged(node) for node in nodes]
+    def _keep(self, name: str, tensor: _Tensor) -> None:
+        if isinstance(x := tensor.value, Flow):
+            # The shape is the layer's, since ONNX's rule for ceil_mode differs from its runtimes'.
+            x = replace(x, shared=x.shared or self.uses[name] > 1)
+            tensor = _Tensor(x, (self.batch, *x.shape), tensor.element)
+        self.tensors[name] = tensor
 
+    def visit(self, nodes: Iterable[Any]) -> None:
+        for node in nodes:
+            label = f"node {node.name or ''.join(node.output[:1])!r} ({node.op_type})"
+            types: Sequence[tuple[Shape | None, int]] = []
+            values: Sequence[Any]
+            try:
+                if node.op_type == "If":
+                    self._branch(node)
+                    continue
+                types = self._infer(node)
+                values = self._values(node, types)
+            # Whatever a damaged node makes NumPy or ONNX raise is a fault of the file.
+            except Exception as error:
+                values = [self._refusal(node, f"{label}: {error}")]
+            rest = Refusal(f"{label}: only its first output is supported")
+            for index, name in enumerate(node.output):
+                value = values[index] if index < len(values) else values[0]
+                value = value if index < len(values) or isinstance(value, Refusal) else rest
+                self._keep(name, _Tensor(value, *(types[index] if index < len(types) else ())))
+            self.origins.append((next(serials), label))
+            if self.origins[-1][0] - self.first_serial - len(self.origins) > _MOST_LAYERS:
+                raise ValueError(
+                    f"{label}: the graph needs far more layers than a network may have"
+                )
 
-def _needed(nodes: list[Any], output: str) -> list[Any]:
-    wanted, needed = {output}, []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            wanted.update(filter(None, node.input))
-            needed.append(node)
-    return needed[::-1]
+    def _refusal(self, node: Any, reason: str) -> Refusal:
+        """Return the first cause of a node's failure."""
+        read = [self.tensors[name].value for name in node.input if name in self.tensors]
+        reason = next((value.reason for value in read if isinstance(value, Refusal)), reason)
+        first = read[0] if read and node.op_type in RESHAPES else None
+        return Refusal(reason, first if isinstance(first, Flow) else None)
 
+    def _branch(self, node: Any) -> None:
+        """Follow the branch that a constant condition takes."""
+        if not isinstance(condition := self.tensors[node.input[0]].value, Constant):
+            raise ValueError("its condition depends on the images")
+        branch = _attributes(node)["then_branch" if condition.values.item() else "else_branch"]
+        self.visit(branch.node)
+        for name, result in zip(node.output, branch.output, strict=True):
+            self._keep(name, self.tensors[result.name])
 
-def _values_read(node: Any) -> list[str]:
-    """Return a node's inputs, without any of which it reads only the shape or the type."""
-    return list(node.input[: {"Shape": 0, "CastLike": 1}.get(node.op_type)])
-
-
-class _Walk:
-    """The value of every tensor so far: an array, or a flow if it depends on the images."""
-
-    def __init__(self, opset: int, values: dict[str, Any], nodes: list[Any]) -> None:
-        self.opset, self.values = opset, values
-        self.element_types: dict[str, int] = {}
-        self.uses = Counter(name for node in nodes for name in _values_read(node))
-
-    def keep(self, name: str, flow: Flow, element_type: int) -> None:
-        self.values[name] = replace(flow, chain=flow.chain.seal()) if self.uses[name] > 1 else flow
-        self.element_types[name] = element_type
-
-    def visit(self, node: Any) -> None:
-        if unknown := [name for name in node.input if name and name not in self.values]:
-            raise ValueError(f"it reads {unknown[0]!r}, which is no layer's output")
-        inputs = [self.values.get(name) for name in node.input]
-        constant = not any(isinstance(self.values.get(name), Flow) for name in _values_read(node))
-        if node.domain not in ("", "ai.onnx") or node.op_type not in (
-            _FOLDED if constant else SUPPORTED
-        ):
+    def _infer(self, node: Any) -> list[tuple[Shape, int]]:
+        """Return the shape and the element type of a node's outputs, by ONNX's own rules."""
+        if node.domain not in ("", "ai.onnx"):
             raise ValueError("cnnrs has no layer for this operator")
-        if constant:
-            self.values[node.output[0]] = self._evaluate(node, inputs)
-            return
-        shape, element_type = self._infer(node)
-        if element_type not in _FLOATS:
-            raise ValueError("its values are not float32")
-        attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-        self.keep(
-            node.output[0], apply(Call(node.op_type, inputs, attributes, shape)), element_type
-        )
-
-    def _evaluate(self, node: Any, inputs: list[Any]) -> np.ndarray:
-        feeds = {
-            name: np.broadcast_to(np.float32(0), value.shape) if isinstance(value, Flow) else value
-            for name, value in zip(node.input, inputs, strict=True)
-        }
-        named = ([onnx.ValueInfoProto(name=name) for name in e] for e in (feeds, node.output))
-        graph = onnx.helper.make_graph([node], "constant", *named)
-        evaluator = require("onnx.reference", "onnx").ReferenceEvaluator(graph, {"": self.opset})
-        return np.asarray(evaluator.run(None, feeds)[0])
-
-    def _infer(self, node: Any) -> tuple[tuple[int, ...], int]:
-        """Return the shape and the element type of a node's output, by ONNX's own rules."""
-        if node.op_type == "Swish":
-            return self.values[node.input[0]].shape, self.element_types[node.input[0]]
         types, data = {}, {}
         for name in filter(None, node.input):
-            value = self.values[name]
-            kind = self.element_types.get(name) or onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-            types[name] = onnx.helper.make_tensor_type_proto(kind, value.shape)
-            if isinstance(value, np.ndarray) and value.dtype.kind == "i":
-                data[name] = onnx.numpy_helper.from_array(value, name)
+            if name not in self.tensors or (tensor := self.tensors[name]).shape is None:
+                raise ValueError(f"it reads {name!r}, which is no layer's output")
+            types[name] = onnx.helper.make_tensor_type_proto(tensor.element, tensor.shape)
+            # Shapes, axes and scales are short.
+            if isinstance(tensor.value, Constant) and tensor.value.values.size <= 1024:
+                data[name] = onnx.numpy_helper.from_array(tensor.value.values, name)
         schema = onnx.defs.get_schema(node.op_type, self.opset)
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-        tensor = inferred[node.output[0]].tensor_type
-        return tuple(side.dim_value for side in tensor.shape.dim), tensor.elem_type
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
+        results = []
+        for name in filter(None, node.output):
+            found = inferred[name].tensor_type if name in inferred else None
+            sides = found.shape.dim if found and found.HasField("shape") else None
+            if not found or sides is None or not all(side.HasField("dim_value") for side in sides):
+                break
+            results.append((tuple(side.dim_value for side in sides), found.elem_type))
+        if results:
+            return results
+        if node.op_type == "GroupNormalization":  # ONNX has no rule for it.
+            return [(self.tensors[node.input[0]].shape or (), self.tensors[node.input[0]].element)]
+        raise ValueError("the shape of its output is not known beforehand")
+
+    def _values(self, node: Any, types: Sequence[tuple[Any, int]]) -> Sequence[Any]:
+        shapes = [shape for shape, _ in types]
+        inputs = [self.tensors[name].value if name else None for name in node.input]
+        whole = _READS.get(node.op_type, len(inputs))
+        for index, tensor in enumerate((self.tensors[n] for n in node.input[whole:]), whole):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.element)
+            inputs[index] = Constant(np.broadcast_to(np.zeros((), dtype), tensor.shape or ()))
+        is_random = node.op_type.startswith(("Random", "Dropout"))
+        if not is_random and all(x is None or isinstance(x, Constant) for x in inputs):
+            return self.folder.fold(node, inputs, shapes)
+        self._check(shapes[0])
+        if inputs and isinstance(inputs[0], Refusal) and (images := inputs[0].images):
+            # The batch comes back, as after a squeeze, or in PyTorch's spelling of as_strided.
+            total = self.batch * math.prod(images.shape)
+            is_whole = math.prod(shapes[0]) == total
+            if is_whole and (node.op_type in RESHAPES or _takes_all(node, inputs, total)):
+                return [images.reshaped(shapes[0][1:])]
+        sides, is_last = [shape[1:] for shape in shapes], node.output[0] in self.ending
+        call = Call(node.op_type, inputs, _attributes(node), sides, self.training, is_last)
+        is_float = types[0][1] in _FLOATS
+        # A comparison can be part of an idiom, but a cast that rounds cannot.
+        completed = []
+        for idiom in self.idioms if is_float or node.op_type not in VIEWS else ():
+            with contextlib.suppress(ValueError):
+                completed.append(idiom.see(node, call))
+        if flow := next(filter(None, completed), None):
+            return [flow]
+        if node.op_type not in OPERATORS or any(isinstance(x, Refusal) for x in inputs):
+            raise ValueError("cnnrs has no layer for this operator")
+        if not is_float:
+            raise ValueError("its values are not float32")
+        flows = OPERATORS[node.op_type](call)
+        return [flows] if isinstance(flows, Flow) else flows
+
+    def _check(self, shape: Shape) -> None:
+        if shape[:1] != (self.batch,):
+            advice = ". If that is by a squeeze, export a batch of two" if self.batch == 1 else ""
+            raise ValueError(f"its first axis is no longer the batch{advice}")
+        if len(shape) > _MOST_AXES or min(shape) < 1 or math.prod(shape[1:]) > _MOST_VALUES:
+            raise ValueError(f"its output of {shape[1:]} for each image is empty or too large")
+
+
+def opset_of(model: Any) -> int:
+    """Return the version of the standard operators that a model uses."""
+    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)

@@ -1,100 +1,127 @@
-"""Reads an ONNX file into a model that predicts and trains on."""
+"""Turns an ONNX graph into a model that predicts and trains on."""
 
 from __future__ import annotations
 
-import json
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cnnrs._checks import flag
 from cnnrs._extras import require
+from cnnrs._model.snapshot import Snapshot
 from cnnrs.data import Preparation
-from cnnrs.interop.chain import Chain, Step, state_of
-from cnnrs.interop.onnx_graph import follow
-from cnnrs.interop.onnx_operators import finished
-from cnnrs.layers import Layer
+from cnnrs.interop import onnx_file, onnx_metadata
+from cnnrs.interop.assembly import ancestors, assemble, check_output, ended, output_layout
+from cnnrs.interop.flows import Constant, Node
+from cnnrs.interop.onnx_graph import Walk
+from cnnrs.interop.onnx_input import GraphInput
+from cnnrs.layers import Layer, SizeLike
 
 if TYPE_CHECKING:
     from cnnrs.cnn import CNN
 
 onnx = require("onnx", "onnx")
 
-_FACTS = ("classes", "targets", "preparation", "value_range")
+
+class Source(NamedTuple):
+    """A graph with its weights, and what else is known of it.
+
+    Attributes:
+        training: Whether it shows a module as it trains.
+        size, channels_last: As in `CNN.from_onnx`.
+    """
+
+    model: Any
+    stored: dict[str, Constant]
+    training: bool = False
+    size: Sequence[int] | None = None
+    channels_last: bool | None = None
+
+
+def convert(
+    cls: type[CNN],
+    source: Source,
+    output: str | None,
+    normalize: Any,
+    options: dict[str, Any],
+    names: Callable[[list[Node]], dict[Node, str]] = lambda nodes: {},
+) -> CNN:
+    """Return the model that computes what a graph does. `names` names its layers."""
+    if not (normalize is None or (isinstance(normalize, tuple | list) and len(normalize) == 2)):
+        raise ValueError(
+            f"normalize must be (mean, std), for values from 0 to 1, not {normalize!r}"
+        )
+    graph = source.model.graph
+    inputs = [value for value in graph.input if value.name not in source.stored]
+    for what, ends in [("input", inputs), ("output", graph.output)]:
+        if len(ends) != 1:
+            listed = ", ".join(repr(end.name) for end in ends)
+            raise ValueError(
+                f"a network has one {what}, but the graph has {len(ends)} ({listed}). "
+                "onnx.utils.extract_model cuts out a part of a graph"
+            )
+
+    def new_walk() -> Walk:
+        return Walk(source.model, source.stored, source.training)
+
+    declared, walk = GraphInput(inputs[0], source.size), new_walk()
+    usually_first = source.model.producer_name in ("pytorch", "cnnrs")
+    images, channels_last = declared.images(new_walk, source.channels_last, usually_first)
+    walk.start(inputs[0], images, declared.batch)
+    walk.visit(walk.nodes)
+    y = walk.flow(graph.output[0].name)
+    layout = output_layout(y, channels_last, source.model.producer_name == "cnnrs")
+    nodes = ancestors(ended(y, output, layout))
+    walk.folder.spend(sum(array.values.size for node in nodes for array in node.arrays.values()))
+    cnn = assemble(cls, nodes, normalize, options, origin=walk.origin, name=names(nodes).get)
+    if normalize is None:
+        onnx_metadata.await_scale(cnn)
+    else:
+        height, width, channels = cnn.input_shape
+        cnn.preparation = Preparation(height, width, channels, white=1.0)
+    return cnn
 
 
 def read(
-    cls: type[CNN], path: str | os.PathLike[str], output: str | None, options: dict[str, Any]
+    cls: type[CNN],
+    path: str | os.PathLike[str],
+    output: str | None,
+    normalize: Any,
+    size: SizeLike | None,
+    channels_last: bool | None,
+    options: dict[str, Any],
 ) -> CNN:
     """Do the work of `CNN.from_onnx`."""
-    if output not in (None, "softmax", "sigmoid", "linear"):
-        raise ValueError(f'output must be "softmax", "sigmoid" or "linear", not {output!r}')
+    check_output(output)
+    sides = None if size is None else Layer.buildInputLayer(size).to_dict()["size"]
+    channels_last = None if channels_last is None else flag("channels_last", channels_last)
     try:
-        return _model(cls, _load(os.fspath(path)), output, options)
+        model = onnx_file.load(os.fspath(path))
+        facts = onnx_metadata.read(model)
+        saved = onnx_metadata.original(facts.get("cnnrs", {}), model.graph)
+        if saved and normalize is None and not channels_last and _is_as_asked(saved, output, sides):
+            return onnx_metadata.remade(cls, saved, options)
+        stored = {tensor.name: Constant(_array(tensor), None) for tensor in model.graph.initializer}
+        source = Source(model, stored, size=sides or facts.get("size"), channels_last=channels_last)
+        output = output or ("linear" if "targets" in facts else None)
+        cnn = convert(cls, source, output, normalize, options)
+        if normalize is not None:
+            facts = {key: facts[key] for key in facts.keys() - {"preparation", "value_range"}}
+        onnx_metadata.inform(cnn, facts, options)
+        return cnn
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _load(path: str) -> Any:
-    damaged = (require("google.protobuf.message", "onnx").DecodeError, onnx.checker.ValidationError)
+def _is_as_asked(saved: Snapshot, output: str | None, size: list[int] | None) -> bool:
+    last = saved.structure.layers[-1].get("activation", "softmax") if saved.task.count else "linear"
+    return output in (None, last) and size in (None, [*saved.structure.input[:2]])
+
+
+def _array(tensor: Any) -> np.ndarray:
     try:
-        model = onnx.load(path, format="protobuf")
-        onnx.checker.check_model(path)
-    except damaged as error:
-        raise ValueError(f"this is not a whole, valid ONNX model: {error}") from None
-    if model.functions:
-        return require("onnx.inliner", "onnx").inline_local_functions(model)
-    return model
-
-
-def _model(cls: type[CNN], model: Any, output: str | None, options: dict[str, Any]) -> CNN:
-    # Other programs' metadata may use the same keys in other senses.
-    entries = model.metadata_props if model.producer_name == "cnnrs" else ()
-    facts = {entry.key: json.loads(entry.value) for entry in entries if entry.key in _FACTS}
-    flow = follow(model)
-    if flow.softmax and output not in (None, "softmax"):
-        raise ValueError(f"the graph ends in softmax, so output cannot be {output!r}")
-    output = "softmax" if flow.softmax else output or ("linear" if "targets" in facts else None)
-    steps = _ended(finished(flow), output).steps
-    if "classes" in facts and output != "linear":
-        options = {"classes": facts["classes"]} | options
-    cnn = cls([Layer(step.layer) for step in steps], **options)
-    state = state_of(steps)
-    if "targets" in facts and cnn.classes is None:
-        state |= {f"target.{key}": values for key, values in facts["targets"].items()}
-    cnn.load_state_dict(state)
-    if "value_range" in facts:
-        cnn._learner.snapshot = cnn._learner.snapshot.with_value_range(facts["value_range"])
-    if "preparation" in facts:
-        cnn.preparation = Preparation.from_dict(facts["preparation"])
-    return cnn
-
-
-def _ended(chain: Chain, output: Any) -> Chain:
-    """Return the chain with the last layer that decides its loss, which is never guessed."""
-    activations = [step.layer["activation"] for step in chain.steps if "activation" in step.layer]
-    final = chain.last.layer.get("activation")
-    if chain.size != (1, 1):
-        if output == "softmax":
-            raise ValueError('the graph ends in maps, and output="softmax" is for classifiers')
-        if output is None and activations[-1:] in ([], ["linear"]):
-            raise ValueError(
-                'the graph ends in maps with no activation. Say what they are: output="linear" '
-                'for values to regress on, or "sigmoid" for the logits of a mask'
-            )
-        return chain.activated("sigmoid") if output == "sigmoid" and final != "sigmoid" else chain
-    if final == "sigmoid" and output in (None, "sigmoid"):
-        chain, output = chain.with_step(chain.last.changed(activation="linear")), "sigmoid"
-    if output is None:
-        raise ValueError(
-            "the graph ends in neither softmax nor a sigmoid, so its loss is unknown. Say what it "
-            'gives: output="softmax" for the logits of classes, "sigmoid" for one logit of two '
-            'classes, or "linear" for numbers to regress on'
-        )
-    layer, last = Layer.buildOutputLayer(chain.channels, activation=output), chain.last
-    if last.layer["kind"] == "dense" and last.is_weighted_sum and "bias" in last.arrays:
-        return chain.with_step(Step(layer.to_dict(), last.arrays))
-    if output == "linear":
-        return chain
-    # Only an output layer classifies, so one that changes nothing follows, say, global pooling.
-    return chain.then(layer, weight=np.eye(chain.channels), bias=np.zeros(chain.channels))
+        return np.asarray(onnx.numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"its tensor {tensor.name!r} is damaged: {error}") from None

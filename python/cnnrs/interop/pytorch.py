@@ -4,62 +4,58 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cnnrs.data import natural_key
+from cnnrs.layers import Layer
 
 Arrays = dict[str, np.ndarray]
 
 _NORM_KEYS = ("weight", "bias", "running_mean", "running_var")
+_KINDS = _KERNELS, _BATCH_NORMS, _NORMS, _SCALES = (
+    "weighted layers",
+    "batch norms",
+    "layer and group norms",
+    "scales",
+)
+Modules = dict[str, dict[str, Arrays]]
+"""Arrays by the kind of their module, and then by its name."""
 
 
-def state_by_order(own: Mapping[str, np.ndarray], given: Mapping[str, Any]) -> Arrays:
-    """Return `given` under the keys of `own`.
+def state_by_order(layers: Sequence[Layer], own: Arrays, given: Mapping[str, Any]) -> Arrays:
+    """Return `given` under the keys of `own`, which is the state of these layers.
 
-    Kernels are matched in their order and batch norms in theirs, so a module may declare all its
-    convolutions before its norms.
+    Each kind of module is matched in its own order, so a module may declare all its convolutions
+    before its norms.
     """
-    kernels, norms = _modules(given)
-    layers = [key.removesuffix(".weight") for key, array in own.items() if array.ndim > 1]
-    normed = [layer for layer in layers if f"{layer}.norm.weight" in own]
-    for what, theirs, ours in [
-        ("weighted layers", kernels, layers),
-        ("batch norms", norms, normed),
-    ]:
-        if len(theirs) != len(ours):
+    (ours, state), theirs = _own_modules(layers, own), _modules(given)
+    for kind in _KINDS:
+        if len(theirs[kind]) != len(ours[kind]):
             raise ValueError(
-                f"the dictionary has {len(theirs)} {what} ({', '.join(theirs)}), but the network "
-                f"has {len(ours)} ({', '.join(ours)})"
+                f"the dictionary has {len(theirs[kind])} {kind} ({', '.join(theirs[kind])}), but "
+                f"the network has {len(ours[kind])} ({', '.join(ours[kind])})"
             )
-    norm_of = dict(zip(normed, norms, strict=True))
-    state: Arrays = {}
-    for layer, (name, module) in zip(layers, kernels.items(), strict=True):
-        shape = own[f"{layer}.weight"].shape
-        weight = module["weight"]
-        weight = weight[:, :, None] if weight.ndim == 3 else weight  # a Conv1d's
-        _check_shape(f"{name}.weight", weight, layer, shape)
-        bias = module.get("bias", np.zeros(shape[0], np.float32))
-        _check_shape(f"{name}.bias", bias, layer, shape[:1])
-        arrays = {"weight": weight, "bias": bias}
-        if layer in norm_of:
-            norm = {"weight": np.ones_like(bias), "bias": np.zeros_like(bias)}
-            norm |= norms[norm_of[layer]]
-            for key, array in norm.items():
-                _check_shape(f"{norm_of[layer]}.{key}", array, layer, shape[:1])
-            arrays = with_batch_norm(arrays, *(norm[key] for key in _NORM_KEYS))
-        state |= {f"{layer}.{key}": array for key, array in arrays.items()}
+    # Norms come first, since a bias before a batch norm goes into its running mean.
+    for kind in reversed(_KINDS):
+        pairs = zip(ours[kind].items(), theirs[kind].items(), strict=True)
+        for (layer, wanted), (name, module) in pairs:
+            # What a module leaves out changes nothing.
+            arrays = {key: np.full_like(array, key == "weight") for key, array in wanted.items()}
+            for part, array in module.items():
+                array = array[:, :, None] if array.ndim == 3 else array  # a Conv1d's
+                if part == "bias" and (mean := f"{layer}.norm.running_mean") in state:
+                    _check_shape(f"{name}.bias", array, layer, state[mean].shape)
+                    state[mean] = state[mean] - array
+                elif part not in wanted:
+                    raise ValueError(f"{name}.{part} belongs to layer {layer}, which has no {part}")
+                else:
+                    _check_shape(f"{name}.{part}", array, layer, wanted[part].shape)
+                    arrays[part] = array
+            state |= {f"{layer}.{key}": array for key, array in arrays.items()}
     return state
-
-
-def with_batch_norm(
-    layer: Arrays, gain: np.ndarray, shift: np.ndarray, mean: np.ndarray, variance: np.ndarray
-) -> Arrays:
-    """Return a layer's arrays with a batch norm after them, whose mean takes in their bias."""
-    norm = zip(_NORM_KEYS, (gain, shift, mean - layer["bias"], variance), strict=True)
-    return {"weight": layer["weight"]} | {f"norm.{key}": array for key, array in norm}
 
 
 def _check_shape(key: str, array: np.ndarray, layer: str, shape: tuple[int, ...]) -> None:
@@ -70,34 +66,57 @@ def _check_shape(key: str, array: np.ndarray, layer: str, shape: tuple[int, ...]
         )
 
 
-def _modules(given: Mapping[str, Any]) -> tuple[dict[str, Arrays], dict[str, Arrays]]:
-    """Return the arrays of the convolutions and dense layers, and of the batch norms, by module."""
-    modules: dict[str, Arrays] = {}
+def _own_modules(layers: Sequence[Layer], own: Arrays) -> tuple[Modules, Arrays]:
+    """Return the arrays that a module supplies, and those of fixed scales, which stay."""
+    modules: Modules = {kind: {} for kind in _KINDS}
+    described, fixed = [layer.to_dict() for layer in layers], {}
+    for key, array in own.items():
+        place, _, part = key.rpartition(".")
+        if part not in _NORM_KEYS:
+            continue
+        layer: Any = described
+        for step in place.removesuffix(".norm").split("."):
+            layer = layer[int(step) if step.isdigit() else step]
+        if layer.get("learned") is False:
+            fixed[key] = array
+            continue
+        kind = {"norm": _NORMS, "scale": _SCALES}.get(layer["kind"], _KERNELS)
+        kind = _BATCH_NORMS if f"{place}.running_mean" in own else kind
+        modules[kind].setdefault(place, {})[part] = array
+    return modules, fixed
+
+
+def _modules(given: Mapping[str, Any]) -> Modules:
+    modules: Modules = {kind: {} for kind in _KINDS}
+    named: dict[str, Arrays] = {}
     for key, value in given.items():
         name, _, part = str(key).rpartition(".")
         if part == "num_batches_tracked":
             continue
         if part not in _NORM_KEYS:
-            raise ValueError(f"{key} is not part of a convolution, a dense layer or a batch norm")
-        if part == "weight" and name in modules:
+            # A parameter with no module of its own, such as ConvNeXt's layer scale.
+            if sum(side > 1 for side in np.shape(value)) != 1:
+                raise ValueError(f"{key} is not part of a weighted layer, a norm or a scale")
+            modules[_SCALES][key] = {"weight": np.asarray(value, np.float32).ravel()}
+            continue
+        if part == "weight" and name in named:
             raise _lost_order(f"{key} is not the first of its layer's arrays")
-        modules.setdefault(name, {})[part] = np.asarray(value).astype(np.float32, copy=False)
-    kernels, norms = {}, {}
-    for name, module in modules.items():
+        named.setdefault(name, {})[part] = np.asarray(value).astype(np.float32, copy=False)
+    for name, module in named.items():
         if {"running_mean", "running_var"} <= module.keys():
-            norms[name] = module
+            modules[_BATCH_NORMS][name] = module
         elif np.ndim(module.get("weight", 0)) > 1:
-            kernels[name] = module
+            modules[_KERNELS][name] = module
+        elif module.keys() == {"weight", "bias"}:
+            modules[_NORMS][name] = module
         else:
-            raise ValueError(
-                f"{name} is not a convolution, a dense layer or a batch norm with statistics"
-            )
+            raise ValueError(f"{name} is not a convolution, a dense layer or a norm")
     # PyTorch marks its own dictionaries, whose order needs no check.
     if not hasattr(given, "_metadata"):
         is_sorted = list(given) == sorted(given, key=str)
-        for group in (kernels, norms):
+        for group in modules.values():
             _check_order(group, is_sorted)
-    return kernels, norms
+    return modules
 
 
 def _check_order(modules: dict[str, Arrays], is_sorted: bool) -> None:
