@@ -1,6 +1,7 @@
 """A resumed run, a pickle and a copy all carry on to the same bits."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain
 
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, optim
+from cnnrs.training import run
 
 MISLABELLED = Dataset(UNSEEN.images, (UNSEEN.labels + 1) % 3)
 SHAKEN = Augment(shift=1, flip_horizontal=True, rotation=10, contrast=0.2, cutout=2)
@@ -251,3 +253,20 @@ def test_a_share_of_the_time_passes_over_epochs_but_keeps_the_latest(tmp_path):
     unbroken.train(DATA, 5)
     assert epochs == [4, 5]
     assert bits(cnn) == bits(unbroken) == bits(CNN.loadModel(path))
+
+
+def test_ctrl_c_within_an_epoch_leaves_a_checkpoint_of_a_whole_one(tmp_path, monkeypatch):
+    options = {"checkpoint": tmp_path / "run.cnn", "checkpoint_share": 1e-9, "validation": UNSEEN}
+    validate, calls = run.Run._validate, itertools.count(1)
+
+    def interrupted(*arguments):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return validate(*arguments)
+
+    monkeypatch.setattr(run.Run, "_validate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        (cnn := modern()).train(DATA, 5, **options)
+    cnn.train(DATA, 5, resume=True, **options)
+    (unbroken := modern()).train(DATA, 5)
+    assert bits(cnn) == bits(unbroken)

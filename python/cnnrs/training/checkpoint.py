@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,29 +116,55 @@ class Checkpoint:
         return cls(saved, history, best)
 
 
-class Keeper:
-    """Writes a run's checkpoints: all of them, or as many as fit in a `share` of its time."""
+class _Budget:
+    """Lets some work take at most a share of the time, or with None any."""
 
-    def __init__(self, path: str, run: Identity, share: float | None) -> None:
-        self._path, self._run, self._share = path, run, share
-        self._unwritten: tuple[Checkpoint, int] | None = None
-        self._next_time = 0.0
+    def __init__(self, share: float | None) -> None:
+        self._share, self._next_time = share, 0.0
 
-    def offer(self, checkpoint: Checkpoint) -> None:
-        """Write the latest epoch now, or hold it for `flush`."""
-        self._unwritten = checkpoint, len(checkpoint.history)
+    def spend(self, work: Callable[[], None]) -> None:
         if (began := time.monotonic()) >= self._next_time:
-            self.flush()
+            work()
             if self._share is not None:
                 self._next_time = began + (time.monotonic() - began) / self._share
 
-    def flush(self) -> None:
-        """Write the epoch that is held, if there is one."""
+
+class Keeper:
+    """Writes a run's checkpoints: all of them, or as many as fit in a `share` of its time.
+
+    A copy in memory costs far less than a write, so it is made more often, for when the run stops.
+    """
+
+    def __init__(self, path: str, run: Identity, share: float | None) -> None:
+        self._path, self._run = path, run
+        self._copying, self._writing = (_Budget(share and share / 2) for _ in range(2))
+        self._current: Callable[[], Checkpoint] | None = None
+        self._unwritten: Checkpoint | None = None
+
+    def offer(self, current: Callable[[], Checkpoint]) -> None:
+        """Take note of an epoch's end. `current` gives its checkpoint, until `begin_epoch`."""
+        self._current = current
+        self._copying.spend(self._copy)
         if self._unwritten is not None:
-            (checkpoint, epochs), self._unwritten = self._unwritten, None
-            # The history is the run's own, and Ctrl-C may have come just after it grew.
-            if len(checkpoint.history) == epochs:
-                checkpoint.write(self._path, self._run)
+            self._writing.spend(self._write)
+
+    def begin_epoch(self) -> None:
+        """Take note that the model is moving on."""
+        self._current = None
+
+    def flush(self) -> None:
+        """Write the latest epoch that is still to be had."""
+        self._copy()
+        self._write()
+
+    def _copy(self) -> None:
+        if self._current is not None:
+            self._unwritten, self._current = self._current(), None
+
+    def _write(self) -> None:
+        if self._unwritten is not None:
+            self._unwritten.write(self._path, self._run)
+            self._unwritten = None
 
 
 def content_of(path: str) -> bytes | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 import warnings
@@ -150,6 +151,8 @@ class Run:
             bar = ProgressBar(request.epochs, len(history), len(self.data), self.has_accuracy)
         try:
             while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
+                if self.keeper is not None:
+                    self.keeper.begin_epoch()
                 self._epoch(bar)
                 stop = self.ranks.from_leader(partial(self._report, bar))
                 self.ranks.follow_optimizer(self.learner)
@@ -231,7 +234,11 @@ class Run:
 
     def _write_checkpoint(self) -> None:
         if self.keeper is not None:
-            self.keeper.offer(Checkpoint(self.learner.save(), self.history, self.best))
+            self.keeper.offer(self._checkpoint)
+
+    def _checkpoint(self) -> Checkpoint:
+        lists = {key: copy.copy(value) for key, value in vars(self.history).items()}
+        return Checkpoint(self.learner.save(), History(**lists), self.best)
 
     def _warn_of_one_class(self) -> None:
         kept = -1 if self.history.best_epoch is None else self.history.best_epoch
