@@ -113,15 +113,16 @@ class Problem:
     def backward(self, numbers=None, training=True, **loss_options):
         return self.forward(numbers, training).backward(self.labels, self.loss, **loss_options)
 
-    def train(self, batch, optimizer, calls, numbers=None, fresh=False, **options):
+    def train(
+        self, batch, optimizer, calls, numbers=None, fresh=False, fixed_statistics=False, **options
+    ):
         """The state and every step's loss, after a call of `train` for each number of epochs."""
         if isinstance(weights := options.get("class_weight"), dict):
             options["class_weight"] = [weights[label] for label in range(self.classes)]
         elif weights == "balanced":
             options["class_weight"] = balanced_weights(self.labels[self.labels >= 0], self.classes)
-        trainer = Trainer(
-            self.layers, self.state, batch, optimizer, fresh, frozen=self.frozen, numbers=numbers
-        )
+        passes = {"frozen": self.frozen, "numbers": numbers, "fixed_statistics": fixed_statistics}
+        trainer = Trainer(self.layers, self.state, batch, optimizer, fresh, **passes)
         for epochs in calls:
             trainer.train(self.images, self.labels, epochs, self.masks, loss=self.loss, **options)
         return trainer.state | {"losses": np.array(trainer.losses)}
@@ -156,11 +157,15 @@ class Problem:
             "class_weight": draw(st.sampled_from(forms)),
         }
 
-    def draw_training(self, draw):
+    def draw_training(self, draw, fixing=SOMETIMES):
         """An optimiser, and options for `train`."""
-        norm = float(np.sqrt(sum((g**2).sum() for g in self.backward().gradients.values())))
+        fixed = draw(fixing)
+        # Prediction, too, uses the running statistics.
+        gradients = self.backward(training=not fixed).gradients.values()
+        norm = float(np.sqrt(sum((gradient**2).sum() for gradient in gradients)))
         clip_norm = draw(st.sampled_from([None, None, norm / 2 + 0.01, 2 * norm + 0.01]))
-        return draw(optimizers_for(norm)), self.draw_loss_options(draw) | {"clip_norm": clip_norm}
+        options = {"clip_norm": clip_norm, "fixed_statistics": fixed}
+        return draw(optimizers_for(norm)), self.draw_loss_options(draw) | options
 
 
 @st.composite

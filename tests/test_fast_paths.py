@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from descriptions import conv, dense, global_samp, input_layer, output, samp
 from drawing import WIDTHS
-from engine import MACHINES, check_forward, check_gradients, check_training, load
+from engine import FORCED, MACHINES, check_forward, check_gradients, check_training, load
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from problems import Problem, problems
@@ -141,6 +141,19 @@ def test_batch_norm_is_folded_for_prediction(machine, data):
     problem = draw_problem(data, middle)
     assert "folded" in plan(problem, False, **machine)
     check_forward(problem, **machine)
+
+
+@fewer
+@given(MACHINES, FORCED, st.data())
+def test_training_on_fixed_statistics(machine, force, data):
+    def middle(drawing):
+        first = drawing.choice(drawing.conv, drawing.transposed_conv, drawing.dense)()
+        return [first | {"batch_norm": True}, drawing.max_pool()]
+
+    problem = draw_problem(data, middle)
+    optimizer, options = problem.draw_training(data.draw, fixing=st.just(True))
+    batch = (len(problem.images) + 1) // 2
+    check_training(problem, batch, optimizer, options=options, force=force, **machine)
 
 
 @pytest.mark.parametrize(("path", "training"), [("shared", True), ("split", False)])

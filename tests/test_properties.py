@@ -112,7 +112,7 @@ def test_training(problem, machine, force, data):
 @fewer
 @given(problems(networks(depth=4), COUNTS), MACHINES, FORCED, st.data())
 def test_step(problem, machine, force, data):
-    optimizer, _ = problem.draw_training(data.draw)
+    optimizer, _ = problem.draw_training(data.draw, fixing=st.just(False))
     check_steps(problem, optimizer, 1 if problem.masks else 2, force=force, **machine)
 
 

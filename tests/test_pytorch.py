@@ -140,7 +140,8 @@ class PyTorch:
         gradients = {key: value.grad.numpy() for key, value in weights if value.requires_grad}
         return gradients | {"loss": loss.item()}
 
-    def train(self, description, epochs, clip_norm=None, **options):
+    def train(self, description, epochs, clip_norm=None, fixed_statistics=False, **options):
+        self.model.train(not fixed_statistics)
         arguments, losses = dict(vars(description)), []
         schedule = arguments.pop("rate")
         rate = schedule if np.isscalar(schedule) else getattr(schedule, "rate", 1)

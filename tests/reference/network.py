@@ -45,9 +45,20 @@ class Pass:
     activation. Every result goes on the `tape`, which `backward` then reads in reverse.
     """
 
-    def __init__(self, layers, state, images, training=False, masks=None, frozen=(), numbers=None):
+    def __init__(
+        self,
+        layers,
+        state,
+        images,
+        training=False,
+        masks=None,
+        frozen=(),
+        numbers=None,
+        fixed_statistics=False,
+    ):
         self.layers, self.state, self.training, self.masks = layers, state, training, masks
         self.frozen, self.numbers = {str(index) for index in frozen}, numbers or Exact()
+        self.takes_statistics = training and not fixed_statistics
         self.tape, self.weights, self.statistics = [], {}, defaultdict(dict)
         self.nodes = self.run(layers, Node(channels_first(images)), "")[1:]
 
@@ -168,7 +179,7 @@ class Pass:
             x = self.apply(norms.layer_norm, x, **settings)
         elif layer["norm"] == "group":
             x = self.apply(norms.group_norm, x, groups=layer["groups"], **settings)
-        elif self.training and not self.is_frozen(name) and x.value[:, 0].size > 1:
+        elif self.takes_statistics and not self.is_frozen(name) and x.value[:, 0].size > 1:
             seen = self.statistics[layer["momentum"]]
             seen[f"{name}.running_mean"] = x.value.mean(PIXELS)
             seen[f"{name}.running_var"] = x.value.var(PIXELS, ddof=1)
