@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cnnrs import CNN, Augment, Dataset, auto, datasets
+from cnnrs import CNN, Dataset, auto, datasets
 
 DIGITS = datasets.mnist_sample()[0][:400]
 IMAGES, LABELS = DIGITS.images, DIGITS.labels
@@ -67,7 +67,7 @@ def test_signals_are_learned():
     data = waves(160, 128)
     recipe = auto.choose(data[:60])
     recipe.train()
-    assert recipe.augment == Augment()
+    assert recipe.augment.shift > 0
     assert recipe.cnn.test(data[60:]) > 0.95
 
 

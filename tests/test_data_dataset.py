@@ -39,7 +39,7 @@ def test_arrays_are_kept_without_a_copy(images):
 
 
 def test_a_memory_mapped_array_is_never_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "_limits", lambda: [256 << 20])
+    monkeypatch.setattr(memory, "_group_limits", lambda: [256 << 20])
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (2000, 96, 96))
     tracemalloc.start()
     for data in Dataset(mapped, mapped), Dataset.load(tmp_path / "a.npy"):

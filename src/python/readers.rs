@@ -57,6 +57,7 @@ struct Options {
     decimal: Option<u8>,
     file_column: Option<String>,
     lists_files: bool,
+    tags: Option<u8>,
     image_suffixes: Vec<String>,
 }
 
@@ -80,6 +81,7 @@ impl From<Options> for TextOptions {
             decimal: options.decimal,
             file_column: options.file_column,
             lists_files: options.lists_files,
+            tags: options.tags,
             image_suffixes: options.image_suffixes,
         }
     }

@@ -13,13 +13,14 @@ import numpy as np
 from cnnrs import models, optim
 from cnnrs._arrays import Shape
 from cnnrs._tables import Printable, Table
+from cnnrs.auto import signals
 from cnnrs.auto.network import network_for
 from cnnrs.auto.rows import check_no_row_numbers, sample_shape
 from cnnrs.auto.validation import sides
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.data.labels import Label, canonical_label
-from cnnrs.layers import LayerBuilder
+from cnnrs.layers import Layer, LayerBuilder
 from cnnrs.training import Augment, History
 from cnnrs.training.options import ClassWeight
 
@@ -60,9 +61,14 @@ class Recipe(Printable):
             "validation": self.validation,
             "augment": None if self.augment == Augment() else self.augment,
             "class_weight": self._class_weight(),
-            "label_smoothing": 0.1 if self.cnn.classes else 0.0,
+            "label_smoothing": 0.1 if self._task() == "classify" else 0.0,
         }
         return self.cnn.train(self.training, self.epochs, **chosen | options)
+
+    def _task(self) -> str:
+        if self.cnn._learner.snapshot.task.name == "tags":
+            return "tag"
+        return "classify" if self.cnn.classes else "regress"
 
     def _class_weight(self) -> ClassWeight | None:
         if not self.balance:
@@ -77,7 +83,7 @@ class Recipe(Printable):
         """Return the choices as plain JSON values."""
         return {
             "input": list(self.cnn.input_shape),
-            "task": "classify" if self.cnn.classes else "regress",
+            "task": self._task(),
             "training_samples": len(self.training),
             "validation_samples": len(self.validation or ()),
             "epochs": self.epochs,
@@ -99,8 +105,9 @@ class Recipe(Printable):
         how = "equally" if self._class_weight() == "balanced" else "towards the rare ones"
         weights = f", weighted {how}" if self.balance else ""
         peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
+        answers = "tags" if self._task() == "tag" else f"classes{weights}"
         rows = [
-            ["output", f"{len(classes)} classes{weights}" if classes else "numbers (regression)"],
+            ["output", f"{len(classes)} {answers}" if classes else "numbers (regression)"],
             ["split", f"{len(self.training):,} to train on, {held_out:,} to validate"],
             ["training", f"{self.epochs} epochs in batches of {self.cnn.batch_size}{peak}"],
             ["augment", ", ".join(changes) or "nothing"],
@@ -110,7 +117,7 @@ class Recipe(Printable):
 
 
 def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
-    """Count the samples of each class. Targets to regress on have none."""
+    """Count the samples of each class or tag. Targets to regress on have none."""
     labels = data.labels
     if labels is None:
         raise ValueError("the data has no labels to learn from")
@@ -120,6 +127,12 @@ def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
         if labels.dtype.kind not in "biuf":
             raise ValueError("the labels are names, and only numbers can be regressed on")
         return {}
+    if (tags := data._tag_counts()) is not None:
+        if len(tags) < 2:
+            raise ValueError(
+                "at least two tags are needed. For one, give two classes: with and without"
+            )
+        return tags
     counts = data._class_counts() or {}
     if not counts and regress is False and labels.size == len(labels):
         values, sizes = np.unique(labels, return_counts=True)
@@ -131,7 +144,7 @@ def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
 
 
 def _shift(shape: Shape, epochs: int) -> int:
-    """Shifts pay only when each image is seen often. In a signal, a place may be the label."""
+    """Shifts pay only when each image is seen often."""
     side = min(shape[:2])
     return round(side / 16) if side >= 16 and epochs >= 8 else 0
 
@@ -172,6 +185,9 @@ def choose(
     height, width, channels = shape = sample_shape(data)
     batch = min(max(2 ** round(math.log2(samples) / 2), 8), 128)
     options: dict[str, Any] = {"seed": seed, "threads": threads}
+    if has_tags := bool(counts and data._tags):
+        options["loss"] = "binary_cross_entropy"
+    augment, least_steps = None, _LEAST_STEPS
     if pretrained:
         options |= {"size": (height, width), "channels": channels}
         cnn = models.resnet18(list(counts), pretrained, batch_size=batch_size or 16, **options)
@@ -179,16 +195,22 @@ def choose(
     else:
         outputs = len(counts) or np.asarray(data.labels)[0].size
         if network is None:
-            layers = network_for(shape, outputs, regress=not counts)
+            layers = network_for(shape, outputs, regress=not counts, tags=has_tags)
         else:
             layers = network((height, width), channels, outputs)
+            if has_tags:
+                layers = LayerBuilder([*layers.layers[:-1], Layer.buildOutputLayer(outputs)])
+        if network is None and signals.is_signal(shape):
+            layers, augment = signals.plan(training, shape, layers.layers[-1])
+            batch, least_steps = max(batch, signals.LEAST_BATCH), signals.LEAST_STEPS
+            rate = rate or signals.RATE
         cnn = CNN(layers, batch_size or batch, classes=classes, **options)
         rate = rate or 0.008 * math.sqrt(min(cnn.batch_size, 128) / 128)
-        enough = math.ceil(_LEAST_STEPS / math.ceil(samples / cnn.batch_size))
+        enough = math.ceil(least_steps / math.ceil(samples / cnn.batch_size))
         epochs = epochs or max(min(round(900 / math.sqrt(samples)), 50), enough, 3)
     if rate:
         cnn.optimizer = optim.AdamW(optim.OneCycle(rate), betas=(0.8, 0.95), weight_decay=0.05)
 
-    augment = Augment(shift=_shift(cnn.input_shape, epochs) if counts else 0)
-    balance = bool(counts) and max(counts.values()) >= 2 * min(counts.values())
+    augment = augment or Augment(shift=_shift(cnn.input_shape, epochs) if counts else 0)
+    balance = bool(counts) and not has_tags and max(counts.values()) >= 2 * min(counts.values())
     return Recipe(cnn, training, held_out, epochs, augment, balance)

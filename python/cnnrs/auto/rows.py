@@ -40,14 +40,16 @@ def sample_shape(data: Dataset) -> Shape:
     """Return the height, width and channels that suit the samples. A signal's height is 1.
 
     Flat rows are images if their values show a width, or are bytes that fill a square. Samples of
-    (length, a few values) are signals with that many channels.
+    (length, a few values) are signals with that many channels, as are any whose channels were
+    declared.
     """
     images = data.stored()[0]
     if images.ndim == 4:
         return images.shape[1:]
     if images.ndim == 3:
         _, height, width = images.shape
-        return (1, height, width) if width <= 16 and height >= 6 * width else (height, width, 1)
+        is_signal = data._all.notes.get("has_channels") or (width <= 16 and height >= 6 * width)
+        return (1, height, width) if is_signal else (height, width, 1)
     length = images.shape[1]
     if width := _image_width(_some(data)):
         height = length // width

@@ -32,7 +32,7 @@ _SPELLINGS = {
     r"\b(label_index|image_folder|file_column)\b(=?)": lambda m: (
         f"--{m[1].replace('_', '-')}{' ' * len(m[2])}"
     ),
-    r"\b(decimal|channels|prepare|encoding|part)=": r"--\1 ",
+    r"\b(decimal|channels|prepare|encoding|part|tags)=": r"--\1 ",
     r'class_weight="balanced"': "--balance",
     r"\bpretrained=PATH": "--weights PATH",
 }

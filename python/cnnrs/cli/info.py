@@ -14,7 +14,7 @@ from cnnrs._tables import Table, printable
 from cnnrs.cli import options
 from cnnrs.cli.output import print_json, show
 from cnnrs.cli.pairs import class_lines, remarks, with_inner_part
-from cnnrs.cli.reading import Reading, find_labels, taking_part
+from cnnrs.cli.reading import Reading, find_labels, has_tags, taking_part
 from cnnrs.data.copies import originals, warn_of_two_labels
 from cnnrs.data.folders import by_suffix
 
@@ -37,6 +37,7 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
     cnn = CNN.loadModel(path)
     facts: dict[str, Any] = {
         "input": cnn.input_shape,
+        "task": cnn._learner.snapshot.task.name,
         "classes": cnn.classes,
         "preparation": None,
         "operations": cnn.operations,
@@ -44,7 +45,9 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
     }
     lines = [*repr(cnn).splitlines(), ""]
     if cnn.classes:
-        lines.append(f"classes: {', '.join(map(str, cnn.classes))}")
+        lines.append(
+            f"{'tags' if has_tags(cnn) else 'classes'}: {', '.join(map(str, cnn.classes))}"
+        )
     # A model for signals or for unusual values takes no image files.
     with contextlib.suppress(ValueError):
         facts["preparation"] = fields = cnn.preparation.to_dict()
@@ -75,12 +78,13 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
         lines.append(f"files that are not images: {by_suffix(others)}")
     if data.pairs:
         lines += [*remarks(data), *class_lines(facts)]
-    elif classes := facts["classes"]:
+    elif classes := facts["classes"] or facts["tags"]:
         warn_of_two_labels(originals(data), np.asarray(data.labels), data.paths)
         rows = [
             [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
         ]
-        lines += ["", *Table(["class", "samples", "share"], rows).text().splitlines()]
+        kind = "tag" if facts["tags"] else "class"
+        lines += ["", *Table([kind, "samples", "share"], rows).text().splitlines()]
     elif data.labels is None:
         lines.append("no labels")
     else:

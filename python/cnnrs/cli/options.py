@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from cnnrs._progress import hidden
 from cnnrs.cli.minimum import keep_minimum
 from cnnrs.models.ready import NETWORKS
 
@@ -51,6 +52,12 @@ def _column(text: str) -> int | str:
     return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
 
 
+def _hide_bars(context: click.Context, _: click.Parameter, quiet: bool) -> bool:
+    if quiet:
+        context.with_resource(hidden())
+    return quiet
+
+
 def switch(names: str, text: str) -> Decorator:
     """An option that is on, off, or by default left to be worked out."""
     return click.option(names, default=None, help=text)
@@ -64,7 +71,9 @@ shaping = _together(
         metavar="HxW",
         help="Resize image files to this, or read flat rows as this. 1xN is a signal.",
     ),
-    click.option("--channels", type=POSITIVE, metavar="N", help="1 for grey, 3 for colour."),
+    click.option(
+        "--channels", type=POSITIVE, metavar="N", help="1 for grey, 3 for colour, or a signal's."
+    ),
 )
 reading = _together(
     click.option(
@@ -73,6 +82,11 @@ reading = _together(
         metavar="COLUMN",
         help="The labels' column: a name, a number from 0, first or last; -1 for no labels.",
     ),
+    click.option(
+        "--tags",
+        metavar="SEPARATOR",
+        help='The labels\' column holds any number of tags, with this between them, such as " ".',
+    ),
     click.option("--separator", metavar="CHAR", help="The character between a text's cells."),
     click.option("--decimal", type=click.Choice(".,"), help="The text's decimal mark."),
     click.option("--encoding", metavar="NAME", help="The text's, such as cp1252, if not UTF-8."),
@@ -80,7 +94,11 @@ reading = _together(
     click.option("--file-column", metavar="NAME", help="The column that names image files."),
     click.option("--image-folder", type=INPUT, help="Where the listed image files are."),
     click.option("--part", metavar="NAME", help="train or test, in a folder, .npz or .mat file."),
-    click.option("--channels-first", is_flag=True, help="The file's array is (N, C, H, W)."),
+    click.option(
+        "--channels-first",
+        is_flag=True,
+        help="The file's array is (N, C, H, W), or signals of (N, C, length).",
+    ),
     click.option("--skip-broken", is_flag=True, help="Leave out images that cannot be read."),
     click.option(
         "--prepare",
@@ -102,7 +120,13 @@ pairing = _together(
 )
 
 threads = click.option("--threads", type=POSITIVE, metavar="N", help="By default, all the cores.")
-quiet = click.option("-q", "--quiet", is_flag=True, help="Print only results, warnings and errors.")
+quiet = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    callback=_hide_bars,
+    help="Print only results, warnings and errors.",
+)
 json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 check_scale = click.option(
     "--check-scale/--no-check-scale",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import json
-import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from cnnrs.cli import options
 from cnnrs.cli.output import Outputs, check_outputs, note
 from cnnrs.cli.reading import (
     Reading,
+    has_tags,
     load_files,
     load_for,
     load_model,
@@ -29,9 +29,10 @@ from cnnrs.cli.reading import (
 )
 from cnnrs.data.checks import pieces
 from cnnrs.data.folders import IMAGE_SUFFIXES, Folder
+from cnnrs.data.images import in_pieces
 from cnnrs.data.loading import naming
+from cnnrs.data.tags import separator_for
 
-_VALUES_AT_A_TIME = 1 << 26
 Row = tuple[Any, ...]
 
 
@@ -63,10 +64,9 @@ def _parts(cnn: CNN, inputs: Sequence[Path], reading: Reading) -> Iterator[tuple
             yield from ((path, load_for(cnn, path, reading)) for path in paths)
             continue
         files = [file for path in paths for file in _image_files(path)]
-        step = max(1, _VALUES_AT_A_TIME // math.prod(cnn.input_shape))
-        for start in range(0, len(files), step):
-            if part := load_files(cnn, files[start : start + step], reading["skip_broken"]):
-                yield Path(files[start]), part
+        for piece in in_pieces(files, cnn.input_shape):
+            if part := load_files(cnn, piece, reading["skip_broken"]):
+                yield Path(piece[0]), part
 
 
 def _columns(cnn: CNN, first: Answers, probabilities: bool) -> list[str]:
@@ -74,7 +74,8 @@ def _columns(cnn: CNN, first: Answers, probabilities: bool) -> list[str]:
         count = first.numbers.shape[1]
         return [f"value{at + 1}" if count > 1 else "value" for at in range(count)]
     ranks = ["", *range(2, len(first.labels or ()) + 1)]
-    best = [f"{column}{rank}" for rank in ranks for column in ("label", "confidence")]
+    answer = "tags" if has_tags(cnn) and len(ranks) == 1 else "label"
+    best = [f"{column}{rank}" for rank in ranks for column in (answer, "confidence")]
     return [*best, *(f"p({label})" for label in classes if probabilities)]
 
 
@@ -89,9 +90,13 @@ def _answers(cnn: CNN, data: Dataset, probabilities: bool, top_k: int) -> Iterat
         yield Answers(None, cnn.predict(data).reshape(len(data), -1))
         return
     for shares in cnn._probability_pieces(data):
-        best = _likeliest(shares, top_k)
-        labels = [[classes[number] for number in rank] for rank in best.T.tolist()]
-        confidence = np.take_along_axis(shares, best, axis=1)
+        if has_tags(cnn) and top_k == 1:
+            labels = [cnn._learner.snapshot.task.decode(shares).tolist()]
+            confidence = np.maximum(shares, 1 - shares).min(axis=1, keepdims=True)
+        else:
+            best = _likeliest(shares, top_k)
+            labels = [[classes[number] for number in rank] for rank in best.T.tolist()]
+            confidence = np.take_along_axis(shares, best, axis=1)
         yield Answers(labels, np.hstack([confidence, shares]) if probabilities else confidence)
 
 
@@ -107,6 +112,10 @@ def _cells(answers: Iterable[Answers]) -> Iterator[Row]:
                 for rank, names in enumerate(labels):
                     columns.insert(2 * rank, names[start : start + len(piece)])
                 yield from zip(*columns, strict=True)
+
+
+def _with_tags_joined(row: Row, separator: str) -> Row:
+    return tuple(separator.join(map(str, cell)) if isinstance(cell, list) else cell for cell in row)
 
 
 def _print_json_rows(header: list[str], rows: Iterator[Row]) -> None:
@@ -183,6 +192,9 @@ def predict(
     if top_k > 1 and cnn.classes is None:
         raise ValueError("--top-k is for classifiers, but this model predicts numbers")
 
+    if has_tags(cnn):
+        reading["tags"] = reading["tags"] or separator_for(cnn.classes or [])
+
     places: list[tuple[Any, ...]] = []
     answers: list[Answers] = []
     vectors = []
@@ -210,6 +222,8 @@ def predict(
         shown = slice(1) if not has_rows else slice(1, 2) if len(inputs) == 1 else slice(2)
         header = [*("file", "row")[shown], *_columns(cnn, answers[0], probabilities)]
         rows = (place[shown] + own for place, own in zip(places, _cells(answers), strict=True))
+    if has_tags(cnn) and not as_json:
+        rows = (_with_tags_joined(row, reading["tags"]) for row in rows)
     if embeddings:
         _write_array(embeddings, np.concatenate(vectors))
     if as_json:

@@ -145,6 +145,11 @@ def load_for(cnn: CNN, path: Path, reading: Reading) -> Dataset:
     return data
 
 
+def has_tags(cnn: CNN) -> bool:
+    """Tell whether a model gives tags."""
+    return cnn._learner.snapshot.task.name == "tags"
+
+
 def load_model(path: Path | str, threads: int | None, check_scale: bool, style: str | None) -> CNN:
     """Load a model file or a ready network, and give it the command's settings."""
     is_file = isinstance(path, Path)

@@ -8,9 +8,11 @@ from typing import Any
 
 import click
 
-from cnnrs import CNN, Dataset, History, Preparation, auto, models
+from cnnrs import Dataset, Preparation, auto, models
+from cnnrs._progress import wanted
 from cnnrs.cli import options
 from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, keeping
+from cnnrs.cli.epochs import EpochLog
 from cnnrs.cli.minimum import BelowAccuracy, Minimum, check_has_accuracy, shortfall
 from cnnrs.cli.options import POSITIVE
 from cnnrs.cli.output import (
@@ -24,7 +26,6 @@ from cnnrs.cli.output import (
 from cnnrs.cli.reading import Reading
 from cnnrs.cli.sides import load_sides
 from cnnrs.interop import timm
-from cnnrs.training.progress import wanted
 
 _NETWORKS = ["classic", "lenet5", "convnet", "vgg", "small_resnet"]
 _FLIPS = {
@@ -62,11 +63,6 @@ def _has_whole_labels(data: Dataset) -> bool:
     return labels is not None and labels.ndim == 1 and not (labels % 1).any()
 
 
-def _log_epoch(_: CNN, history: History) -> None:
-    figures = "  ".join(f"{name} {value}" for name, value in history.figures(-1).items())
-    note(f"epoch {len(history)}  {figures}")
-
-
 @click.command()
 @click.argument("data", type=options.INPUT)
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
@@ -77,6 +73,7 @@ def _log_epoch(_: CNN, history: History) -> None:
     help="The share of DATA to hold out, 0 for none, or other data.",
 )
 @options.judging
+@click.option("--log", type=options.OUTPUT, help="Write each epoch's figures to this CSV file.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint of a run that was stopped.")
 @click.option("--epochs", type=POSITIVE, metavar="N", help="Passes over the data.")
 @click.option("--batch-size", type=POSITIVE, metavar="N", help="Samples in a step.")
@@ -96,6 +93,7 @@ def _log_epoch(_: CNN, history: History) -> None:
 @options.threads
 @options.quiet
 @options.json
+@options.check_scale
 @options.shaping
 @options.pairing
 @options.reading
@@ -105,6 +103,8 @@ def train(
     validation: float | Path | None,
     min_accuracy: Minimum | None,
     report: Path | None,
+    log: Path | None,
+    check_scale: bool,
     resume: bool,
     network: str | None,
     pretrained: str | None,
@@ -128,7 +128,7 @@ def train(
     if weights and not pretrained:
         raise click.UsageError("--weights needs --pretrained")
     checkpoint = checkpoint_beside(output)
-    outputs: Outputs = [(output, "model"), (checkpoint, "model"), (report, "text")]
+    outputs: Outputs = [(output, "model"), (checkpoint, "model"), (report, "text"), (log, "text")]
     check_outputs(outputs, data, validation, weights and timm.weights_file(weights))
     write_report = report_writer(report)
 
@@ -143,6 +143,7 @@ def train(
         **choices,
     )
     cnn = recipe.cnn
+    cnn.check_scale = check_scale
     given = {name: value for name, value in changes.items() if value is not None}
     recipe.augment = dataclasses.replace(recipe.augment, **given)
     recipe.balance = recipe.balance if balance is None else balance
@@ -161,11 +162,11 @@ def train(
         )
     if not pretrained and _are_few_photos(samples):
         note("With so few photos, --pretrained resnet18 is likely to do much better.\n")
-    shows_bar = wanted(None) and not quiet
+    shows_bar = wanted(None)
     with keeping(checkpoint, resume):
         history = recipe.train(
             progress=shows_bar,
-            callback=None if shows_bar else _log_epoch,
+            callback=EpochLog(log, shows_bar),
             checkpoint=checkpoint,
             checkpoint_share=TIME_SHARE,
             resume=resume,
@@ -179,7 +180,11 @@ def train(
         title = f"{output.name} on its {'validation' if result else 'training'} samples"
         write_report(cnn, recipe.validation or recipe.training, title=title)
     if as_json:
-        figures = {"validation": result and result.to_dict(), "seconds": sum(history.seconds)}
+        figures: dict[str, Any] = {
+            "validation": result and result.to_dict(),
+            "seconds": sum(history.seconds),
+        }
+        figures["history"] = list(history)
         print_json({"model": None if failure else str(output), **figures, **recipe.to_dict()})
     elif result:
         show(result)

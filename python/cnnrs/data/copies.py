@@ -45,7 +45,8 @@ def warn_of_two_labels(first: np.ndarray, labels: np.ndarray, paths: Any) -> Non
         return
 
     def shown(row: int) -> str:
-        return f"{f'sample {row + 1}' if paths is None else paths[row]} is {labels[row].tolist()!r}"
+        [label] = labels[row : row + 1].tolist()
+        return f"{f'sample {row + 1}' if paths is None else paths[row]} is {label!r}"
 
     examples = [printable(f"{shown(first[row])}, but {shown(row)}") for row in differ[:5]]
     more = [f"and {differ.size - 5:,} more"] if differ.size > 5 else []

@@ -17,6 +17,7 @@ from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.splitting import split_rows
+from cnnrs.data.tags import tag_table
 
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
@@ -27,7 +28,8 @@ class Dataset:
 
     Args:
         images: (N, H, W), (N, H, W, C), (N, length, channels) or flat rows, of any real type.
-        labels: Integers, strings, one-hot rows or regression targets, one for each image.
+        labels: Integers, strings, one-hot rows or regression targets, one for each image. Tags
+            are a list or set for each, or rows of 0 and 1.
         channels_first: The arrays are (N, C, H, W) or (N, channels, length), as in PyTorch. This
             covers target images too.
         masks: In place of labels, a mask of each image's size, to segment. The images and masks
@@ -70,7 +72,7 @@ class Dataset:
             images = np.moveaxis(images, 1, -1)
             if labels is not None and labels.ndim == images.ndim:
                 labels = np.moveaxis(labels, 1, -1)
-        self._all = Loaded(images, labels)
+        self._all = Loaded(images, labels, notes={"has_channels": channels_first})
 
     @classmethod
     def load(
@@ -95,6 +97,7 @@ class Dataset:
         coding: dict[str, Any] | None = None,
         channels_first: bool = False,
         encoding: str | None = None,
+        tags: str | None = None,
     ) -> Dataset:
         """Read delimited text, IDX, .npy, .npz, .mat, a CIFAR-10 batch or a folder of images.
 
@@ -106,7 +109,8 @@ class Dataset:
                 no labels. None takes the column that the header calls label.
             size: The height and width that image files are resized to, or that flat rows have.
                 By default, the files' median size, reduced to the area of 128 × 128.
-            channels: 1 for grey or 3 for colour. By default, colour if any file is.
+            channels: 1 for grey or 3 for colour. By default, colour if any file is. With it, an
+                array of (N, length, channels) is signals.
             skip_broken: Leave out the image files that cannot be read. `describe` lists them.
             prepare: "digit" makes photos of digits look like MNIST. A `Preparation` is followed
                 exactly, in place of `size` and `channels`.
@@ -120,8 +124,11 @@ class Dataset:
             masks, targets: A folder of them, paired with the images by name.
             ignore, instances: As in `Dataset`.
             coding: A model's `coding`, whose classes the masks are then read as.
-            channels_first: The file's array is (N, C, H, W).
+            channels_first: The file's array is (N, C, H, W) or (N, channels, length), or its flat
+                rows hold one channel after another.
             encoding: The text's encoding, such as "cp1252", if it is not UTF-8.
+            tags: What lies between the tags in the labels' column, such as " ". With "", each
+                cell is one class whatever it holds.
         """
         # The readers are imported on first use, to keep `import cnnrs` quick.
         from cnnrs.data import loading
@@ -145,15 +152,18 @@ class Dataset:
             instances=instances,
             coding=coding,
             encoding=encoding,
+            tags=tags,
         )
         with loading.naming(path):
             loaded = loading.load(path, options)
             loaded.notes.setdefault("sources", [path.absolute()] if path.is_file() else [])
             if loaded.preparation is not None or loaded.pairs:
                 return cls._of(loaded)
+            if channels_first and size is not None and loaded.images.ndim == 2:
+                loaded.images = loading.as_planes(loaded.images, size, channels)
             data = cls(loaded.images, loaded.labels, channels_first=channels_first)
             data._all.images = loading.shaped(data.images, size, channels)
-            data._all.notes = loaded.notes
+            data._all.notes |= loaded.notes
             return data
 
     @property
@@ -218,9 +228,10 @@ class Dataset:
         """Return plain JSON values that say what the data holds.
 
         Always there: `samples`, `shape`, `dtype`, `range`, `classes` (a list of `label` and
-        `count`, or None), `target_shape` (for regression targets, or None), `original_sizes` (a
-        list of `height`, `width` and `count`, commonest first), `skipped` (a list of `path` and
-        `reason`), `passed_over` (how many files are not images, by suffix) and `ignored_columns`.
+        `count`, or None), `tags` (likewise), `target_shape` (for regression targets, or None),
+        `original_sizes` (a list of `height`, `width` and `count`, commonest first), `skipped` (a
+        list of `path` and `reason`), `passed_over` (how many files are not images, by suffix) and
+        `ignored_columns`.
 
         Images with masks or targets add `task` and `coding`, and have None in `shape` for a side
         that varies. Masks add each class's `pixels`, `unlabelled_pixels`, `stray_pixels` and
@@ -231,14 +242,15 @@ class Dataset:
         extremes = np.array([(block.min(), block.max()) for block in blocks], float)
         sizes = self._select(self._all.sizes)
         size_counts = Counter(() if sizes is None else map(tuple, sizes.tolist()))
-        classes = self._class_counts()
+        classes, tags = self._class_counts(), self._tag_counts()
         return {
             "samples": len(self),
             "shape": list(images.shape[1:]),
             "dtype": images.dtype.name,
             "range": [float(extremes.min()), float(extremes.max())],
             "classes": classes and [{"label": k, "count": n} for k, n in classes.items()],
-            "target_shape": None if classes or labels is None else list(labels.shape[1:]),
+            "tags": tags and [{"label": k, "count": n} for k, n in tags.items()],
+            "target_shape": None if classes or tags or labels is None else list(labels.shape[1:]),
             "original_sizes": [
                 {"height": height, "width": width, "count": count}
                 for (height, width), count in size_counts.most_common()
@@ -262,10 +274,11 @@ class Dataset:
         images, labels = self._all.images, self._all.labels
         if labels is None:
             about_labels = "no labels"
-        elif classes := self._class_counts():
+        elif classes := self._class_counts() or self._tag_counts():
+            kind = ("tag", "tags") if self._tags else ("class", "classes")
             shown = [f"{label!r} ({count:,})" for label, count in list(classes.items())[:10]]
             more = ", ..." if len(classes) > len(shown) else ""
-            about_labels = f"{_counted(len(classes), 'class', 'classes')}: {', '.join(shown)}{more}"
+            about_labels = f"{_counted(len(classes), *kind)}: {', '.join(shown)}{more}"
         else:
             about_labels = f"targets of {' × '.join(map(str, labels.shape[1:] or [1]))}"
         skipped = len(self._all.notes.get("skipped", []))
@@ -301,8 +314,18 @@ class Dataset:
             return False
         return self._all.notes.get("has_classes") or not are_measurements(labels)
 
+    @functools.cached_property
+    def _tags(self) -> tuple[list[Label], np.ndarray] | None:
+        """The tags of all the data, and which of these samples have each."""
+        found = tag_table(self._all.labels)
+        return found if found is None or self._rows is None else (found[0], found[1][self._rows])
+
+    def _tag_counts(self) -> dict[Label, int] | None:
+        found = self._tags
+        return found and dict(zip(found[0], found[1].sum(axis=0).tolist(), strict=True))
+
     def _class_counts(self) -> dict[Label, int] | None:
-        found = class_numbers(self.labels) if self._may_have_classes() else None
+        found = class_numbers(self.labels) if self._may_have_classes() and not self._tags else None
         if found is None:
             return None
         counts = np.bincount(found[1], minlength=len(found[0]))

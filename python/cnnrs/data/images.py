@@ -11,14 +11,16 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from cnnrs import _native
+from cnnrs._progress import counting
 from cnnrs._tables import printable
 from cnnrs.data.checks import memory_for
 from cnnrs.data.folders import image_paths
+from cnnrs.data.memory import roomy_array
 from cnnrs.data.preparation import Preparation
 from cnnrs.errors import OutOfMemoryError
 
@@ -27,10 +29,13 @@ if TYPE_CHECKING:
 
     from cnnrs.data.picture import Picture
 
+Source = TypeVar("Source")
+
 _FILES_SURVEYED = 24
 _LARGEST_DEFAULT_AREA = 128 * 128
 _TINY_FILE_BYTES = 4096
 _VALUES_IN_A_TASK = 1 << 18
+_VALUES_IN_A_PIECE = 1 << 25
 
 
 @dataclasses.dataclass
@@ -81,6 +86,19 @@ def listed_images(sources: Any) -> list[str | Image]:
         else:
             raise ValueError(f"{source}: there are no images in this folder")
     return items
+
+
+def in_pieces(sources: list[Source], shape: tuple[int, ...]) -> Iterator[list[Source]]:
+    """Yield runs of like length whose images, of that shape, take little memory."""
+    count = len(sources)
+    step = math.ceil(count / math.ceil(count * math.prod(shape) / _VALUES_IN_A_PIECE))
+    if step == count:
+        yield sources
+        return
+    with counting("predicting", count) as finished:
+        for start in range(0, count, step):
+            yield sources[start : start + step]
+            finished(min(step, count - start))
 
 
 def read_all(sources: Sequence[str | Image], preparation: Preparation) -> Decoded:
@@ -200,7 +218,7 @@ class _Job:
         self.unbounded: dict[int, str] = {}
         shape = (len(sources), *preparation.shape)
         with memory_for(f"an array of {len(sources)} images at this size"):
-            images = np.empty(shape, preparation.dtype)
+            images = roomy_array(shape, preparation.dtype)
         self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
 
     def run(self) -> Decoded:
@@ -216,7 +234,9 @@ class _Job:
             # Where no thread can be started, as after the main one has ended, this one reads.
             with contextlib.suppress(RuntimeError):
                 reads = pool.map(self._read_part, parts) if threads > 1 else reads
-            list(reads)
+            with counting("reading", count) as finished:
+                for part, _ in zip(parts, reads, strict=True):
+                    finished(0 if self.stopped.is_set() else len(part))
         finally:
             # After Ctrl-C, nobody waits for a large file that is half decoded.
             self.stopped.set()

@@ -153,15 +153,19 @@ def labels_from_text(texts: Sequence[str]) -> np.ndarray:
     return np.array([meaning[text] for text in texts])
 
 
-def check_typed_labels(labels: np.ndarray) -> None:
-    """Refuse what would quietly become a class of its own: a typing slip, or a row of totals."""
+def check_typed_labels(labels: np.ndarray, rows: np.ndarray | None = None) -> None:
+    """Refuse what would quietly become a class of its own: a typing slip, or a row of totals.
+
+    `rows` gives each label's sample, where a sample may have several.
+    """
     if labels.dtype.kind != "U":
         return
     texts: list[str] = labels.tolist()
     counts = Counter(texts)
 
     def refuse(label: str, problem: str) -> ValueError:
-        return ValueError(f"the label {label!r} of sample {texts.index(label) + 1} {problem}")
+        row = texts.index(label) if rows is None else rows[texts.index(label)]
+        return ValueError(f"the label {label!r} of sample {row + 1} {problem}")
 
     last = texts[-1]
     if counts[last] == 1 and last.casefold().rstrip(":") in {"total", "totals", "grand total"}:

@@ -17,10 +17,11 @@ import numpy as np
 from cnnrs import _native
 from cnnrs._tables import printable_lines
 from cnnrs.data import arrays, classes, folders, images, layout, lists, parts, text
-from cnnrs.data.checks import memory_for
+from cnnrs.data.checks import are_tag_lists, memory_for
 from cnnrs.data.copies import first_places, warn_of_two_labels
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
+from cnnrs.data.tags import gathered
 
 _NO_LABELS = -1
 ROBOFLOW_LIST = "_classes.csv"
@@ -57,6 +58,7 @@ class Options:
     instances: bool | None
     coding: dict[str, Any] | None
     encoding: str | None
+    tags: str | None
 
 
 @contextlib.contextmanager
@@ -113,6 +115,8 @@ def shaped(pixels: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
                 f"its shape {pixels.shape} looks like (N, C, H, W). Pass channels_first=True, or "
                 f"channels={pixels.shape[3]} if the channels do come last"
             )
+        if pixels.ndim == 3 and channels == pixels.shape[2] > 1:
+            return pixels[:, None]
         if channels not in (None, pixels.shape[3] if pixels.ndim == 4 else 1):
             raise ValueError(f"its shape is {pixels.shape}, so channels={channels} needs a size")
         return pixels
@@ -125,6 +129,12 @@ def shaped(pixels: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
             "resized. If a column holds labels, pass label_index"
         )
     return pixels.reshape(-1, *shape)
+
+
+def as_planes(rows: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
+    """Return flat rows that hold one channel after another as (N, C, H, W)."""
+    count, height, width, channels = shaped(rows, size, channels).shape
+    return rows.reshape(count, channels, height, width)
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -199,7 +209,7 @@ def _load_text(path: Path, options: Options) -> Loaded:
         "lists_files": options.image_folder is not None,
         "image_suffixes": folders.IMAGE_SUFFIXES,
     }
-    table = text.read_table(path, settings, options.encoding)
+    table = text.read_table(path, settings, options.encoding, options.tags)
     loaded = (
         _load_listed(table, path, options) if table.files else Loaded(table.values, table.labels)
     )
@@ -211,8 +221,11 @@ def _load_listed(table: text.Table, listing: Path, options: Options) -> Loaded:
     if options.image_folder is not None and not options.image_folder.is_dir():
         raise ValueError(f"the image_folder {options.image_folder} is not a folder")
     labels = table.labels
-    names = [] if labels is None else labels.astype(str).tolist()
-    paths, absent = lists.locate(table.files, names, listing, options.image_folder)
+    files, has_tags = table.files, are_tag_lists(labels)
+    if labels is not None and has_tags:
+        files, labels = gathered(files, labels)
+    names = [] if labels is None or has_tags else labels.astype(str).tolist()
+    paths, absent = lists.locate(files, names, listing, options.image_folder)
     loaded = _load_images(paths, labels, options, absent)
     if labels is not None and labels.dtype.kind != "f":
         warn_of_two_labels(first_places(paths), labels, paths)

@@ -1,34 +1,94 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and room on disk for what does not fit."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import math
 import os
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 _ASSUMED_BYTES = 8 << 30
+_ALWAYS_FITS = 1 << 24
 _GROUPS = Path("/sys/fs/cgroup")
+_MOUNTS = Path("/proc/self/mountinfo")
 
 
 def fits_easily(size: int) -> bool:
     """Tell whether so many bytes are at most an eighth of the memory."""
-    return size <= min([_installed(), *_limits()]) // 8
+    return size <= _ALWAYS_FITS or size <= _allowed() // 8
 
 
-def _installed() -> int:
+def roomy_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return an empty array: in memory if it fits easily, and otherwise in a mapped file.
+
+    The file has no name, so the system removes it with the array, however the process ends.
+    """
+    if fits_easily(size := math.prod(shape) * np.dtype(dtype).itemsize):
+        return np.empty(shape, dtype)
+    import mmap
+    import tempfile
+
+    folders = [tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~")]  # noqa: PTH111
+    for folder in folders:
+        try:
+            if not _is_disk_with_room(folder, size):
+                continue
+            with tempfile.TemporaryFile(dir=folder) as file:
+                file.truncate(size)
+                content = mmap.mmap(file.fileno(), size)
+                # A disk that filled up later would end the process with a bus error.
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, size)
+            return np.ndarray(shape, dtype, content)
+        except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise MemoryError(
+                    f"it takes {size / 1e9:.1f} GB, and a limit on the address space, such as "
+                    "ulimit -v, counts a mapped file too. Raise that, or choose a smaller size"
+                ) from None
+    if size > _allowed():
+        raise MemoryError(
+            f"it takes {size / 1e9:,.1f} GB, and no disk has room for it at {', '.join(folders)}. "
+            "Set TMPDIR to a folder that has, or choose a smaller size"
+        )
+    return np.empty(shape, dtype)
+
+
+def _is_disk_with_room(folder: str, size: int) -> bool:
+    import shutil
+
+    if _MOUNTS.exists():
+        device = Path(folder).stat().st_dev
+        for line in _MOUNTS.read_bytes().splitlines():
+            is_own = line.split()[2] == b"%d:%d" % (os.major(device), os.minor(device))
+            if is_own and line.partition(b" - ")[2].startswith((b"tmpfs", b"ramfs", b"devtmpfs")):
+                return False
+    return size <= 0.9 * shutil.disk_usage(folder).free
+
+
+def _allowed() -> int:
     if not hasattr(os, "sysconf"):
         return _ASSUMED_BYTES
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import resource
+
+    own = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(limit for limit in own if limit > 0), *_group_limits()])
 
 
-def _limits() -> list[int]:
+def _group_limits() -> list[int]:
     """The limits that a container or a job scheduler has set, on Linux."""
     limits = []
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             own = Path(line.split(":", 2)[2].lstrip("/"))
             for group in (own, *own.parents):
-                for name in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+                names = [group / "memory.max", group / "memory.high"]
+                for name in [*names, "memory" / group / "memory.limit_in_bytes"]:
                     with contextlib.suppress(OSError, ValueError):
                         limits.append(int((_GROUPS / name).read_text()))
     return limits

@@ -15,7 +15,9 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs.data.labels import check_typed_labels, class_labels, labels_from_text
+from cnnrs.data.tags import check_holds_no_tags, tag_lists, tags_from_text
 
+_MOST_SLIPS = 0.02
 _CHARACTERS_AT_A_TIME = 1 << 16
 
 
@@ -30,28 +32,41 @@ class Table:
     ignored: list[str]
 
 
-def read_table(path: Path, settings: dict[str, Any], encoding: str | None) -> Table:
-    """Read a file with the settings of the native reader."""
+def read_table(
+    path: Path, settings: dict[str, Any], encoding: str | None, tags: str | None
+) -> Table:
+    """Read a file with the settings of the native reader. `tags` is as in `Dataset.load`."""
+    if not isinstance(tags, str | None):
+        raise TypeError(f'tags must be the text between two tags, such as " ", not {tags!r}')
+    settings = settings | {"tags": (tags.strip() or " ").encode()[0] if tags else None}
     with contextlib.nullcontext() if encoding is None else _recoded(path, encoding) as pieces:
         values, flags, columns = _native.read_text(path, settings, pieces)
     texts, classes, files, ignored = (column.split("\n")[:-1] for column in columns)
     labels = None
     if classes:
-        labels = _chosen_classes(classes, flags.reshape(len(values), -1))
+        labels = _flagged(class_labels(classes), flags.reshape(len(values), -1), tags)
+    elif texts and tags:
+        labels = tags_from_text(texts, tags)
     elif texts:
+        if tags is None:
+            check_holds_no_tags(texts)
         check_typed_labels(labels := labels_from_text(texts))
     return Table(values, labels, bool(classes), files, ignored)
 
 
-def _chosen_classes(classes: list[str], flags: np.ndarray) -> np.ndarray:
-    if (wrong := np.flatnonzero(flags.sum(axis=1) != 1)).size:
-        chosen = " and ".join(repr(classes[at]) for at in np.flatnonzero(flags[wrong[0]]))
+def _flagged(names: np.ndarray, flags: np.ndarray, tags: str | None) -> np.ndarray:
+    """Read columns of 0 and 1 as classes, or as tags if too many rows for slips have no one 1."""
+    odd = np.flatnonzero(flags.sum(axis=1) != 1)
+    if tags or (tags is None and odd.size > max(1, _MOST_SLIPS * len(flags))):
+        return tag_lists(names[row].tolist() for row in flags.astype(bool))
+    if odd.size:
+        chosen = " and ".join(map(repr, names[np.flatnonzero(flags[odd[0]])].tolist()))
         raise ValueError(
             f"its columns of 0 and 1 stand for classes, so each sample needs a single 1, but "
-            f"sample {wrong[0] + 1} has a 1 under {chosen or 'none of them'}. To learn one column "
-            "alone, name it with label_index"
+            f"sample {odd[0] + 1} has a 1 under {chosen or 'none of them'}. If they are tags, pass "
+            'tags=" ". To learn one column alone, name it with label_index'
         )
-    labels: np.ndarray = class_labels(classes)[flags.argmax(axis=1)]
+    labels: np.ndarray = names[flags.argmax(axis=1)]
     return labels
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,8 @@ _COLUMNS = {
 @dataclass(repr=False)
 class History(Printable):
     """One entry for each epoch in every list that applies, and `len` counts the epochs.
+
+    As a sequence it has a dict for each epoch, so `pandas.DataFrame(history)` is its table.
 
     Attributes:
         loss, accuracy: Over the epoch's batches, each just before the step that learned from it.
@@ -54,6 +57,13 @@ class History(Printable):
     def __len__(self) -> int:
         return len(self.loss)
 
+    def __getitem__(self, epoch: int) -> dict[str, float]:
+        figures = {key: values[epoch] for key in _COLUMNS if (values := getattr(self, key))}
+        return {"epoch": range(len(self))[epoch] + 1, **figures}
+
+    def __iter__(self) -> Iterator[dict[str, float]]:
+        return (self[epoch] for epoch in range(len(self)))
+
     def curves(self) -> dict[str, Any] | None:
         """Return what a model file keeps: the figures by epoch, if there are not too many.
 
@@ -78,6 +88,10 @@ class History(Printable):
             for key, (heading, style) in _COLUMNS.items()
             if (values := getattr(self, key))
         }
+
+    def line(self) -> str:
+        """Return the latest epoch's figures as one line."""
+        return "  ".join(f"{name} {value}" for name, value in self.figures(-1).items())
 
     def _table(self) -> Table:
         rows = [[str(epoch + 1), *self.figures(epoch).values()] for epoch in range(len(self))]

@@ -16,6 +16,7 @@ from cnnrs._model.inputs import adopt_preparation
 from cnnrs._model.labelled import Labelled
 from cnnrs._model.prediction import evaluate
 from cnnrs._model.snapshot import Snapshot
+from cnnrs._progress import wanted
 from cnnrs._writing import check_output
 from cnnrs.data import Dataset
 from cnnrs.data.splitting import split_rows
@@ -35,7 +36,7 @@ from cnnrs.training.features import cached_layer
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
 from cnnrs.training.options import class_weights
-from cnnrs.training.progress import ProgressBar, wanted
+from cnnrs.training.progress import ProgressBar
 from cnnrs.training.ranks import Ranks
 from cnnrs.training.request import Request
 from cnnrs.training.saved import Saved

@@ -52,7 +52,7 @@ impl Columns {
         let series = Series::find(table.header)?;
         let file = table.file_column(options, &series)?;
         let kinds = table.kinds(file, &series)?;
-        let label = table.label_column(&options.labels, &kinds)?;
+        let label = table.label_column(options, &kinds)?;
         let is_open = label.is_none() && options.labels == LabelColumn::Auto;
         let has_classes = is_open && table.has_class_columns(&kinds);
 
@@ -210,14 +210,15 @@ impl Evidence<'_> {
             return column.map_or_else(|| self.id_column(options), Ok).map(Some);
         }
         // Beside columns of pixels, a file's name only says where they came from.
-        let is_one_hot = |sample: &Cells| {
+        let holds_flags = |sample: &Cells| {
             let cells = sample.iter().zip(self.names()).enumerate().filter(|&(at, (_, name))| {
                 Some(at) != column && !name.is_some_and(|name| names::is_id(at, name))
             });
-            cells.map(|(_, (cell, _))| flag(cell).map(usize::from)).sum::<Option<_>>() == Some(1)
+            let ones: Option<usize> = cells.map(|(_, (cell, _))| flag(cell).map(usize::from)).sum();
+            ones.is_some_and(|ones| ones == 1 || options.tags.is_some())
         };
         let is_wide = self.width >= SURELY_VALUES && series.prevail;
-        Ok(column.filter(|_| !is_wide || self.samples.iter().all(is_one_hot)))
+        Ok(column.filter(|_| !is_wide || self.samples.iter().all(holds_flags)))
     }
 
     /// The column that names files without their suffixes.
@@ -248,7 +249,7 @@ impl Evidence<'_> {
         })
     }
 
-    fn label_column(&self, choice: &LabelColumn, kinds: &[Kind]) -> Result<Option<usize>> {
+    fn label_column(&self, options: &TextOptions, kinds: &[Kind]) -> Result<Option<usize>> {
         let mut candidates =
             (0..self.width).filter(|&c| !matches!(kinds[c], Kind::File | Kind::Id));
         // `sample_id` is passed over, unless only values lie beyond it, as they may for `kind_id`.
@@ -256,13 +257,14 @@ impl Evidence<'_> {
             let is_key = outer.is_some_and(|column| kinds[column] == Kind::Key);
             inner.filter(|&column| is_key && kinds[column] == Kind::Spare).or(outer)
         };
-        let column = match choice {
+        let column = match &options.labels {
             LabelColumn::None => return Ok(None),
             LabelColumn::Named(name) => return self.require(name).map(Some),
             LabelColumn::Auto => {
                 let is_list = kinds.contains(&Kind::File);
                 let only = candidates.next().filter(|_| is_list && candidates.count() == 0);
-                return Ok(self.find(LABEL).or(only));
+                let tags = options.tags.and_then(|_| self.find("tags").or(self.find("labels")));
+                return Ok(self.find(LABEL).or(tags).or(only));
             }
             LabelColumn::First => inward(candidates.next(), candidates.next()),
             LabelColumn::Last => inward(candidates.next_back(), candidates.next_back()),

@@ -20,6 +20,7 @@ const SURELY_COLUMN_NUMBERS: usize = 8;
 pub struct Layout {
     pub separator: u8,
     pub decimal: Option<u8>,
+    pub has_tags: bool,
     /// Lines before this one are the title and the header.
     pub first_line: usize,
     /// The number of cells in a line.
@@ -51,7 +52,11 @@ impl Layout {
             .collect::<Result<Vec<_>>>()?;
         ensure!(!lines.is_empty(), "it is empty");
 
-        let usual_width = usual_width(&lines);
+        let mut usual_width = usual_width(&lines);
+        // Most samples may have no tags, and so lack their last cell.
+        if options.tags.is_some() && lines.iter().any(|line| line.width == usual_width + 1) {
+            usual_width += 1;
+        }
         let first_sample = lines.iter().position(|line| line.is_sample(usual_width));
         // Ids and labels may both be words.
         let first_listed = || lines.iter().position(|line| line.width == usual_width);
@@ -75,6 +80,7 @@ impl Layout {
         Ok(Self {
             separator,
             decimal: options.decimal,
+            has_tags: options.tags.is_some(),
             first_line: samples[0].number,
             width,
             columns: Columns::choose(&evidence, options)?,
@@ -155,7 +161,7 @@ fn find_separator<'a>(
     lines: impl Iterator<Item = &'a [u8]> + Clone,
     options: &TextOptions,
 ) -> Result<u8> {
-    let mut best = ((0, 0), b',');
+    let mut scores = Vec::new();
     for separator in SEPARATORS {
         let mut splitter = Splitter::new(separator);
         let (mut understood, mut lines_split) = (0, 0);
@@ -175,11 +181,13 @@ fn find_separator<'a>(
             b' ' => (understood, 0),
             _ => (2 * understood, lines_split),
         };
-        if score > best.0 {
-            best = (score, separator);
-        }
+        scores.push((score, lines_split, separator));
     }
-    Ok(best.1)
+    // What lies between tags is between the cells too only if nothing else splits as many lines.
+    let others = scores.iter().filter(|of| of.2 != b' ' && Some(of.2) != options.tags);
+    let most_split = others.map(|of| of.1).max().unwrap_or(0);
+    scores.retain(|of| of.0 > (0, 0) && (Some(of.2) != options.tags || of.1 > most_split));
+    Ok(scores.iter().rev().max_by_key(|of| of.0).map_or(b',', |of| of.2))
 }
 
 /// The width that accounts for the most numbers, or failing that the most cells.

@@ -61,6 +61,8 @@ pub struct TextOptions {
     pub file_column: Option<String>,
     /// Whether the text is known to list image files, perhaps by ids that have no suffix.
     pub lists_files: bool,
+    /// The byte between tags, if the labels' column holds any number of them, or none.
+    pub tags: Option<u8>,
     /// Endings such as `.png`, by which a column of image files is recognised.
     pub image_suffixes: Vec<String>,
 }

@@ -80,7 +80,7 @@ impl Rows {
     }
 
     pub fn into_table(mut self, layout: &Layout) -> Result<Table> {
-        if !self.has_words {
+        if !self.has_words && !layout.has_tags {
             self.marks.extend(self.label_marks);
             self.labels.iter_mut().filter(|byte| **byte == b',').for_each(|byte| *byte = b'.');
         }
@@ -114,7 +114,8 @@ impl Rows {
                     column = end;
                     break;
                 }
-                let mut rest = rest.ok_or(Fault::Width)?;
+                let may_be_empty = role == Role::Label && layout.has_tags;
+                let mut rest = rest.or(may_be_empty.then_some(&[])).ok_or(Fault::Width)?;
                 if role == Role::Value {
                     let (before, most) = (self.bytes.len() + self.floats.len(), end - column - 1);
                     let used = if self.floats.is_empty() {
@@ -129,7 +130,10 @@ impl Rows {
                 }
                 let length = rest.iter().position(|&byte| byte == separator);
                 let length = length.unwrap_or(rest.len());
-                if !self.push_cell(trim(&rest[..length]), role, line)? {
+                let cell = trim(&rest[..length]);
+                if cell.is_empty() && may_be_empty {
+                    append(&mut self.labels, b"\n")?;
+                } else if !self.push_cell(cell, role, line)? {
                     return Err(Fault::Cell(column));
                 }
                 (at, column) = (at + length + 1, column + 1);
@@ -298,13 +302,19 @@ impl Fault {
         let could_be_label = (column == 0 || column + 1 == width)
             && number == layout.first_line
             && layout.columns.count(Role::Label) == 0;
+        let role = layout.columns.roles().nth(column);
         let problem = match decimals::parse(cell) {
+            _ if cell.is_empty() && role == Some(Role::Label) => {
+                "the cell is empty. If this column holds tags, pass what lies between them, as in \
+                 tags=\" \""
+                    .to_owned()
+            }
             _ if cell.is_empty() => "the cell is empty".to_owned(),
             _ if str::from_utf8(cell).is_err() => {
                 format!("{} is not UTF-8 text. {NAME_THE_ENCODING}", shown(cell))
             }
             _ if is_placeholder(cell) => format!("{} marks a missing value", shown(cell)),
-            _ if layout.columns.roles().nth(column) == Some(Role::Class) => {
+            _ if role == Some(Role::Class) => {
                 format!(
                     "{} is not 0 or 1, as in a class's column. If these columns are no classes, \
                      pass label_index",

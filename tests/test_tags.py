@@ -1,0 +1,152 @@
+"""Tags, from lists, columns and arrays to the command line."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from cnnrs import Dataset, auto
+from cnnrs.cli import main
+
+NAMES = np.array(["blue", "green", "red"])
+FLAGS = np.random.default_rng(0).random((90, 3)) < [0.3, 0.5, 0.4]
+LISTS = [NAMES[row].tolist() for row in FLAGS]
+IMAGES = (
+    np.random.default_rng(1).integers(0, 60, (90, 8, 8, 3)) + 150 * FLAGS[:, None, None, ::-1]
+).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tags")
+    for at, image in enumerate(IMAGES):
+        Image.fromarray(image).save(folder / f"{at}.png")
+    return folder
+
+
+def listing(folder, rows, header=("image", "labels"), delimiter=",", suffix=".png"):
+    with (folder / "list.csv").open("w", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter)
+        writer.writerows([header] if header else [])
+        writer.writerows([f"{at}{suffix}", *row] for at, row in enumerate(rows))
+    return folder / "list.csv"
+
+
+@pytest.mark.parametrize("header", [("image", "labels"), None])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("between", [" ", ",", ", ", ";", "|"])
+def test_a_list_gives_the_same_tags_however_it_is_saved(folder, between, delimiter, header):
+    path = listing(folder, [[between.join(tags[::-1])] for tags in LISTS], header, delimiter)
+    assert Dataset.load(path, tags=between).labels.tolist() == LISTS
+
+
+@pytest.mark.parametrize("between", " ,|")
+def test_numbered_tags_beside_bare_ids_are_neither_cells_nor_fractions(folder, between):
+    lists = [[0, 1, 2, 10, 11, 12][at % 3 :] if at % 7 else [1, 10] for at in range(90)]
+    path = listing(
+        folder, [[between.join(map(str, tags))] for tags in lists], ("Id", "Target"), suffix=""
+    )
+    assert Dataset.load(path, tags=between, image_folder=folder).labels.tolist() == lists
+
+
+@pytest.mark.parametrize("header", [("image", "tags"), None])
+def test_most_samples_may_have_no_tag(folder, header):
+    lists = [tags if at % 9 == 8 else [] for at, tags in enumerate(LISTS)]
+    path = listing(folder, [[" ".join(tags)] for tags in lists], header)
+    assert Dataset.load(path, tags=" ").labels.tolist() == lists
+
+
+def test_lists_as_pandas_saves_them_and_a_line_for_each_tag(folder):
+    assert (
+        Dataset.load(listing(folder, [[tags] for tags in LISTS]), tags=",").labels.tolist() == LISTS
+    )
+    (folder / "long.csv").write_text("file,tag\n0.png,red\n1.png,red\n0.png,blue\n")
+    assert Dataset.load(folder / "long.csv", tags=" ").labels.tolist() == [["blue", "red"], ["red"]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "between"),
+    [
+        (["scab", "rust", "scab rust", "healthy"], " "),
+        (["a|b", "b|a", "c|d"], "|"),
+        (["clear wood", "clear wood road", "clear wood lake", "clear wood lake road"], " "),
+        (["leaf rust", "scab", "leaf rust; scab"], ";"),
+    ],
+)
+def test_tags_do_not_become_classes_unless_asked(folder, cells, between):
+    path = listing(folder, [[cell] for cell in cells * 3])
+    with pytest.raises(ValueError, match="seem to hold several tags") as caught:
+        Dataset.load(path)
+    assert f'tags="{between}"' in str(caught.value)
+    assert Dataset.load(path, tags="").labels.tolist() == cells * 3
+
+
+def test_classes_of_several_words_are_not_tags(folder):
+    cells = ["apple scab", "apple healthy", "pear scab", "pear healthy", "pear", "red pear tree"]
+    assert Dataset.load(listing(folder, [[cell] for cell in cells])).labels.tolist() == cells
+
+
+def test_a_slip_in_a_tag_names_its_sample(folder):
+    rows = [["blue red"]] * 20 + [["blue Red"]]
+    with pytest.raises(ValueError, match="'Red' of sample 21 is nearly the same as 'red'"):
+        Dataset.load(listing(folder, rows), tags=" ")
+
+
+def test_columns_are_tags_unless_one_row_alone_is_odd(folder):
+    path = listing(folder, FLAGS.astype(int), ["file", *NAMES])
+    assert Dataset.load(path).labels.tolist() == LISTS
+    path = listing(folder, [*np.eye(3, dtype=int).repeat(9, axis=0), [1, 0, 1]], ["file", *NAMES])
+    with pytest.raises(
+        ValueError, match=r"sample 28 has a 1 under 'blue' and 'red'\. If they are tags"
+    ):
+        Dataset.load(path)
+    assert Dataset.load(path, tags=" ").labels[-2:].tolist() == [["red"], ["blue", "red"]]
+
+
+@pytest.mark.parametrize("labels", [LISTS, list(map(set, LISTS)), FLAGS, FLAGS * 1.0])
+def test_arrays_are_described_and_learned(labels):
+    data = Dataset(IMAGES, labels)
+    facts = data.describe()
+    assert [tag["count"] for tag in facts["tags"]] == FLAGS.sum(axis=0).tolist()
+    assert (facts["classes"], facts["target_shape"]) == (None, None)
+    assert data[FLAGS.sum(axis=1) == 1].describe()["classes"] is None
+    assert "3 tags" in repr(data)
+    recipe = auto.choose(data, epochs=15)
+    recipe.train()
+    assert recipe.cnn.evaluate(recipe.validation).f1 > 0.95
+
+
+def test_rows_of_0_and_1_can_still_be_regressed_on():
+    assert auto.choose(Dataset(IMAGES, FLAGS * 1.0), regress=True).cnn.classes is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rare_tag_is_on_both_sides_of_a_split(seed):
+    data = Dataset(IMAGES, [[*tags, "rare"] if at < 5 else tags for at, tags in enumerate(LISTS)])
+    sides = data.split(0.2, seed=seed)
+    assert [sum("rare" in tags for tags in side.labels) for side in sides] == [4, 1]
+
+
+def test_the_commands(folder, tmp_path):
+    def run(*words):
+        return CliRunner().invoke(main, list(map(str, words)))
+
+    path, model = listing(folder, [[" ".join(tags)] for tags in LISTS]), tmp_path / "m.cnn"
+    assert '--tags " "' in run("train", path, "-o", model).stderr
+    assert f"green       {FLAGS[:, 1].sum()}" in run("info", path, "--tags", " ").stdout
+    assert run("train", path, "-o", model, "--tags", " ").exit_code == 0
+    assert "tags: blue, green, red" in run("info", model).stdout
+    figures = json.loads(run("evaluate", model, path, "--tags", " ", "--json").stdout)
+    assert [(tag["label"], tag["f1"]) for tag in figures["classes"]] == [
+        (name, 1) for name in NAMES
+    ]
+    rows = csv.DictReader(io.StringIO(run("predict", model, path, "--probabilities").stdout))
+    assert rows.fieldnames == ["file", "tags", "confidence", "p(blue)", "p(green)", "p(red)"]
+    assert [row["tags"].split() for row in rows] == LISTS
+    assert [
+        row["tags"] for row in json.loads(run("predict", model, path, "--json").stdout)
+    ] == LISTS
