@@ -68,6 +68,15 @@ def test_an_unfolded_export_for_any_batch(tmp_path, name, exporter):
     assert output_error(CNN.from_onnx(path, output="linear"), module, x) < 2e-5
 
 
+@pytest.mark.parametrize("batch", [None, [{0: "N"}]], ids=["fixed", "any batch"])
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (13, 4)])
+def test_dynamo_s_adaptive_pooling_with_uneven_windows(tmp_path, size, batch):
+    layers = [torch.nn.Conv2d(2, 3, 1), torch.nn.AdaptiveAvgPool2d((6, 7)), torch.nn.Flatten()]
+    module, x = torch.nn.Sequential(*layers), torch.randn(3, 2, *size)
+    path = exported(tmp_path / "model.onnx", module, x, dynamo=True, dynamic_shapes=batch)
+    assert output_error(CNN.from_onnx(path, output="linear", channels_last=False), module, x) < 2e-5
+
+
 @pytest.mark.parametrize("opset", [9, 11, 14])
 @pytest.mark.parametrize("name", ["MobileNetV3", "timm's ConvNeXt", "ResNetV2 with group norm"])
 def test_an_older_opset_spells_out_activations_and_norms(tmp_path, name, opset):

@@ -13,6 +13,8 @@ from cnnrs.interop.flows import Constant, Role, Shape
 
 onnx = require("onnx", "onnx")
 
+# For operators that read only the shape or the type of some inputs: those that they read whole.
+READS = {"Shape": 0, "Size": 0, "RandomUniformLike": 0, "CastLike": 1}
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Operators whose work is in proportion to the values that they read and write.
 _FOLDED = frozenset(
@@ -44,6 +46,38 @@ class Folder:
         with np.errstate(all="ignore"):
             return [np.asarray(output) for output in evaluator.run(None, feeds)]
 
+    def infer(
+        self, node: Any, constants: dict[str, Constant], others: dict[str, tuple[Shape, int]]
+    ) -> list[tuple[Shape, int]]:
+        """Return the shape and the element type of a node's outputs, by ONNX's own rules."""
+        helper, data, types = onnx.helper, {}, dict(others)
+        for name, constant in constants.items():
+            values = constant.values
+            types[name] = values.shape, helper.np_dtype_to_tensor_dtype(values.dtype)
+            # Shapes, axes and scales are short.
+            if values.size <= 1024:
+                data[name] = onnx.numpy_helper.from_array(values, name)
+        protos = {name: helper.make_tensor_type_proto(t[1], t[0]) for name, t in types.items()}
+        schema = onnx.defs.get_schema(node.op_type, self.opset)
+        opsets = [helper.make_opsetid("", self.opset)]
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data, None, opsets)
+        results = []
+        for name in filter(None, node.output):
+            found = inferred.get(name, onnx.TypeProto()).tensor_type
+            if not found.HasField("shape") or not all(
+                s.HasField("dim_value") for s in found.shape.dim
+            ):
+                break
+            results.append((tuple(side.dim_value for side in found.shape.dim), found.elem_type))
+        if not results:
+            raise ValueError("the shape of its output is not known beforehand")
+        return results
+
+    def fold_alone(self, node: Any, inputs: list[Constant]) -> list[Constant]:
+        """Return what a node makes of other inputs than the graph gives it."""
+        types = self.infer(node, dict(zip(node.input, inputs, strict=True)), {})
+        return self.fold(node, inputs, [shape for shape, _ in types])
+
     def spend(self, values: int) -> None:
         if not 0 <= values <= self.allowance:
             raise ValueError("its constants are far larger than the weights that the file holds")
@@ -70,6 +104,6 @@ class Folder:
         ):
             return [replace(first, values=first.values.astype(np.float32, copy=False))]
         arrays = [constant and constant.numbers for constant in inputs]
-        if operator not in ("Shape", "Size"):
-            self.spend(sum(map(math.prod, shapes)) + sum(np.size(array) for array in arrays))
+        read = arrays[: READS.get(operator)]
+        self.spend(sum(map(math.prod, shapes)) + sum(np.size(array) for array in read))
         return [Constant(values, self.role) for values in self.evaluate(node, arrays)]

@@ -15,10 +15,11 @@ from cnnrs._extras import require
 from cnnrs.interop.flows import Constant, Flow, Shape, serials
 from cnnrs.interop.idioms import Idiom
 from cnnrs.interop.idioms.activations import Activations
+from cnnrs.interop.idioms.detours import AdaptivePools, Flattenings
 from cnnrs.interop.idioms.dropout import Masks
 from cnnrs.interop.idioms.norms import Norms
 from cnnrs.interop.idioms.padding import Borders
-from cnnrs.interop.onnx_constants import RESHAPES, Folder
+from cnnrs.interop.onnx_constants import READS, Folder
 from cnnrs.interop.operators import OPERATORS, VIEWS
 from cnnrs.interop.operators.call import Call
 
@@ -31,19 +32,12 @@ _MOST_VALUES = 2**30
 _MOST_AXES = 8
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
-# For operators that read only the shape or the type of some inputs: those that they read whole.
-_READS = {"Shape": 0, "Size": 0, "RandomUniformLike": 0, "CastLike": 1}
 
 
 class Refusal(NamedTuple):
-    """Why a tensor has no layer. It matters only if the output needs it, and no idiom takes it in.
-
-    Attributes:
-        images: The flow that it holds, if it is one with its batch reshaped away.
-    """
+    """Why a tensor has no layer. That matters if the output needs it, and no idiom takes it in."""
 
     reason: str
-    images: Flow | None = None
 
 
 class _Tensor(NamedTuple):
@@ -55,12 +49,6 @@ class _Tensor(NamedTuple):
 def _attributes(node: Any) -> dict[str, Any]:
     values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
     return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
-
-
-def _takes_all(node: Any, inputs: list[Any], total: int) -> bool:
-    is_gather = node.op_type == "Gather" and isinstance(inputs[1], Constant)
-    places = inputs[1].values.ravel() if is_gather else ()
-    return len(places) == total and np.array_equal(places, np.arange(total))
 
 
 class Walk:
@@ -81,11 +69,10 @@ class Walk:
         for name, constant in stored.items():
             element = onnx.helper.np_dtype_to_tensor_dtype(constant.values.dtype)
             self.tensors[name] = _Tensor(constant, constant.values.shape, element)
-        self.uses = Counter(
-            n for node in self.nodes for n in node.input[: _READS.get(node.op_type)]
-        )
+        self.uses = Counter(n for node in self.nodes for n in node.input[: READS.get(node.op_type)])
         self.idioms: list[Idiom] = [Activations(self.folder.evaluate), Norms(), Borders()]
         self.idioms += [Masks()] if training else []
+        self.detours = Flattenings(), AdaptivePools(self.folder)
         self.ending = {output.name for output in model.graph.output}
         for node in reversed(self.nodes):
             if node.op_type in (*VIEWS, "Log") and self.ending.intersection(node.output):
@@ -146,9 +133,7 @@ class Walk:
     def _refusal(self, node: Any, reason: str) -> Refusal:
         """Return the first cause of a node's failure."""
         read = [self.tensors[name].value for name in node.input if name in self.tensors]
-        reason = next((value.reason for value in read if isinstance(value, Refusal)), reason)
-        first = read[0] if read and node.op_type in RESHAPES else None
-        return Refusal(reason, first if isinstance(first, Flow) else None)
+        return next((value for value in read if isinstance(value, Refusal)), Refusal(reason))
 
     def _branch(self, node: Any) -> None:
         """Follow the branch that a constant condition takes."""
@@ -160,50 +145,35 @@ class Walk:
             self._keep(name, self.tensors[result.name])
 
     def _infer(self, node: Any) -> list[tuple[Shape, int]]:
-        """Return the shape and the element type of a node's outputs, by ONNX's own rules."""
         if node.domain not in ("", "ai.onnx"):
             raise ValueError("cnnrs has no layer for this operator")
-        types, data = {}, {}
+        types, constants = {}, {}
         for name in filter(None, node.input):
             if name not in self.tensors or (tensor := self.tensors[name]).shape is None:
                 raise ValueError(f"it reads {name!r}, which is no layer's output")
-            types[name] = onnx.helper.make_tensor_type_proto(tensor.element, tensor.shape)
-            # Shapes, axes and scales are short.
-            if isinstance(tensor.value, Constant) and tensor.value.values.size <= 1024:
-                data[name] = onnx.numpy_helper.from_array(tensor.value.values, name)
-        schema = onnx.defs.get_schema(node.op_type, self.opset)
-        opsets = [onnx.helper.make_opsetid("", self.opset)]
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
-        results = []
-        for name in filter(None, node.output):
-            found = inferred[name].tensor_type if name in inferred else None
-            sides = found.shape.dim if found and found.HasField("shape") else None
-            if not found or sides is None or not all(side.HasField("dim_value") for side in sides):
-                break
-            results.append((tuple(side.dim_value for side in sides), found.elem_type))
-        if results:
-            return results
+            if isinstance(tensor.value, Constant):
+                constants[name] = tensor.value
+            else:
+                types[name] = tensor.shape, tensor.element
         if node.op_type == "GroupNormalization":  # ONNX has no rule for it.
-            return [(self.tensors[node.input[0]].shape or (), self.tensors[node.input[0]].element)]
-        raise ValueError("the shape of its output is not known beforehand")
+            return [types[node.input[0]]]
+        return self.folder.infer(node, constants, types)
 
     def _values(self, node: Any, types: Sequence[tuple[Any, int]]) -> Sequence[Any]:
         shapes = [shape for shape, _ in types]
         inputs = [self.tensors[name].value if name else None for name in node.input]
-        whole = _READS.get(node.op_type, len(inputs))
+        whole = READS.get(node.op_type, len(inputs))
         for index, tensor in enumerate((self.tensors[n] for n in node.input[whole:]), whole):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.element)
             inputs[index] = Constant(np.broadcast_to(np.zeros((), dtype), tensor.shape or ()))
         is_random = node.op_type.startswith(("Random", "Dropout"))
         if not is_random and all(x is None or isinstance(x, Constant) for x in inputs):
             return self.folder.fold(node, inputs, shapes)
+        for detour in self.detours:
+            with contextlib.suppress(ValueError):
+                if flow := detour.see(node, inputs, shapes[0], self.batch):
+                    return [flow]
         self._check(shapes[0])
-        if inputs and isinstance(inputs[0], Refusal) and (images := inputs[0].images):
-            # The batch comes back, as after a squeeze, or in PyTorch's spelling of as_strided.
-            total = self.batch * math.prod(images.shape)
-            is_whole = math.prod(shapes[0]) == total
-            if is_whole and (node.op_type in RESHAPES or _takes_all(node, inputs, total)):
-                return [images.reshaped(shapes[0][1:])]
         sides, is_last = [shape[1:] for shape in shapes], node.output[0] in self.ending
         call = Call(node.op_type, inputs, _attributes(node), sides, self.training, is_last)
         is_float = types[0][1] in _FLOATS

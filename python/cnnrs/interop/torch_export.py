@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs._extras import require
+from cnnrs.interop.operators.spatial import adaptive_windows
 
 torch = require("torch", "torch")
 onnx = require("onnx", "torch")
@@ -42,7 +43,7 @@ def _adaptive_pool(x: Any, wanted: list[int], reduce: Any) -> Any:
         if old == 1:
             x = x.expand(*(new if a == axis else -1 for a in range(x.ndim)))
         elif old != new:
-            ends = [(i * old // new, -(-(i + 1) * old // new)) for i in range(new)]
+            ends = adaptive_windows(old, new)
             pooled = {(a, b): reduce(x.narrow(axis, a, b - a), axis, keepdim=True) for a, b in ends}
             x = torch.cat([pooled[window] for window in ends], axis)
     return x

@@ -55,7 +55,8 @@ def space_to_depth(call: Call) -> Flow:
     return _permuted(x, order).reshaped(call.shape)
 
 
-def _side_by_side(flows: Sequence[Flow], axis: int) -> Flow:
+def side_by_side(flows: Sequence[Flow], axis: int) -> Flow:
+    """Join flows along an axis."""
     if len(flows) == 1:
         return flows[0]
     layout, shape = flows[0].layout([axis]), list(flows[0].shape)
@@ -66,10 +67,10 @@ def _side_by_side(flows: Sequence[Flow], axis: int) -> Flow:
 def concat(call: Call) -> Flow:
     if not all(isinstance(x, Flow) for x in call.inputs):
         raise ValueError("it joins a constant to the images' values")
-    return _side_by_side(call.inputs, *call.axes([call.option("axis")]))
+    return side_by_side(call.inputs, *call.axes([call.option("axis")]))
 
 
-def _picked(x: Flow, axis: int, places: range) -> Flow:
+def picked(x: Flow, axis: int, places: range) -> Flow:
     """Return evenly spaced places along an axis."""
     side, shape = x.shape[axis], (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
     if places == range(side):
@@ -106,14 +107,14 @@ def slices(call: Call) -> Flow:
         # The batch has kept its size, so a slice of it takes every image.
         if axis % (len(x.shape) + 1) or bounds[2] != 1:
             (axis,) = call.axes([axis])
-            x = _picked(x, axis, range(x.shape[axis])[slice(*map(int, bounds))])
+            x = picked(x, axis, range(x.shape[axis])[slice(*map(int, bounds))])
     return x
 
 
 def split(call: Call) -> list[Flow]:
     (axis,) = call.axes([call.option("axis", 0)])
     stops = np.cumsum([shape[axis] for shape in call.shapes]).tolist()
-    return [_picked(call.x, axis, range(*ends)) for ends in zip([0, *stops], stops, strict=False)]
+    return [picked(call.x, axis, range(*ends)) for ends in zip([0, *stops], stops, strict=False)]
 
 
 def gather(call: Call) -> Flow:

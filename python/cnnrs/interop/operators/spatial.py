@@ -97,8 +97,18 @@ def pool(call: Call) -> Flow:
     return window.flow(node.then(layer, (node.shape[0], *size.tolist())))
 
 
+def adaptive_windows(old: int, new: int) -> list[tuple[int, int]]:
+    """Return the start and the stop of each window of PyTorch's adaptive pooling."""
+    return [(i * old // new, -(-(i + 1) * old // new)) for i in range(new)]
+
+
 def reduce(call: Call) -> Flow:
-    x, axes = call.x, reduced_axes(call)
+    is_sum = call.operator == "ReduceSum"
+    return pooled(call.x, reduced_axes(call), _mode(call), is_sum).reshaped(call.shape)
+
+
+def pooled(x: Flow, axes: Sequence[int], mode: Mode, is_sum: bool = False) -> Flow:
+    """Bring these axes to a length of 1."""
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     layout = x.layout()
     if set(layout[0]) <= set(axes) and x.sides(layout)[0] > 1:
@@ -110,16 +120,16 @@ def reduce(call: Call) -> Flow:
     node, shape = x.arranged(layout), [1 if a in axes else n for a, n in enumerate(x.shape)]
     sides = tuple(math.prod(shape[axis] for axis in part) for part in layout)
     window = [whole // left for whole, left in zip(node.shape[1:], sides[1:], strict=True)]
-    is_global, is_sum = sides[1:] == (1, 1), call.operator == "ReduceSum"
+    is_global = sides[1:] == (1, 1)
     if (is_sum or not is_global) and node.kind != "reshape":
         # What follows is right for maps of this size alone, and a reshape holds the network to it.
         node = node.reshaped(*node.shape)
     if is_global:
-        node = node.then(Layer.buildGlobalSampLayer(mode=_mode(call)), sides)
+        node = node.then(Layer.buildGlobalSampLayer(mode=mode), sides)
     else:
-        node = node.then(Layer.buildSampLayer(window, mode=_mode(call)), sides)
+        node = node.then(Layer.buildSampLayer(window, mode=mode), sides)
     node = node.scaled(float(math.prod(window))) if is_sum else node
-    return Flow.of(node, layout, shape).reshaped(call.shape)
+    return Flow.of(node, layout, shape)
 
 
 def reduced_axes(call: Call) -> tuple[int, ...]:
