@@ -28,6 +28,7 @@ MOST_DOUBTS = 200
 ROUNDING = 4 * np.finfo(np.float32).eps  # of a sum of many products
 NOISE_MARGIN = 8  # from the largest error in a few simulations to the largest ever expected
 SIMULATIONS = 4
+TINY = float(np.finfo(np.float32).tiny)
 
 
 class Deciding(Exact):
@@ -83,9 +84,8 @@ def largest(values):
 
 def excesses(actual, expected, allowed):
     """Each array's error, in units of what it is allowed; NaN counts as infinite."""
-    tiny = np.finfo(np.float32).tiny
     return {
-        key: np.nan_to_num(np.abs(actual[key] - value), nan=np.inf) / (allowed[key] + tiny)
+        key: np.nan_to_num(np.abs(actual[key] - value), nan=np.inf) / (allowed[key] + TINY)
         for key, value in expected.items()
     }
 
@@ -143,7 +143,9 @@ def assert_agrees(actual, compute):
     ties = [excesses(compute(BreakingTies(last)), expected, capped) for last in (False, True)]
 
     def is_undecided(key):
-        by_rounding = wrong[key] * capped[key] < allowed[key]
+        # Winograd's method leaves the rounding of its neighbours in what should be exactly 0.
+        explained = allowed[key] if np.any(expected[key]) else cap[key]
+        by_rounding = wrong[key] * (capped[key] + TINY) < explained
         return np.isfinite(actual[key]).all() and (
             by_rounding or any(t[key].max() > 1 for t in ties)
         )

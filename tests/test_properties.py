@@ -18,7 +18,7 @@ from engine import (
     to_layer,
     train,
 )
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from problems import Problem, float32, problems
 from reference.optimizers import SGD
@@ -59,6 +59,8 @@ def test_other_sizes(own, machine, force, data):
         # Whole multiples most often keep the inputs of a join the same size.
         sides = [st.integers(1, 20) | st.sampled_from([n, 2 * n, n + 6]) for n in own.size]
         other = own.resized(size := data.draw(st.tuples(*sides), label="size"))
+        # A row or a column of as many pixels as its own size is read as a flattened image.
+        assume(list(size) == own.size or 1 not in size or np.prod(size) != np.prod(own.size))
         if other and (other.keeps_size() or not own.keeps_size()):
             check_outputs(cnn, other)
             check_gradients(other, force=force, **machine)
@@ -96,6 +98,9 @@ def test_trace(problem, machine, force, training):
         return by_name(zip(run.outputs, run.deltas, strict=True))
 
     adopt_masks(problem)
+    if problem.loss == "binary_cross_entropy":
+        # The last delta divides by y (1 - y), which float32 loses where a sigmoid saturates.
+        assume(np.abs(problem.forward(training=training).outputs[-1] - 0.5).max() < 0.499)
     cnn = load(problem, force=force, **machine)
     assert_agrees(by_name(cnn.trace(problem.images, problem.labels, training=training)), expected)
 
