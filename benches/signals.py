@@ -33,7 +33,10 @@ def archived(wheel, name, part):
         lines = files.read(path).decode().partition("@data")[2].split()
     cells = [line.split(":") for line in lines]
     signals = np.array([[channel.split(",") for channel in row[:-1]] for row in cells], np.float32)
-    return Dataset(signals, [row[-1] for row in cells], channels_first=True)
+    labels = [row[-1] for row in cells]
+    if signals.shape[1] == 1:
+        return Dataset(signals[:, 0], labels)
+    return Dataset(signals, labels, channels_first=True)
 
 
 def peaks(places, length, random):

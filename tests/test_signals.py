@@ -62,6 +62,14 @@ def test_the_network_is_exported(tmp_path):
     np.testing.assert_allclose(theirs, cnn.forward(signals), atol=1e-5)
 
 
+@pytest.mark.parametrize("period", [4, 12, 20, 25, 37.5])
+@pytest.mark.parametrize("in_step", [False, True])
+def test_a_signal_that_repeats_is_not_an_image(period, in_step):
+    phases = RANDOM.uniform(0, 0.3 if in_step else 7, (60, 1))
+    waves = RANDOM.uniform(1, 2, (60, 1)) * np.sin(2 * np.pi * np.arange(600) / period + phases)
+    assert auto.sample_shape(Dataset(waves + RANDOM.normal(0, 0.2, waves.shape))) == (1, 600, 1)
+
+
 def test_channels_are_declared_in_any_layout(tmp_path):
     signals = RANDOM.normal(size=(6, 29, 20)).astype(np.float32)
     planes = signals.transpose(0, 2, 1)

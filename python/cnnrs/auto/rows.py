@@ -36,6 +36,16 @@ def _image_width(rows: np.ndarray) -> int | None:
     return min(dips, key=dips.__getitem__, default=None)
 
 
+def _shows_seams(rows: np.ndarray, shape: Shape) -> bool:
+    """Tell an image from a signal that repeats: its lines end in a jump, or in a blank margin."""
+    _, width, channels = shape
+    pixels = (rows - rows.mean(axis=0)).reshape(len(rows), -1, channels)
+    steps = np.square(np.diff(pixels, axis=1)).mean(axis=(0, 2))
+    by_column = steps[: len(steps) // width * width].reshape(-1, width).mean(axis=0)
+    middle = by_column[width // 3 : width - width // 3]
+    return not 0.75 * middle.min() <= by_column[-1] <= 1.3 * middle.max()
+
+
 def sample_shape(data: Dataset) -> Shape:
     """Return the height, width and channels that suit the samples. A signal's height is 1.
 
@@ -51,10 +61,12 @@ def sample_shape(data: Dataset) -> Shape:
         is_signal = data._all.notes.get("has_channels") or (width <= 16 and height >= 6 * width)
         return (1, height, width) if is_signal else (height, width, 1)
     length = images.shape[1]
-    if width := _image_width(_some(data)):
+    if width := _image_width(some := _some(data)):
         height = length // width
         is_colour = width % 3 == 0 and width >= 2.25 * height
-        return (height, width // 3, 3) if is_colour else (height, width, 1)
+        shape = (height, width // 3, 3) if is_colour else (height, width, 1)
+        if images.dtype == np.uint8 or _shows_seams(some, shape):
+            return shape
     for channels in (1, 3):
         side = math.isqrt(length // channels)
         if side * side * channels == length and images.dtype == np.uint8:
