@@ -135,3 +135,64 @@ def test_huge_images_and_long_signals_are_shrunk():
     (line,) = plot.samples(Dataset(signal)).axes[0].lines
     assert len(line.get_ydata()) <= 4096
     assert np.ptp(line.get_ydata()) > 0.8
+
+
+@pytest.mark.parametrize("pooled", [True, False], ids=["global mean", "dense"])
+@pytest.mark.parametrize("kind", ["softmax", "tags", "one sigmoid"])
+def test_grad_cam_lights_up_each_class_where_it_is_however_sure_the_model_is(kind, pooled):
+    outputs, cells = (1 if kind == "one sigmoid" else 2), (1 if pooled else 16)
+    layers = [
+        Layer.buildInputLayer(16, channels=2),
+        Layer.buildSampLayer(4),
+        *[Layer.buildGlobalSampLayer()] * pooled,
+        Layer.buildOutputLayer(outputs, activation="softmax" if kind == "softmax" else "sigmoid"),
+    ]
+    cnn = CNN(layers, loss="binary_cross_entropy" if kind == "tags" else None)
+    weights = 1e4 * np.array([[1, -1], [-1, 1]])[-outputs:].repeat(cells, axis=1)
+    last = len(layers) - 1
+    cnn.load_state_dict({f"{last}.weight": weights, f"{last}.bias": np.zeros(outputs)})
+    image = np.zeros((16, 16, 2))
+    image[:4, 12:, 0], image[8:12, :4, 1] = 1, 2
+    for label, corner in [(None, [2, 0]), (0, [0, 3]), (1, [2, 0])]:
+        original, lit = pictures(plot.grad_cam(cnn, image, label=label))
+        np.testing.assert_allclose(original[..., 0], image.mean(axis=2) / 2, atol=0.01)
+        assert [at // 4 for at in divmod(lit.sum(axis=2).argmax(), 16)] == corner
+        assert lit[12:, 8:].max() < 0.05
+
+
+def test_grad_cam_says_what_it_needs():
+    with pytest.raises(ValueError, match="Grad-CAM is for classifiers"):
+        plot.grad_cam(CNN(auto.network_for((28, 28, 1), 1, regress=True)), DIGITS)
+    with pytest.raises(ValueError, match="needs a layer that gives maps"):
+        plot.grad_cam(CNN([Layer.buildInputLayer(28), Layer.buildOutputLayer(2)]), DIGITS)
+
+
+def test_tags_are_drawn_and_reported(tmp_path):
+    labels = [["round"] * (n in (0, 8)) + ["even"] * (n % 2 == 0) for n in DIGITS.labels[:60].tolist()]
+    data = Dataset(DIGITS.images[:60], labels)
+    recipe = auto.choose(data, epochs=2)
+    recipe.train()
+    result = recipe.cnn.evaluate(data)
+    assert {text.split("\n")[0] for text in texts(plot.samples(data, 3))[1:]} == {"even, round", "even", "no tag"}
+    found, missed, _ = np.reshape([bar.get_width() for bar in plot.confusion(result).axes[0].patches], (3, 2))
+    assert (found + missed).tolist() == [tag["count"] for tag in data.describe()["tags"]]
+    worst = np.abs(result.chances - result.actual).max(axis=1).argmax()
+    assert texts(plot.mistakes(recipe.cnn, data))[1].endswith(f"row {worst + 1}")
+    plot.report(recipe.cnn, data, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert f"mean F1<dd>{result.f1:.2%}" in page
+    assert page.count("<img") == 7
+
+
+def test_captions_keep_to_their_tiles():
+    figure = plot.samples(Dataset(DIGITS.images[:3], ["W" * 30, "8" * 30 + "a", "i" * 30]))
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts[1:]]
+    assert boxes[0].x1 < boxes[1].x0 < boxes[1].x1 < boxes[2].x0
+    assert texts(figure)[2].startswith("i" * 30)
+
+
+def test_a_legend_names_only_lines_that_are_drawn(cnn):
+    assert not cnn.history.batch_loss
+    for axes in plot.history(cnn.history).axes:
+        assert all(len(line.get_xdata()) for line in axes.lines)
+        assert len(axes.get_legend().texts) == len(axes.lines)

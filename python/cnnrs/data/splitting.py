@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnrs.data.checks import checked_labels
 from cnnrs.data.labels import class_numbers
-from cnnrs.data.tags import tag_table
+from cnnrs.data.tags import rarest_tags, tag_table
 
 
 def split_rows(
@@ -33,9 +33,7 @@ def split_rows(
 def _strata(count: int, labels: np.ndarray | None) -> np.ndarray:
     if tagged := tag_table(labels):
         # Each sample goes with its rarest tag, since that is the one that a side could lack.
-        table = tagged[1][:, np.argsort(tagged[1].sum(axis=0), kind="stable")]
-        rarest = np.column_stack([table, np.ones(count, bool)]).argmax(axis=1)
-        return np.unique(rarest, return_inverse=True)[1]
+        return np.unique(rarest_tags(tagged[1]), return_inverse=True)[1]
     found = class_numbers(labels)
     # Whole numbers that seldom repeat are measurements, not classes.
     if found is None or (len(found[0]) > count / 2 and not isinstance(found[0][-1], str)):

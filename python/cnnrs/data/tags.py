@@ -44,6 +44,12 @@ def tag_table(labels: np.ndarray | None) -> tuple[list[Label], np.ndarray] | Non
     return found[0], table
 
 
+def rarest_tags(table: np.ndarray) -> np.ndarray:
+    """Return a number for each sample's rarest tag, and one more for the samples that have none."""
+    by_rarity = table[:, np.argsort(table.sum(axis=0), kind="stable")]
+    return np.asarray(np.column_stack([by_rarity, np.ones(len(table), bool)]).argmax(axis=1))
+
+
 def tag_lists(samples: Iterable[Iterable[Label]]) -> np.ndarray:
     """Return a list for each sample, with each of its tags once and in natural order."""
     return np.fromiter((in_natural_order(set(tags)) for tags in samples), object)

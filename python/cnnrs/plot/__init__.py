@@ -8,6 +8,7 @@ from cnnrs._extras import require
 require("matplotlib", "plot")
 
 from cnnrs.plot.charts import confusion, history  # noqa: E402
+from cnnrs.plot.evidence import grad_cam  # noqa: E402
 from cnnrs.plot.page import report  # noqa: E402
 from cnnrs.plot.pictures import feature_maps, filters, mistakes, saliency, samples  # noqa: E402
 
@@ -15,6 +16,7 @@ __all__ = [
     "confusion",
     "feature_maps",
     "filters",
+    "grad_cam",
     "history",
     "mistakes",
     "report",

@@ -8,32 +8,34 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cnnrs.evaluation import Evaluation
+from cnnrs.evaluation import Evaluation, TagEvaluation
 from cnnrs.plot.drawing import Picture, shortened
 from cnnrs.training import History
 
 _MOST_COUNTED = 20
 _MOST_CLASSES = 100
+_TITLES = {"loss": "Loss", "accuracy": "Accuracy", "f1": "Mean F1", "iou": "Mean IoU"}
 
 
 def history(record: History) -> Figure:
-    """Draw the loss, and a classifier's accuracy, by epoch."""
+    """Draw the loss, and any accuracy, F1 score or IoU, by epoch."""
     if not record:
         raise ValueError("this history has no epochs")
-    names = ["loss", "accuracy"] if record.accuracy else ["loss"]
+    measured = record[0].keys()
+    names = [name for name in _TITLES if {name, f"validation_{name}"} & measured]
     figure = Picture((10, 3.4), layout="constrained")
     epochs = np.arange(1, len(record) + 1)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        if name == "loss":
+        if name == "loss" and record.batch_loss:
             steps = np.linspace(0, len(record), len(record.batch_loss) + 1)[1:]
             axes.plot(steps, record.batch_loss, color="0.85", linewidth=0.6, label="each batch")
-        else:
+        elif name in ("accuracy", "f1"):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        for side, field in [("training", name), ("validation", f"validation_{name}")]:
-            if values := getattr(record, field):
-                axes.plot(epochs, values, marker=".", label=side)
+        for side, field, colour in [("training", name, "C0"), ("validation", f"validation_{name}", "C1")]:
+            if field in measured:
+                axes.plot(epochs, getattr(record, field), colour, marker=".", label=side)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.set(xlabel="epoch", title=name.capitalize())
+        axes.set(xlabel="epoch", title=_TITLES[name])
         axes.legend(frameon=False)
     return figure
 
@@ -48,11 +50,35 @@ def _most_confused(result: Evaluation) -> tuple[np.ndarray, np.ndarray]:
     return shown, counts
 
 
-def confusion(result: Evaluation) -> Figure:
+def _tag_bars(result: TagEvaluation) -> Figure:
+    actual, predicted = result.actual, result.predicted
+    shown = np.sort(np.argsort(-(actual != predicted).sum(axis=0), kind="stable")[:_MOST_CLASSES])
+    figure = Picture((10, 1.3 + 0.22 * len(shown)), layout="constrained")
+    axes, left = figure.subplots(), np.zeros(len(shown))
+    for name, colour, cells in [
+        ("found", "#4393c3", actual & predicted),
+        ("missed", "#b2182b", actual & ~predicted),
+        ("given wrongly", "#f4a582", predicted & ~actual),
+    ]:
+        counts = cells.sum(axis=0)[shown]
+        axes.barh(range(len(shown)), counts, left=left, color=colour, label=name)
+        left = left + counts
+    names = [shortened(result.classes[number], 30) for number in shown]
+    axes.set_yticks(range(len(shown)), names, parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="samples", ylim=(len(shown) - 0.5, -0.5), xlim=(0, 1.02 * left.max() or 1))
+    figure.legend(frameon=False, ncols=3, loc="outside upper center")
+    return figure
+
+
+def confusion(result: Evaluation | TagEvaluation) -> Figure:
     """Draw what each class was taken for: right in blue, wrong in red, as shares of the class.
 
-    Of over 100 classes, it draws the 100 that have a part in the most mistakes.
+    Of over 100 classes, it draws the 100 that have a part in the most mistakes. For tags it
+    draws how often each was found, missed and given wrongly.
     """
+    if isinstance(result, TagEvaluation):
+        return _tag_bars(result)
     shown, counts = _most_confused(result)
     size, total = len(shown), len(result.classes)
     shares = counts / np.maximum(result.support[shown], 1)[:, None]

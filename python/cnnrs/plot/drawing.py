@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,16 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from cnnrs._tables import printable
 
 _WIDTH = 10.0
 _GAP = 0.12
 _CAPTION_LINE = 0.15
-_LETTERS_AN_INCH = 15
+_CAPTION_POINTS = 8
+_MOST_LETTERS = 60
 _MOST_PIXELS = 256
 _MOST_POINTS = 2048
 
@@ -44,6 +48,18 @@ def shortened(name: object, most: int) -> str:
     """Return a name as one printable line, with its middle cut out if it is long."""
     text = printable(name)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
+
+
+def _fitted(caption: str, inches: float) -> str:
+    """Return a caption, shortened until it is no wider than its tile."""
+    font, most = FontProperties(size=_CAPTION_POINTS), min(len(printable(caption)), _MOST_LETTERS)
+    with warnings.catch_warnings(action="ignore"):  # Of letters that the font lacks.
+        while True:
+            text = shortened(caption, most)
+            width = text_to_path.get_text_width_height_descent(text, font, False)[0] / 72
+            if width <= inches or most <= 3:
+                return text
+            most = max(3, min(most - 1, math.ceil(most * inches / width)))
 
 
 def shrunk(values: np.ndarray, combine: np.ufunc | None = None) -> np.ndarray:
@@ -74,7 +90,7 @@ def _stretched(values: np.ndarray, low: float, high: float) -> np.ndarray:
 def _coloured(shares: np.ndarray, heat: np.ndarray | None, palette: str) -> np.ndarray:
     if heat is not None:
         glow = colormaps["inferno"](heat)[..., :3]
-        return np.asarray(0.3 * shares.mean(axis=2, keepdims=True) + 0.7 * glow)
+        return np.asarray(0.4 * shares.mean(axis=2, keepdims=True) + 0.6 * glow)
     return shares if shares.shape[2] == 3 else colormaps[palette](shares.mean(axis=2))
 
 
@@ -118,8 +134,8 @@ def grid(
             _draw_signal(axes, shares, tile.heat, box)
         else:
             axes.imshow(_coloured(shares, tile.heat, palette), extent=box, interpolation="none")
-        caption = "\n".join(shortened(text, int(step * _LETTERS_AN_INCH)) for text in tile.caption)
-        axes.text(left, top + tall + 0.04, caption, va="top", size=8, parse_math=False)
+        caption = "\n".join(_fitted(text, step - _GAP) for text in tile.caption)
+        axes.text(left, top + tall + 0.04, caption, va="top", size=_CAPTION_POINTS, parse_math=False)
     axes.set(xlim=(0, _WIDTH), ylim=(total, 0), aspect="auto")
     axes.set_axis_off()
     return figure

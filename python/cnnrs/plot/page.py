@@ -20,8 +20,8 @@ from cnnrs._tables import printable_lines
 from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.evaluation import Evaluation, Result
-from cnnrs.plot import charts, pictures
+from cnnrs.evaluation import Evaluation, Result, TagEvaluation
+from cnnrs.plot import charts, evidence, pictures
 
 _MOST_MISTAKES = 500
 _MOST_PAIRS = 10
@@ -36,16 +36,9 @@ def _embedded(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _mistakes(data: Dataset, result: Evaluation) -> list[tuple[Any, ...]]:
-    return [
-        (
-            pictures.source(data, row),
-            result.classes[result.actual[row]],
-            result.classes[result.predicted[row]],
-            result.confidence[row],
-        )
-        for row in pictures.surest_mistakes(result)[:_MOST_MISTAKES]
-    ]
+def _mistakes(data: Dataset, result: Evaluation | TagEvaluation) -> list[tuple[Any, ...]]:
+    surest = pictures.surest_mistakes(result, _MOST_MISTAKES)
+    return [(pictures.source(data, row), *answer) for row, *answer in surest]
 
 
 def _commonest_pairs(result: Evaluation) -> list[tuple[Any, ...]]:
@@ -82,11 +75,14 @@ def report(
         figures["history"] = charts.history(history)
     if pictures.first_convolution(cnn) is not None:
         figures |= {"filters": pictures.filters(cnn), "maps": pictures.feature_maps(cnn, some)}
-    if isinstance(result, Evaluation):
+    if isinstance(result, Evaluation | TagEvaluation):
         figures["confusion"] = charts.confusion(result)
         figures["mistakes"] = pictures.mistakes(cnn, data, result=result)
-        figures["saliency"] = pictures.saliency(cnn, some)
-        tables = {"mistakes": _mistakes(data, result), "pairs": _commonest_pairs(result)}
+        draw = pictures.saliency if evidence.last_maps(cnn) is None else evidence.grad_cam
+        figures["evidence"] = draw(cnn, some)
+        tables["mistakes"] = _mistakes(data, result)
+    if isinstance(result, Evaluation):
+        tables["pairs"] = _commonest_pairs(result)
 
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, finalize=_as_text).render(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,8 +15,9 @@ from cnnrs._checks import count as checked
 from cnnrs.auto import sample_shape
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset, is_image_source
-from cnnrs.data.labels import class_numbers
-from cnnrs.evaluation import Evaluation
+from cnnrs.data.labels import Label, class_numbers
+from cnnrs.data.tags import rarest_tags
+from cnnrs.evaluation import Evaluation, TagEvaluation
 from cnnrs.layers import LayerKey
 from cnnrs.plot.drawing import Tile, grid, shrunk
 
@@ -56,13 +57,17 @@ def source(data: Dataset, row: int) -> PurePath:
 
 
 def varied_rows(data: Dataset, count: int) -> np.ndarray:
-    """Return rows that take the classes in turn."""
-    if (found := class_numbers(data.labels)) is None:
+    """Return rows that take the classes or tags in turn."""
+    if (found := class_numbers(rarest_tags(data._tags[1]) if data._tags else data.labels)) is None:
         return np.arange(min(count, len(data)))
     by_class = np.argsort(found[1], kind="stable")
     ordered = found[1][by_class]
     turn = np.arange(len(data)) - np.searchsorted(ordered, ordered)
     return by_class[np.sort(np.argsort(turn, kind="stable")[:count])]
+
+
+def _listed(tags: list[Label], present: np.ndarray) -> str:
+    return ", ".join(str(tags[at]) for at in np.flatnonzero(present)) or "no tag"
 
 
 def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure:
@@ -74,6 +79,8 @@ def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure
         images = _as_seen(cnn, data[rows], count)
     labels = data[rows].labels
     names = [[str(label)] for label in labels] if labels is not None and labels.ndim == 1 else None
+    if tagged := data._tags:
+        names = [[_listed(tagged[0], tagged[1][row])] for row in rows]
     tiles = [
         Tile(image, [*(names[at] if names else ()), source(data, row).name])
         for at, (row, image) in enumerate(zip(rows, images, strict=True))
@@ -121,25 +128,45 @@ def feature_maps(cnn: CNN, image: Any, layer: LayerKey | None = None) -> Figure:
     return grid(tiles, title, columns=8 if len(tiles) <= 16 else 16, palette="viridis")
 
 
-def surest_mistakes(result: Evaluation) -> np.ndarray:
-    """Return the rows that were classified wrongly, the most confident first."""
-    return result.wrong[np.argsort(-result.confidence[result.wrong], kind="stable")]
+class Mistake(NamedTuple):
+    """A wrong answer. For tags, the confidence is that in the one that is most wrong."""
+
+    row: int
+    actual: object
+    predicted: object
+    confidence: float
+
+
+def surest_mistakes(result: Evaluation | TagEvaluation, count: int) -> list[Mistake]:
+    """Return the most confident wrong answers, from the surest."""
+    has_tags, wrong, predicted = isinstance(result, TagEvaluation), result.wrong, result.predicted
+    if isinstance(result, TagEvaluation):
+        confidence = np.abs(result.chances - result.actual).max(axis=1)
+    else:
+        confidence = result.confidence
+
+    def named(answer: Any) -> object:
+        return _listed(result.classes, answer) if has_tags else result.classes[answer]
+
+    return [
+        Mistake(row, named(result.actual[row]), named(predicted[row]), confidence[row])
+        for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:count]]
+    ]
 
 
 def mistakes(
-    cnn: CNN, data: Dataset, count: int = 24, *, result: Evaluation | None = None
+    cnn: CNN, data: Dataset, count: int = 24, *, result: Evaluation | TagEvaluation | None = None
 ) -> Figure:
     """Draw the most confident mistakes. `result` saves evaluating the data again."""
     judged = result or cnn.evaluate(data)
-    if not isinstance(judged, Evaluation):
+    if not isinstance(judged, Evaluation | TagEvaluation):
         raise ValueError("only a classifier makes mistakes of class, and this network regresses")
-    rows = surest_mistakes(judged)[: checked("count", count, 1)]
-    if not len(rows):
+    surest = surest_mistakes(judged, checked("count", count, 1))
+    if not (rows := [mistake.row for mistake in surest]):
         return grid([], f"No mistakes in {len(data):,} samples")
     images, tiles = _as_seen(cnn, data[rows], count), []
-    for row, image in zip(rows, images, strict=True):
-        actual, predicted = (judged.classes[of[row]] for of in (judged.actual, judged.predicted))
-        guess = f"→ {predicted} {judged.confidence[row]:.0%}"
+    for (row, actual, predicted, confidence), image in zip(surest, images, strict=True):
+        guess = f"→ {predicted} {confidence:.0%}"
         tiles.append(Tile(image, [f"is {actual}", guess, source(data, row).name]))
     title = f"The {len(rows)} most confident of {len(judged.wrong):,} mistakes"
     return grid(tiles, title, limits=_limits(images))
