@@ -168,13 +168,21 @@ def test_grad_cam_says_what_it_needs():
 
 
 def test_tags_are_drawn_and_reported(tmp_path):
-    labels = [["round"] * (n in (0, 8)) + ["even"] * (n % 2 == 0) for n in DIGITS.labels[:60].tolist()]
+    labels = [
+        ["round"] * (n in (0, 8)) + ["even"] * (n % 2 == 0) for n in DIGITS.labels[:60].tolist()
+    ]
     data = Dataset(DIGITS.images[:60], labels)
     recipe = auto.choose(data, epochs=2)
     recipe.train()
     result = recipe.cnn.evaluate(data)
-    assert {text.split("\n")[0] for text in texts(plot.samples(data, 3))[1:]} == {"even, round", "even", "no tag"}
-    found, missed, _ = np.reshape([bar.get_width() for bar in plot.confusion(result).axes[0].patches], (3, 2))
+    assert {text.split("\n")[0] for text in texts(plot.samples(data, 3))[1:]} == {
+        "even, round",
+        "even",
+        "no tag",
+    }
+    found, missed, _ = np.reshape(
+        [bar.get_width() for bar in plot.confusion(result).axes[0].patches], (3, 2)
+    )
     assert (found + missed).tolist() == [tag["count"] for tag in data.describe()["tags"]]
     worst = np.abs(result.chances - result.actual).max(axis=1).argmax()
     assert texts(plot.mistakes(recipe.cnn, data))[1].endswith(f"row {worst + 1}")

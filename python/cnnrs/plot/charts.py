@@ -31,7 +31,10 @@ def history(record: History) -> Figure:
             axes.plot(steps, record.batch_loss, color="0.85", linewidth=0.6, label="each batch")
         elif name in ("accuracy", "f1"):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        for side, field, colour in [("training", name, "C0"), ("validation", f"validation_{name}", "C1")]:
+        for side, field, colour in [
+            ("training", name, "C0"),
+            ("validation", f"validation_{name}", "C1"),
+        ]:
             if field in measured:
                 axes.plot(epochs, getattr(record, field), colour, marker=".", label=side)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

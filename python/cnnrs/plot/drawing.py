@@ -135,7 +135,9 @@ def grid(
         else:
             axes.imshow(_coloured(shares, tile.heat, palette), extent=box, interpolation="none")
         caption = "\n".join(_fitted(text, step - _GAP) for text in tile.caption)
-        axes.text(left, top + tall + 0.04, caption, va="top", size=_CAPTION_POINTS, parse_math=False)
+        axes.text(
+            left, top + tall + 0.04, caption, va="top", size=_CAPTION_POINTS, parse_math=False
+        )
     axes.set(xlim=(0, _WIDTH), ylim=(total, 0), aspect="auto")
     axes.set_axis_off()
     return figure

@@ -83,7 +83,9 @@ def grad_cam(
     tiles = []
     for at, found in enumerate(evidence(cnn, images, outputs, index)):
         height, width = shrunk(images[at]).shape[:2]
-        smooth = np.asarray(Image.fromarray(found).resize((width, height), Image.Resampling.BICUBIC))
+        smooth = np.asarray(
+            Image.fromarray(found).resize((width, height), Image.Resampling.BICUBIC)
+        )
         heat = smooth.clip(0) / (smooth.clip(0).max() or 1)
         caption = f"{task.classes[outputs[at]]} {shares[at, outputs[at]]:.0%}"
         tiles += [Tile(images[at]), Tile(images[at], [caption], heat)]
