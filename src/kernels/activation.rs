@@ -7,8 +7,9 @@
 
 use std::f32::consts::LOG2_E;
 
-use fearless_simd::{f32x8, prelude::*};
+use fearless_simd::prelude::*;
 
+use super::vector::Vector;
 use crate::graph::{Activation, Nonlinearity};
 
 /// A sigmoid this far out is within 1e-13 of its limit. Going further only breeds denormals,
@@ -17,7 +18,7 @@ const SATURATION: f32 = 30.0;
 
 /// `2ⁿ` and `q(f)` for `exp(scale × x)`, whose argument must lie within ±87.
 #[inline(always)]
-fn exp_parts<S: Simd>(x: f32x8<S>, scale: f32) -> (f32x8<S>, f32x8<S>) {
+fn exp_parts<S: Simd, V: Vector<S>>(x: V, scale: f32) -> (V, V) {
     // Adding this leaves n, with the exponent's bias, in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     const Q: [f32; 5] =
@@ -25,42 +26,42 @@ fn exp_parts<S: Simd>(x: f32x8<S>, scale: f32) -> (f32x8<S>, f32x8<S>) {
     let rounded = x.mul_add(scale * LOG2_E, ROUNDER);
     let f = x.mul_sub(scale * LOG2_E, rounded - ROUNDER);
     let q = f.mul_add(Q[4], Q[3]).mul_add(f, Q[2]).mul_add(f, Q[1]).mul_add(f, Q[0]) * f;
-    (f32x8::from_bits(rounded.to_bits() << 23), q)
+    (V::from_bits(rounded.to_bits() << 23), q)
 }
 
 /// `exp(x)` for x within ±87.
 #[inline(always)]
-pub fn exp<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+pub fn exp<S: Simd, V: Vector<S>>(x: V) -> V {
     let (power, q) = exp_parts(x, 1.0);
     power.mul_add(q, power)
 }
 
 /// Limits `x` to ±`limit`. In this order of operands a NaN survives.
 #[inline(always)]
-pub fn saturate<S: Simd>(x: f32x8<S>, limit: f32) -> f32x8<S> {
+pub fn saturate<S: Simd, V: Vector<S>>(x: V, limit: f32) -> V {
     let simd = x.token();
-    f32x8::splat(simd, limit).min(f32x8::splat(simd, -limit).max(x))
+    V::splat(simd, limit).min(V::splat(simd, -limit).max(x))
 }
 
 #[inline(always)]
-pub fn sigmoid<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+pub fn sigmoid<S: Simd, V: Vector<S>>(x: V) -> V {
     let (power, q) = exp_parts(saturate(x, SATURATION), -1.0);
     power.mul_add(q, power + 1.0).recip()
 }
 
 /// `exp(scale × x) − 1`, which keeps its precision near zero.
 #[inline(always)]
-fn exp_m1<S: Simd>(x: f32x8<S>, scale: f32) -> f32x8<S> {
+fn exp_m1<S: Simd, V: Vector<S>>(x: V, scale: f32) -> V {
     let (power, q) = exp_parts(saturate(x, SATURATION), scale);
     power.mul_add(q, power - 1.0)
 }
 
 /// `ln(1 + x)` for x from 0 to 1, by the series for `2 artanh(x / (2 + x))`.
 #[inline(always)]
-pub fn ln_1p<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+pub fn ln_1p<S: Simd, V: Vector<S>>(x: V) -> V {
     let ratio = x / (x + 2.0);
     let square = ratio * ratio;
-    let mut series = f32x8::splat(x.token(), 2.0 / 13.0);
+    let mut series = V::splat(x.token(), 2.0 / 13.0);
     for odd in [11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
         series = series.mul_add(square, 2.0 / odd);
     }
@@ -69,7 +70,7 @@ pub fn ln_1p<S: Simd>(x: f32x8<S>) -> f32x8<S> {
 
 /// |x|, as far as it matters to GELU, and the normal distribution's tail beyond that.
 #[inline(always)]
-fn normal_tail<S: Simd>(x: f32x8<S>) -> (f32x8<S>, f32x8<S>) {
+fn normal_tail<S: Simd, V: Vector<S>>(x: V) -> (V, V) {
     // A minimax polynomial for the tail's logarithm to base 2, highest power first.
     const LOG_TAIL: [f32; 7] = [
         2.386_262_5e-5,
@@ -80,8 +81,8 @@ fn normal_tail<S: Simd>(x: f32x8<S>) -> (f32x8<S>, f32x8<S>) {
         -1.151_121_8,
         -1.0,
     ];
-    let distance = f32x8::splat(x.token(), 6.0).min(x.abs());
-    let mut logarithm = f32x8::splat(x.token(), LOG_TAIL[0]);
+    let distance = V::splat(x.token(), 6.0).min(x.abs());
+    let mut logarithm = V::splat(x.token(), LOG_TAIL[0]);
     for coefficient in &LOG_TAIL[1..] {
         logarithm = logarithm.mul_add(distance, *coefficient);
     }
@@ -93,15 +94,15 @@ fn normal_tail<S: Simd>(x: f32x8<S>) -> (f32x8<S>, f32x8<S>) {
 const GELU_TANH: [f32; 2] = [1.595_769, 0.071_354_814];
 
 #[inline(always)]
-fn hardsigmoid<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+fn hardsigmoid<S: Simd, V: Vector<S>>(x: V) -> V {
     let simd = x.token();
-    f32x8::splat(simd, 1.0).min(f32x8::splat(simd, 0.0).max(x.mul_add(1.0 / 6.0, 0.5)))
+    V::splat(simd, 1.0).min(V::splat(simd, 0.0).max(x.mul_add(1.0 / 6.0, 0.5)))
 }
 
 /// The activation of `x`.
 #[inline(always)]
-pub fn apply<S: Simd>(activation: Nonlinearity, x: f32x8<S>) -> f32x8<S> {
-    let splat = |value: f32| f32x8::splat(x.token(), value);
+pub fn apply<S: Simd, V: Vector<S>>(activation: Nonlinearity, x: V) -> V {
+    let splat = |value: f32| V::splat(x.token(), value);
     match activation.kind {
         Activation::Sigmoid => sigmoid(x),
         Activation::Tanh => {
@@ -128,11 +129,7 @@ pub fn apply<S: Simd>(activation: Nonlinearity, x: f32x8<S>) -> f32x8<S> {
 
 /// Passes a gradient back through an activation whose input was `x`.
 #[inline(always)]
-pub fn back_from_input<S: Simd>(
-    activation: Nonlinearity,
-    x: f32x8<S>,
-    gradient: f32x8<S>,
-) -> f32x8<S> {
+pub fn back_from_input<S: Simd, V: Vector<S>>(activation: Nonlinearity, x: V, gradient: V) -> V {
     let saved = match activation.kind {
         // Their outputs pass the same tests as their inputs.
         Activation::Relu | Activation::LeakyRelu | Activation::Relu6 => x,
@@ -145,8 +142,8 @@ pub fn back_from_input<S: Simd>(
 /// Passes a gradient back. `saved` is the activation's output if it is differentiable from that,
 /// and otherwise its input.
 #[inline(always)]
-pub fn back<S: Simd>(activation: Nonlinearity, saved: f32x8<S>, gradient: f32x8<S>) -> f32x8<S> {
-    let (zero, one) = (f32x8::splat(saved.token(), 0.0), f32x8::splat(saved.token(), 1.0));
+pub fn back<S: Simd, V: Vector<S>>(activation: Nonlinearity, saved: V, gradient: V) -> V {
+    let (zero, one) = (V::splat(saved.token(), 0.0), V::splat(saved.token(), 1.0));
     match activation.kind {
         Activation::Sigmoid => gradient * saved * (one - saved),
         Activation::Tanh => gradient * (one - saved) * (one + saved),
@@ -201,7 +198,7 @@ pub(super) use for_each_activation;
 
 #[cfg(test)]
 mod tests {
-    use fearless_simd::dispatch;
+    use fearless_simd::{dispatch, f32x8};
 
     use super::*;
     use crate::simd::levels;

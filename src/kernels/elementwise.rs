@@ -1,18 +1,27 @@
 //! Passes that visit each value once. An output may be the same slots as an input.
 //!
-//! Maps are channels last, so a "column" here is one slot of channels, down all the pixels.
+//! Maps are channels last, so a "column" here is one vector of channels, down all the pixels.
 
 use fearless_simd::{Level, f32x8, mask32x8, prelude::*, u32x8};
 
 use super::activation::{apply, back, back_from_input, for_each_activation};
+use super::vector::{Wide, prefetch};
 use crate::graph::Nonlinearity;
 use crate::memory::{LANES, Slot};
 
-/// One column's slots within a band of rows.
+/// Floats in a band of rows, and the fewest rows.
+const BAND: usize = 512;
+const BAND_ROWS: usize = 4;
+
+/// The places of one column within a band of rows.
 struct Column {
+    /// Its place within a row.
+    start: usize,
+    /// How far on the next band is. A walk that is out of order must ask for that itself.
+    band: usize,
     next: usize,
     end: usize,
-    width: usize,
+    period: usize,
 }
 
 impl Iterator for Column {
@@ -20,57 +29,77 @@ impl Iterator for Column {
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let index = self.next;
-        self.next += self.width;
-        (index < self.end).then_some(index)
+        let place = self.next;
+        self.next += self.period;
+        (place < self.end).then_some(place)
     }
 }
 
-/// Walks `length` slots, `width` to a row, a column at a time within short bands.
-/// A column's coefficients and sums then stay in registers.
+/// Walks maps whose pixels are like `row`, a column at a time within short bands. A column's
+/// coefficients and sums then stay in registers.
 #[inline(always)]
-fn columns(length: usize, width: usize) -> impl Iterator<Item = (usize, Column)> {
-    // Short bands keep the walk nearly in order, which prefetching from memory needs.
-    let band = width * (32 / width).max(3);
-    let (mut start, mut column) = (0, 0);
-    std::iter::from_fn(move || {
-        if column == width {
-            (start, column) = (start + band, 0);
-        }
-        column += 1;
-        let slots = Column { next: start + column - 1, end: length.min(start + band), width };
-        (start < length).then_some((column - 1, slots))
-    })
-}
-
-#[inline(always)]
-fn add_to<S: Simd>(total: &Slot, vector: f32x8<S>) {
-    total.store(total.load(vector.token()) + vector);
+fn columns<S: Simd>(
+    v: Wide<S>,
+    maps: &[Slot],
+    row: &[Slot],
+) -> impl Iterator<Item = Column> + use<S> {
+    let (length, period) = (maps.len() * LANES, v.period(row.len()));
+    let band = period * (BAND / period).max(BAND_ROWS);
+    let (mut first, mut column) = (0, 0);
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            if column == period {
+                (first, column) = (first + band, 0);
+            }
+            let start = column;
+            column += v.lanes();
+            (first < length).then_some(Column {
+                start,
+                band,
+                next: first + start,
+                end: length.min(first + band),
+                period,
+            })
+        },
+    )
 }
 
 /// `y = activation(x)`.
 pub fn activate(level: Level, activation: Nonlinearity, x: &[Slot], y: &[Slot]) {
+    let y = &y[..x.len()];
     vectorized!(level, simd => for_each_activation!(activation => {
-        for (x, y) in x.iter().zip(y) {
-            y.store(apply(activation, x.load(simd)));
+        let v = Wide(simd);
+        for at in v.places(x) {
+            v.store(y, at, apply(activation, v.load(x, at)));
         }
     }));
 }
 
-/// `y = activation(a + b)`.
+/// `y = activation(a + b)`, as far as `y` goes.
 pub fn add(level: Level, activation: Nonlinearity, a: &[Slot], b: &[Slot], y: &[Slot]) {
+    let (a, b) = (&a[..y.len()], &b[..y.len()]);
     vectorized!(level, simd => for_each_activation!(activation => {
-        for ((a, b), y) in a.iter().zip(b).zip(y) {
-            y.store(apply(activation, a.load(simd) + b.load(simd)));
+        let v = Wide(simd);
+        for at in v.places(y) {
+            v.store(y, at, apply(activation, v.load(a, at) + v.load(b, at)));
         }
     }));
+}
+
+/// Adds `terms` to `totals`, as far as both go.
+pub fn accumulate(level: Level, totals: &[Slot], terms: &[Slot]) {
+    let totals = &totals[..totals.len().min(terms.len())];
+    add(level, Nonlinearity::NONE, totals, terms, totals);
 }
 
 /// `y = a × b`.
 pub fn multiply(level: Level, a: &[Slot], b: &[Slot], y: &[Slot]) {
+    let (a, b) = (&a[..y.len()], &b[..y.len()]);
     vectorized!(level, simd => {
-        for ((a, b), y) in a.iter().zip(b).zip(y) {
-            y.store(a.load(simd) * b.load(simd));
+        let v = Wide(simd);
+        for at in v.places(y) {
+            v.store(y, at, v.load(a, at) * v.load(b, at));
         }
     });
 }
@@ -79,10 +108,12 @@ pub fn multiply(level: Level, a: &[Slot], b: &[Slot], y: &[Slot]) {
 pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
     let y = &y[..x.len()];
     vectorized!(level, simd => {
-        for (column, slots) in columns(x.len(), gate.len()) {
-            let factor = gate[column].load(simd);
-            for at in slots {
-                y[at].store(x[at].load(simd) * factor);
+        let v = Wide(simd);
+        for column in columns(v, x, gate) {
+            let (factor, band) = (v.cyclic(gate, column.start), column.band);
+            for at in column {
+                prefetch(x, at + band);
+                v.store(y, at, v.load(x, at) * factor);
             }
         }
     });
@@ -91,12 +122,13 @@ pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
 /// Adds each column's sum to `totals`.
 pub fn sum_columns(level: Level, x: &[Slot], totals: &[Slot]) {
     vectorized!(level, simd => {
-        for (column, slots) in columns(x.len(), totals.len()) {
-            let mut total = f32x8::splat(simd, 0.0);
-            for at in slots {
-                total += x[at].load(simd);
+        let v = Wide(simd);
+        for column in columns(v, x, totals) {
+            let (start, mut total) = (column.start, v.splat(0.0));
+            for at in column {
+                total += v.load(x, at);
             }
-            add_to(&totals[column], total);
+            v.add_cyclic(totals, start, total);
         }
     });
 }
@@ -105,12 +137,14 @@ pub fn sum_columns(level: Level, x: &[Slot], totals: &[Slot]) {
 pub fn dot_columns(level: Level, a: &[Slot], b: &[Slot], totals: &[Slot]) {
     let b = &b[..a.len()];
     vectorized!(level, simd => {
-        for (column, slots) in columns(a.len(), totals.len()) {
-            let mut total = f32x8::splat(simd, 0.0);
-            for at in slots {
-                total = a[at].load(simd).mul_add(b[at].load(simd), total);
+        let v = Wide(simd);
+        for column in columns(v, a, totals) {
+            let (start, band, mut total) = (column.start, column.band, v.splat(0.0));
+            for at in column {
+                prefetch(a, at + band);
+                total = v.load(a, at).mul_add(v.load(b, at), total);
             }
-            add_to(&totals[column], total);
+            v.add_cyclic(totals, start, total);
         }
     });
 }
@@ -124,14 +158,17 @@ pub fn activate_back(
 ) {
     let (saved, dx) = (&saved[..dy.len()], &dx[..dy.len()]);
     vectorized!(level, simd => for_each_activation!(activation => {
-        for (column, slots) in columns(dy.len(), totals.len()) {
-            let mut total = f32x8::splat(simd, 0.0);
-            for at in slots {
-                let gradient = back(activation, saved[at].load(simd), dy[at].load(simd));
-                dx[at].store(gradient);
+        let v = Wide(simd);
+        for column in columns(v, dy, totals) {
+            let (start, band, mut total) = (column.start, column.band, v.splat(0.0));
+            for at in column {
+                prefetch(saved, at + band);
+                prefetch(dy, at + band);
+                let gradient = back(activation, v.load(saved, at), v.load(dy, at));
+                v.store(dx, at, gradient);
                 total += gradient;
             }
-            add_to(&totals[column], total);
+            v.add_cyclic(totals, start, total);
         }
     }));
 }
@@ -141,27 +178,27 @@ pub fn activate_back(
 pub struct Affine<'a> {
     /// Subtracted first, so that a large mean costs no precision.
     pub centre: &'a [Slot],
-    /// The factor.
     pub scale: &'a [Slot],
-    /// Added last.
     pub shift: &'a [Slot],
 }
 
 impl Affine<'_> {
     #[inline(always)]
-    fn column<S: Simd>(&self, simd: S, column: usize) -> [f32x8<S>; 3] {
-        let Self { centre, scale, shift } = self;
-        [centre[column].load(simd), scale[column].load(simd), shift[column].load(simd)]
+    fn column<S: Simd>(&self, v: Wide<S>, start: usize) -> [S::f32s; 3] {
+        [v.cyclic(self.centre, start), v.cyclic(self.scale, start), v.cyclic(self.shift, start)]
     }
 
     /// `y = activation(self(x))`.
-    pub fn activate(&self, level: Level, activation: Nonlinearity, x: &[Slot], y: &[Slot]) {
+    pub fn activate(self, level: Level, activation: Nonlinearity, x: &[Slot], y: &[Slot]) {
         let y = &y[..x.len()];
         vectorized!(level, simd => for_each_activation!(activation => {
-            for (column, slots) in columns(x.len(), self.scale.len()) {
-                let [centre, scale, shift] = self.column(simd, column);
-                for at in slots {
-                    y[at].store(apply(activation, (x[at].load(simd) - centre).mul_add(scale, shift)));
+            let v = Wide(simd);
+            for column in columns(v, x, self.scale) {
+                let ([centre, scale, shift], band) = (self.column(v, column.start), column.band);
+                for at in column {
+                    prefetch(x, at + 2 * band);
+                    prefetch(y, at + band);
+                    v.store(y, at, apply(activation, (v.load(x, at) - centre).mul_add(scale, shift)));
                 }
             }
         }));
@@ -171,7 +208,7 @@ impl Affine<'_> {
     /// `through_scale` if asked. Adds each column's sums of the gradient between the two, and of
     /// that times `x − centre`, to the `totals`.
     pub fn activate_back(
-        &self,
+        self,
         level: Level,
         activation: Nonlinearity,
         [x, dy, result]: [&[Slot]; 3],
@@ -180,33 +217,42 @@ impl Affine<'_> {
     ) {
         let (dy, result) = (&dy[..x.len()], &result[..x.len()]);
         vectorized!(level, simd => for_each_activation!(activation => {
-            for (column, slots) in columns(x.len(), self.scale.len()) {
-                let [centre, scale, shift] = self.column(simd, column);
-                let factor = if through_scale { scale } else { f32x8::splat(simd, 1.0) };
-                let [mut plain, mut weighted] = [f32x8::splat(simd, 0.0); 2];
-                for at in slots {
-                    let centred = x[at].load(simd) - centre;
-                    let gradient = back_from_input(activation, centred.mul_add(scale, shift), dy[at].load(simd));
-                    result[at].store(gradient * factor);
+            let v = Wide(simd);
+            for column in columns(v, x, self.scale) {
+                let (start, band) = (column.start, column.band);
+                let [centre, scale, shift] = self.column(v, start);
+                let factor = if through_scale { scale } else { v.splat(1.0) };
+                let [mut plain, mut weighted] = [v.splat(0.0); 2];
+                for at in column {
+                    prefetch(x, at + 2 * band);
+                    prefetch(dy, at + band);
+                    prefetch(result, at + 2 * band);
+                    let centred = v.load(x, at) - centre;
+                    let gradient = back_from_input(activation, centred.mul_add(scale, shift), v.load(dy, at));
+                    v.store(result, at, gradient * factor);
                     plain += gradient;
                     weighted = gradient.mul_add(centred, weighted);
                 }
-                add_to(&totals[0][column], plain);
-                add_to(&totals[1][column], weighted);
+                v.add_cyclic(totals[0], start, plain);
+                v.add_cyclic(totals[1], start, weighted);
             }
         }));
     }
 
     /// `y = self(x) + weights × other`, with one weight a channel.
-    pub fn add_weighted(&self, level: Level, weights: &[Slot], [x, other, y]: [&[Slot]; 3]) {
+    pub fn add_weighted(self, level: Level, weights: &[Slot], [x, other, y]: [&[Slot]; 3]) {
         let (other, y) = (&other[..x.len()], &y[..x.len()]);
         vectorized!(level, simd => {
-            for (column, slots) in columns(x.len(), self.scale.len()) {
-                let [centre, scale, shift] = self.column(simd, column);
-                let weight = weights[column].load(simd);
-                for at in slots {
-                    let affine = (x[at].load(simd) - centre).mul_add(scale, shift);
-                    y[at].store(other[at].load(simd).mul_add(weight, affine));
+            let v = Wide(simd);
+            for column in columns(v, x, self.scale) {
+                let ([centre, scale, shift], band) = (self.column(v, column.start), column.band);
+                let weight = v.cyclic(weights, column.start);
+                for at in column {
+                    prefetch(x, at + 2 * band);
+                    prefetch(other, at + 2 * band);
+                    prefetch(y, at + band);
+                    let affine = (v.load(x, at) - centre).mul_add(scale, shift);
+                    v.store(y, at, v.load(other, at).mul_add(weight, affine));
                 }
             }
         });
@@ -216,16 +262,18 @@ impl Affine<'_> {
 /// Adds each column's sums of `x − pivot` and of its square to the two `totals`.
 pub fn moments(level: Level, x: &[Slot], pivot: &[Slot], totals: [&[Slot]; 2]) {
     vectorized!(level, simd => {
-        for (column, slots) in columns(x.len(), pivot.len()) {
-            let pivot = pivot[column].load(simd);
-            let [mut sum, mut squares] = [f32x8::splat(simd, 0.0); 2];
-            for at in slots {
-                let offset = x[at].load(simd) - pivot;
+        let v = Wide(simd);
+        for column in columns(v, x, pivot) {
+            let (start, band) = (column.start, column.band);
+            let ([mut sum, mut squares], pivot) = ([v.splat(0.0); 2], v.cyclic(pivot, start));
+            for at in column {
+                prefetch(x, at + band);
+                let offset = v.load_or(x, at, pivot) - pivot;
                 sum += offset;
                 squares = offset.mul_add(offset, squares);
             }
-            add_to(&totals[0][column], sum);
-            add_to(&totals[1][column], squares);
+            v.add_cyclic(totals[0], start, sum);
+            v.add_cyclic(totals[1], start, squares);
         }
     });
 }

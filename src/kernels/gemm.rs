@@ -17,7 +17,6 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-pub(super) use self::tile::load;
 use self::tile::{Staging, Strip, Tiles};
 use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
@@ -30,7 +29,7 @@ const STRIP_SLOTS: usize = 640;
 const FAR_APART: u32 = 64;
 const WORTH_COPYING: usize = 36;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
-const ROW_BLOCK: usize = 144;
+pub const ROW_BLOCK: usize = 144;
 /// A multiple of the tall tiles' heights.
 const TILE_HEIGHTS: usize = 18;
 

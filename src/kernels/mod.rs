@@ -4,6 +4,7 @@
 //! vector operation that is not inlined into the dispatched function becomes a call.
 
 pub mod activation;
+pub mod depthwise;
 pub mod elementwise;
 pub mod gemm;
 pub mod layer_norm;
@@ -14,6 +15,7 @@ pub mod pool;
 pub mod resample;
 pub mod transpose;
 pub mod update;
+mod vector;
 pub mod warp;
 pub mod winners;
 pub mod winograd;

@@ -1,7 +1,8 @@
 //! The optimisers' arithmetic, with PyTorch's formulas.
 
-use fearless_simd::{Level, f32x8, mask32x8, prelude::*};
+use fearless_simd::{Level, prelude::*};
 
+use super::vector::{Vector, Wide};
 use crate::memory::Slot;
 
 /// Smaller gradients, moments and weights become zero, before they decay into slow denormals.
@@ -53,8 +54,8 @@ pub enum Direction {
 }
 
 #[inline(always)]
-fn flush<S: Simd>(x: f32x8<S>, below: f32) -> f32x8<S> {
-    x.abs().simd_lt(below).select(f32x8::splat(x.token(), 0.0), x)
+fn flush<S: Simd, V: Vector<S>>(x: V, below: f32) -> V {
+    x.abs().simd_lt(below).select(V::splat(x.token(), 0.0), x)
 }
 
 impl Update {
@@ -70,18 +71,17 @@ impl Update {
     ) -> bool {
         let Self { gradient_scale, penalty, retention, rate, direction } = *self;
         vectorized!(level, simd => {
-            let mut all_finite = mask32x8::splat(simd, true);
-            for (at, slot) in weights.iter().enumerate() {
-                let weight = slot.load(simd);
-                let mut gradient = gradients[0][at].load(simd);
-                if let Some(other) = gradients[1].get(at) {
-                    gradient += other.load(simd);
+            let v = Wide(simd);
+            let mut all_finite = v.splat(0.0).simd_eq(0.0);
+            for at in v.places(weights) {
+                let (weight, mut gradient) = (v.load(weights, at), v.load(gradients[0], at));
+                if !gradients[1].is_empty() {
+                    gradient += v.load(gradients[1], at);
                 }
                 let gradient = flush(gradient.mul_add(gradient_scale, weight * penalty), NEGLIGIBLE);
-                let step = direction.follow(gradient, moments, at);
-                let stepped = step.mul_add(-rate, weight * retention);
+                let stepped = direction.follow(v, gradient, moments, at).mul_add(-rate, weight * retention);
                 let finite = stepped.abs().simd_le(f32::MAX);
-                slot.store(finite.select(flush(stepped, NEGLIGIBLE), weight));
+                v.store(weights, at, finite.select(flush(stepped, NEGLIGIBLE), weight));
                 all_finite &= finite;
             }
             all_finite.all_true()
@@ -90,22 +90,28 @@ impl Update {
 }
 
 impl Direction {
-    /// Moves the moments of slot `at`, and returns the direction.
+    /// Moves the moments at a place, and returns the direction.
     #[inline(always)]
-    fn follow<S: Simd>(self, gradient: f32x8<S>, moments: [&[Slot]; 3], at: usize) -> f32x8<S> {
+    fn follow<S: Simd>(
+        self,
+        v: Wide<S>,
+        gradient: S::f32s,
+        moments: [&[Slot]; 3],
+        at: usize,
+    ) -> S::f32s {
         match self {
             Self::Gradient => gradient,
             Self::Momentum { keep, take, nesterov } => {
-                let velocity = blend(&moments[0][at], keep, gradient * take, NEGLIGIBLE);
+                let velocity = blend(v, moments[0], at, keep, gradient * take, NEGLIGIBLE);
                 if nesterov { velocity.mul_add(keep, gradient) } else { velocity }
             }
             Self::Adam { keep, take, correction, epsilon, amsgrad } => {
-                let mean = blend(&moments[0][at], keep[0], gradient * take[0], NEGLIGIBLE);
+                let mean = blend(v, moments[0], at, keep[0], gradient * take[0], NEGLIGIBLE);
                 let square = gradient * gradient * take[1];
-                let mut square = blend(&moments[1][at], keep[1], square, 1e-37);
+                let mut square = blend(v, moments[1], at, keep[1], square, 1e-37);
                 if amsgrad {
-                    square = square.max(moments[2][at].load(square.token()));
-                    moments[2][at].store(square);
+                    square = square.max(v.load(moments[2], at));
+                    v.store(moments[2], at, square);
                 }
                 mean / square.sqrt().mul_add(correction, epsilon)
             }
@@ -114,9 +120,16 @@ impl Direction {
 }
 
 #[inline(always)]
-fn blend<S: Simd>(moment: &Slot, keep: f32, addition: f32x8<S>, negligible: f32) -> f32x8<S> {
-    let blended = flush(moment.load(addition.token()).mul_add(keep, addition), negligible);
-    moment.store(blended);
+fn blend<S: Simd>(
+    v: Wide<S>,
+    moment: &[Slot],
+    at: usize,
+    keep: f32,
+    addition: S::f32s,
+    negligible: f32,
+) -> S::f32s {
+    let blended = flush(v.load(moment, at).mul_add(keep, addition), negligible);
+    v.store(moment, at, blended);
     blended
 }
 

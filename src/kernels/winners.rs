@@ -8,7 +8,7 @@
 
 use fearless_simd::{Level, f32x8, prelude::*, u32x8};
 
-use super::gemm::load;
+use super::vector::read;
 use crate::memory::{LANES, Slot, floats};
 
 /// The most vectors of sums that fit the registers beside their addresses.
@@ -100,7 +100,7 @@ impl WinnerSum<'_> {
                         unsafe {
                             let (place, gradient) = (*places.add(at) as usize, f32x8::splat(simd, *dy.add(at)));
                             for n in 0..N {
-                                totals[n] = gradient.mul_add(load::<_, f32x8<_>>(simd, x[n].add(place)), totals[n]);
+                                totals[n] = gradient.mul_add(read::<_, f32x8<_>>(simd, x[n].add(place)), totals[n]);
                             }
                         }
                     }

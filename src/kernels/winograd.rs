@@ -12,16 +12,18 @@
 //! [`Transform::output_transform`] applies their transposes. A forward pass and both gradients need
 //! nothing else. A square tile takes the transform along its rows and then down its columns.
 
+use std::convert::identity;
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use crate::memory::Slot;
+use super::vector::{Vector, pointer, read, write};
+use crate::memory::{LANES, Slot};
 
 const MOST: usize = 8;
 type Matrix = [[f32; MOST]; MOST];
-type Line<S> = [f32x8<S>; MOST];
 
 /// The finite points: zero, then pairs of opposite sign. The last point of all is infinity.
 /// Pairs that straddle 1 keep the powers, and so the rounding errors, small.
@@ -91,8 +93,8 @@ impl<const P: usize, const W: usize> Axis<P, W> {
     const MATRIX: Matrix = if W == P { interpolation(P) } else { evaluation(P, W) };
 
     #[inline(always)]
-    fn input_transform<S: Simd>(simd: S, cells: &Line<S>) -> Line<S> {
-        let mut points = [f32x8::splat(simd, 0.0); MOST];
+    fn input_transform<S: Simd, V: Vector<S>>(simd: S, cells: &[V; MOST]) -> [V; MOST] {
+        let mut points = [V::splat(simd, 0.0); MOST];
         let mut ends = [Sum(None), Sum(None)];
         for cell in 0..W {
             ends[0].add(Self::MATRIX[0][cell], cells[cell]);
@@ -114,8 +116,8 @@ impl<const P: usize, const W: usize> Axis<P, W> {
     }
 
     #[inline(always)]
-    fn output_transform<S: Simd>(simd: S, points: &Line<S>) -> Line<S> {
-        let mut cells = [f32x8::splat(simd, 0.0); MOST];
+    fn output_transform<S: Simd, V: Vector<S>>(simd: S, points: &[V; MOST]) -> [V; MOST] {
+        let mut cells = [V::splat(simd, 0.0); MOST];
         for cell in 0..W {
             let mut sum = Sum(None);
             sum.add(Self::MATRIX[0][cell], points[0]);
@@ -133,11 +135,14 @@ impl<const P: usize, const W: usize> Axis<P, W> {
 }
 
 /// A sum with constant weights, from which the compiler drops the zeros and ones.
-struct Sum<S: Simd>(Option<f32x8<S>>);
+struct Sum<V>(Option<V>);
 
-impl<S: Simd> Sum<S> {
+impl<V> Sum<V> {
     #[inline(always)]
-    fn add(&mut self, weight: f32, value: f32x8<S>) {
+    fn add<S: Simd>(&mut self, weight: f32, value: V)
+    where
+        V: Vector<S>,
+    {
         if weight != 0.0 {
             self.0 = Some(match self.0 {
                 None => value * weight,
@@ -147,8 +152,11 @@ impl<S: Simd> Sum<S> {
     }
 
     #[inline(always)]
-    fn total(&self, simd: S) -> f32x8<S> {
-        self.0.unwrap_or(f32x8::splat(simd, 0.0))
+    fn total<S: Simd>(&self, simd: S) -> V
+    where
+        V: Vector<S>,
+    {
+        self.0.unwrap_or(V::splat(simd, 0.0))
     }
 }
 
@@ -225,63 +233,17 @@ impl Transform<'_> {
     }
 
     fn input_transform_sized<const P: usize, const W: usize>(&self, level: Level) {
-        vectorized!(level, simd => {
-            let zeros = [f32x8::splat(simd, 0.0); MOST];
-            let mut rows = [zeros; W];
-            self.for_each_cursor::<P>(#[inline(always)] |mut cursor, _| {
-                for row in &mut rows[..cursor.height::<W>()] {
-                    let mut cells = zeros;
-                    cursor.next_row::<W>(#[inline(always)] |x, cell| cells[x] = cell.load(simd));
-                    row[..P].copy_from_slice(&Axis::<P, W>::input_transform(simd, &cells)[..P]);
-                }
-                if !cursor.square {
-                    return rows[0][..P].iter().for_each(|&value| cursor.next_point().store(value));
-                }
-                for x in 0..P {
-                    let mut column = zeros;
-                    (0..W).for_each(|y| column[y] = rows[y][x]);
-                    for &value in &Axis::<P, W>::input_transform(simd, &column)[..P] {
-                        cursor.next_point().store(value);
-                    }
-                }
-            });
-        });
+        vectorized!(level, simd => self.for_each_cursor::<_, P, W>(simd, IntoDomain));
     }
 
     fn output_transform_sized<const P: usize, const W: usize>(&self, level: Level, finish: Finish) {
-        vectorized!(level, simd => {
-            let zeros = [f32x8::splat(simd, 0.0); MOST];
-            let mut rows = [zeros; W];
-            self.for_each_cursor::<P>(#[inline(always)] |mut cursor, channel| {
-                if cursor.square {
-                    for x in 0..P {
-                        let mut points = zeros;
-                        points[..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
-                        let column = Axis::<P, W>::output_transform(simd, &points);
-                        (0..W).for_each(|y| rows[y][x] = column[y]);
-                    }
-                } else {
-                    rows[0][..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
-                }
-                for row in &rows[..cursor.height::<W>()] {
-                    let cells = Axis::<P, W>::output_transform(simd, row);
-                    match finish {
-                        Finish::Store { bias, clamp_min } if W < P => {
-                            let bias = if bias.is_empty() { zeros[0] } else { bias[channel].load(simd) };
-                            let clamp_min = f32x8::splat(simd, clamp_min);
-                            cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(clamp_min.max(cells[x] + bias)));
-                        }
-                        _ => cursor.next_row::<W>(#[inline(always)] |x, cell| cell.store(cell.load(simd) + cells[x])),
-                    }
-                }
-            });
-        });
+        vectorized!(level, simd => self.for_each_cursor::<_, P, W>(simd, finish));
     }
 
-    /// Visits each channel of each tile. The first and last slot that a tile touches are checked
+    /// Does each vector of channels of each tile. The first and last slot that a tile touches are checked
     /// here, so that a cursor needs no checks.
     #[inline(always)]
-    fn for_each_cursor<const P: usize>(&self, mut visit: impl FnMut(Cursor, usize)) {
+    fn for_each_cursor<S: Simd, const P: usize, const W: usize>(&self, simd: S, pass: impl Pass) {
         let Self { square, cell_strides: [down, across], domain_strides, .. } = *self;
         let [point_stride, tile_stride] = domain_strides;
         let Range { start, end } = self.channels;
@@ -299,21 +261,158 @@ impl Transform<'_> {
             }
             let points = self.domain[index * tile_stride..][..last_point + end].as_ptr();
             let cells = self.cells.as_ptr().wrapping_offset(*origin);
-            for channel in start..end {
+            let mut channel = start;
+            while channel < end {
                 // Hidden from the optimiser, which would otherwise keep a pointer for every
                 // cell and point in memory, instead of stepping two in registers.
                 let [row, point] =
                     [cells, points].map(|first| black_box(first.wrapping_add(channel)));
-                visit(
-                    Cursor { row, point, strides: [down, across, point_stride], masks, square },
-                    channel,
-                );
+                let cursor =
+                    Cursor { row, point, strides: [down, across, point_stride], masks, square };
+                if const { S::f32s::LEN > LANES } {
+                    if channel + 1 < end {
+                        pass.run::<S, S::f32s, P, W>(simd, cursor, channel);
+                        channel += 2;
+                        continue;
+                    }
+                }
+                pass.run::<S, f32x8<S>, P, W>(simd, cursor, channel);
+                channel += 1;
             }
         }
     }
 }
 
-/// Steps through one channel of one tile: its cells a row at a time, and its points.
+/// One direction of the transform, for one vector of channels of one tile.
+trait Pass: Copy {
+    fn run<S: Simd, V: Vector<S>, const P: usize, const W: usize>(
+        self,
+        simd: S,
+        cursor: Cursor,
+        channel: usize,
+    );
+}
+
+#[derive(Clone, Copy)]
+struct IntoDomain;
+
+impl Pass for IntoDomain {
+    #[inline(always)]
+    fn run<S: Simd, V: Vector<S>, const P: usize, const W: usize>(
+        self,
+        simd: S,
+        mut cursor: Cursor,
+        _: usize,
+    ) {
+        let zeros = [V::splat(simd, 0.0); MOST];
+        let row = identity(
+            #[inline(always)]
+            |cursor: &mut Cursor| {
+                let mut cells = zeros;
+                cursor.next_row::<W>(
+                    #[inline(always)]
+                    |x, cell| cells[x] = cell.load(simd),
+                );
+                Axis::<P, W>::input_transform(simd, &cells)
+            },
+        );
+        if !cursor.square {
+            return row(&mut cursor)[..P]
+                .iter()
+                .for_each(|&value| cursor.next_point().store(value));
+        }
+        let mut rows = [const { MaybeUninit::<[V; P]>::uninit() }; W];
+        for transformed in &mut rows {
+            transformed.write(*row(&mut cursor).first_chunk().expect("P is at most MOST"));
+        }
+        for x in 0..P {
+            let mut column = zeros;
+            // SAFETY: every row was just written.
+            (0..W).for_each(|y| column[y] = unsafe { rows[y].assume_init_ref() }[x]);
+            for &value in &Axis::<P, W>::input_transform(simd, &column)[..P] {
+                cursor.next_point().store(value);
+            }
+        }
+    }
+}
+
+impl Pass for Finish<'_> {
+    #[inline(always)]
+    fn run<S: Simd, V: Vector<S>, const P: usize, const W: usize>(
+        self,
+        simd: S,
+        mut cursor: Cursor,
+        channel: usize,
+    ) {
+        let zeros = [V::splat(simd, 0.0); MOST];
+        let column = identity(
+            #[inline(always)]
+            |cursor: &mut Cursor| {
+                let mut points = zeros;
+                points[..P].iter_mut().for_each(|value| *value = cursor.next_point().load(simd));
+                points
+            },
+        );
+        let finish_row = identity(
+            #[inline(always)]
+            |cursor: &mut Cursor, points: &[V; MOST]| {
+                let cells = Axis::<P, W>::output_transform(simd, points);
+                match self {
+                    Self::Store { bias, clamp_min } if W < P => {
+                        let bias = if bias.is_empty() {
+                            zeros[0]
+                        } else {
+                            Place(pointer(&bias[channel..][..V::LEN / LANES])).load(simd)
+                        };
+                        let least = V::splat(simd, clamp_min);
+                        cursor.next_row::<W>(
+                            #[inline(always)]
+                            |x, cell| cell.store(least.max(cells[x] + bias)),
+                        );
+                    }
+                    _ => cursor.next_row::<W>(
+                        #[inline(always)]
+                        |x, cell| cell.store(cell.load::<S, V>(simd) + cells[x]),
+                    ),
+                }
+            },
+        );
+        if !cursor.square {
+            let points = column(&mut cursor);
+            return finish_row(&mut cursor, &points);
+        }
+        let mut columns = [const { MaybeUninit::<[V; W]>::uninit() }; P];
+        for transformed in &mut columns {
+            let cells = Axis::<P, W>::output_transform(simd, &column(&mut cursor));
+            transformed.write(*cells.first_chunk().expect("W is at most MOST"));
+        }
+        for y in 0..W {
+            let mut row = zeros;
+            // SAFETY: every column was just written.
+            (0..P).for_each(|x| row[x] = unsafe { columns[x].assume_init_ref() }[y]);
+            finish_row(&mut cursor, &row);
+        }
+    }
+}
+
+/// Where a vector of channels lies. It is made only where a whole one has been checked to be.
+struct Place(*mut f32);
+
+impl Place {
+    #[inline(always)]
+    fn load<S: Simd, V: Vector<S>>(&self, simd: S) -> V {
+        // SAFETY: see the type.
+        unsafe { read(simd, self.0) }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, V: Vector<S>>(&self, vector: V) {
+        // SAFETY: see the type.
+        unsafe { write(self.0, vector) }
+    }
+}
+
+/// Steps through one vector of channels of one tile: its cells a row at a time, and its points.
 struct Cursor {
     row: *const Slot,
     point: *const Slot,
@@ -324,17 +423,12 @@ struct Cursor {
 }
 
 impl Cursor {
-    #[inline(always)]
-    fn height<const W: usize>(&self) -> usize {
-        if self.square { W } else { 1 }
-    }
-
     /// Visits the cells that exist in the next row.
     #[inline(always)]
-    fn next_row<const W: usize>(&mut self, mut visit: impl FnMut(usize, &Slot)) {
+    fn next_row<const W: usize>(&mut self, mut visit: impl FnMut(usize, Place)) {
         let present = if self.masks[0] & 1 == 1 { self.masks[1] } else { 0 };
-        // SAFETY: a cell that exists lies between the two corners that were checked.
-        let cell = |x: usize| unsafe { &*self.row.wrapping_add(x * self.strides[1]) };
+        // A cell that exists lies between the two corners that were checked.
+        let cell = |x: usize| Place(self.row.wrapping_add(x * self.strides[1]).cast_mut().cast());
         if present == (1 << W) - 1 {
             for x in 0..W {
                 visit(x, cell(x));
@@ -351,10 +445,10 @@ impl Cursor {
     }
 
     #[inline(always)]
-    fn next_point(&mut self) -> &Slot {
+    fn next_point(&mut self) -> Place {
         let point = self.point;
         self.point = point.wrapping_add(self.strides[2]);
-        // SAFETY: the transforms take each of the tile's points once, and the last was checked.
-        unsafe { &*point }
+        // The transforms take each of the tile's points once, and the last was checked.
+        Place(point.cast_mut().cast())
     }
 }

@@ -1,7 +1,7 @@
 //! An activation, on its own or at the end of another operator.
 
 use crate::graph::{Node, Nonlinearity};
-use crate::kernels::elementwise::{activate, activate_back, add, sum_columns};
+use crate::kernels::elementwise::{accumulate, activate, activate_back, sum_columns};
 use crate::memory::clear;
 use crate::program::{BufferId, Builder, Cost, Layout, NONE, Unary, Value};
 
@@ -72,7 +72,7 @@ pub fn finish<'a>(
                         totals,
                     ),
                 }
-                add(work.level, Nonlinearity::NONE, bias_gradient, totals, bias_gradient);
+                accumulate(work.level, bias_gradient, totals);
             }
         });
         step.scratch(layout.width());

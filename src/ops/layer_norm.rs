@@ -3,7 +3,7 @@
 use super::normalizer::{Apply, Normalizer};
 use super::scale;
 use crate::graph::{Affine, Node, Nonlinearity};
-use crate::kernels::elementwise::add;
+use crate::kernels::elementwise::accumulate;
 use crate::kernels::layer_norm::LayerNorm;
 use crate::memory::{Slot, clear};
 use crate::program::{Builder, Cost, Value};
@@ -60,7 +60,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, eps: f64, x
                     for (sums, totals) in
                         [(operands.weight_gradient, weight), (operands.bias_gradient, bias)]
                     {
-                        add(work.level, Nonlinearity::NONE, sums, totals, sums);
+                        accumulate(work.level, sums, totals);
                     }
                 }
             },

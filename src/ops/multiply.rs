@@ -1,7 +1,7 @@
 //! The product of two maps, or of maps and one value a channel.
 
-use crate::graph::{Node, Nonlinearity};
-use crate::kernels::elementwise::{add, dot_columns, gate, multiply};
+use crate::graph::Node;
+use crate::kernels::elementwise::{accumulate, dot_columns, gate, multiply};
 use crate::memory::clear;
 use crate::program::{Binary, BufferId, Builder, Cost, Layout, Value};
 
@@ -72,7 +72,7 @@ fn gate_gradient(
             for run in layout.summable(x.len()) {
                 clear(totals);
                 dot_columns(work.level, &x[run.clone()], &dy[run], totals);
-                add(work.level, Nonlinearity::NONE, sums, totals, sums);
+                accumulate(work.level, sums, totals);
             }
         }
     });

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::activation;
 use super::channels::{Rows, permute};
 use super::conv::{
-    Convolution, Direct, Forward, InputGradient, InputGradientOperands, Job, WeightGradient,
+    Convolution, Direct, Epilogue, Forward, InputGradient, InputGradientOperands, Job,
+    WeightGradient,
 };
 use crate::Result;
 use crate::graph::{Conv, Node};
@@ -21,7 +22,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
     let (forward, cost) =
         (InputGradient::new(mirror, b.options.batch, false)?, Direct::cost(&mirror));
     let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.forward_mode(cost) };
-    let (y, scratch, clamp_min) = (b.maps(layout), forward.scratch(), job.clamp_min);
+    let (y, scratch, epilogue) = (b.maps(layout), forward.scratch(), job.epilogue.in_registers());
     let operands =
         InputGradientOperands { dy: x.buffer, weights: job.weights, bias: job.bias, dx: y };
     let step = b.program.step(
@@ -29,13 +30,13 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         cost,
         operands,
         move |work, operands| {
-            forward.run(work, operands, clamp_min);
+            forward.run(work, operands, epilogue.clamp_min());
         },
     );
     step.scratch(scratch).mode(mode);
     let bias_gradient = job.bias_gradient;
     let sums = b.record(y, layout, job.needs_backward(), move |b, dy| emit_backward(b, job, dy));
-    Ok(activation::finish(b, node, clamp_min == 0.0, bias_gradient, sums))
+    Ok(activation::finish(b, node, epilogue.0 == node.activation, bias_gradient, sums))
 }
 
 fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
@@ -49,7 +50,7 @@ fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
             cost,
             operands,
             move |work, operands| {
-                direct.forward(work, operands, f32::NEG_INFINITY);
+                direct.forward(work, operands, Epilogue::NONE);
             },
         );
     }

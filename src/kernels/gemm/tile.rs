@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::{DEPTH_BLOCK, STRIP_SLOTS, Start};
+use crate::kernels::vector::{read, write};
 use crate::kernels::{Offsets, unpack};
 use crate::memory::{LANES, Slot};
 
@@ -72,9 +73,9 @@ impl<'a, const N: usize> Strip<'a, N> {
             for n in 0..N {
                 // SAFETY: these are the reads of `tile`, and the copy was cut to hold them all.
                 unsafe {
-                    store(
+                    write(
                         copy.add(index * row + n * V::LEN),
-                        load::<S, V>(simd, self.b[n].add(into_b)),
+                        read::<S, V>(simd, self.b[n].add(into_b)),
                     )
                 };
             }
@@ -110,7 +111,7 @@ impl<'a, const N: usize> Strip<'a, N> {
             let mut sums = [[V::splat(simd, 0.0); N]; M];
             if let Start::Bias(bias) = self.start {
                 for n in 0..N {
-                    let bias = load(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                    let bias = read(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
                     sums.iter_mut().for_each(|row| row[n] = bias);
                 }
             }
@@ -118,13 +119,13 @@ impl<'a, const N: usize> Strip<'a, N> {
                 let [into_a, into_b] = unpack(pair);
                 let mut vectors = [V::splat(simd, 0.0); N];
                 for n in 0..N {
-                    vectors[n] = load(simd, b[n].add(into_b));
+                    vectors[n] = read(simd, b[n].add(into_b));
                 }
                 for m in 0..M {
                     let a = a[m].add(into_a);
                     for n in 0..N {
                         let factor = match DEPTHWISE {
-                            true => load(simd, a.add(n * V::LEN)),
+                            true => read(simd, a.add(n * V::LEN)),
                             false => V::splat(simd, *a),
                         };
                         sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
@@ -135,7 +136,7 @@ impl<'a, const N: usize> Strip<'a, N> {
             if let Start::Sum = self.start {
                 for m in 0..M {
                     for n in 0..N {
-                        sums[m][n] += load::<S, V>(simd, c[n].add(rows[m][1] as usize));
+                        sums[m][n] += read::<S, V>(simd, c[n].add(rows[m][1] as usize));
                     }
                 }
             }
@@ -144,25 +145,9 @@ impl<'a, const N: usize> Strip<'a, N> {
                 let row = rows[m][1] as usize;
                 for n in 0..N {
                     // In this order a NaN survives, for the loss to reveal.
-                    store(c[n].add(row), clamp_min.max(sums[m][n]));
+                    write(c[n].add(row), clamp_min.max(sums[m][n]));
                 }
             }
         }
     }
-}
-
-/// # Safety
-/// A whole vector must be readable at `pointer`.
-#[inline(always)]
-pub unsafe fn load<S: Simd, V: SimdFloat<S, Element = f32>>(simd: S, pointer: *const f32) -> V {
-    // SAFETY: the caller's promise.
-    V::load_array(simd, unsafe { pointer.cast::<V::Array>().read_unaligned() })
-}
-
-/// # Safety
-/// A whole vector must be writable at `pointer`.
-#[inline(always)]
-unsafe fn store<S: Simd, V: SimdFloat<S, Element = f32>>(pointer: *mut f32, vector: V) {
-    // SAFETY: the caller's promise.
-    unsafe { pointer.cast::<V::Array>().write_unaligned(vector.to_array()) }
 }

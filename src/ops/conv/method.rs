@@ -12,6 +12,7 @@ use crate::program::{Builder, CACHE_SLOTS, Path};
 /// How to compute a convolution.
 pub(super) enum Method {
     Direct,
+    Depthwise,
     /// Direct, two output pixels at a time.
     Paired(Box<SpaceToDepth>),
     Winograd(Scheme),
@@ -28,8 +29,11 @@ impl Method {
             schemes(blocked.shapes).map(move |scheme| Self::SpaceToDepth(Box::new(blocked), scheme))
         });
         let paired = SpaceToDepth::paired(shapes).map(|paired| Self::Paired(Box::new(paired)));
-        [Self::Direct]
+        let slides = shapes.is_depthwise() && crate::kernels::depthwise::slides(&shapes.window);
+        slides
+            .then_some(Self::Depthwise)
             .into_iter()
+            .chain([Self::Direct])
             .chain(paired)
             .chain(schemes(shapes).map(Self::Winograd))
             .chain(blocked)
@@ -38,8 +42,17 @@ impl Method {
 
     fn scheme(&self) -> Option<&Scheme> {
         match self {
-            Self::Direct | Self::Paired(_) => None,
+            Self::Direct | Self::Depthwise | Self::Paired(_) => None,
             Self::Winograd(scheme) | Self::SpaceToDepth(_, scheme) => Some(scheme),
+        }
+    }
+
+    /// Whether it can apply any activation to runs of its results, while those are in cache.
+    pub fn can_finish(&self, shapes: &Convolution) -> bool {
+        match self {
+            Self::Depthwise => true,
+            Self::Direct => shapes.groups == 1 && shapes.is_unpadded(),
+            _ => false,
         }
     }
 
@@ -69,6 +82,7 @@ impl Method {
             |blocked: &SpaceToDepth| Repacking::CYCLES * blocked.copies() * kernel_passes.min(2);
         let input_gradient = usize::from(job.x.needs_gradient());
         match self {
+            Self::Depthwise => passes * super::depthwise::cost(&job.shapes).of(images),
             Self::Direct => passes * direct(&job.shapes),
             // The input gradient's lanes run over channels, so it only gains work.
             Self::Paired(paired) => {

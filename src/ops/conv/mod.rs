@@ -1,5 +1,6 @@
 //! Convolutions and dense layers, by whichever method is cheapest for their shapes.
 
+mod depthwise;
 mod direct;
 mod fold;
 mod groups;
@@ -18,9 +19,13 @@ use self::method::Method;
 use self::repacking::Repacking;
 use super::{activation, pool};
 use crate::Result;
-use crate::graph::{Activation, Conv, Node, Pool, PoolMode, Shape, Slide, TensorId, Window};
-use crate::memory::{PANEL, PANEL_SLOTS};
+use crate::graph::{
+    Activation, Conv, Node, Nonlinearity, Pool, PoolMode, Shape, Slide, TensorId, Window,
+};
+use crate::kernels::elementwise::activate;
+use crate::memory::{PANEL, PANEL_SLOTS, Slot};
 use crate::program::{BufferId, Builder, Layout, Mode, NONE, Storage, Value};
+use crate::simd::Level;
 
 operands! {
     /// The `bias` may be absent.
@@ -54,10 +59,46 @@ impl Convolution {
             && whole(window.x)
     }
 
+    /// Whether every window is whole, so that the pixels are written in order.
+    fn is_unpadded(&self) -> bool {
+        [self.window.y, self.window.x]
+            .iter()
+            .all(|slide| slide.before == 0 && slide.reach() <= slide.input)
+    }
+
     /// Slots in its packed kernel.
     pub fn weight_slots(&self) -> usize {
         let rows = self.window.taps() * self.input.shape.channels / self.groups;
         rows * self.output.shape.channels.div_ceil(PANEL) * PANEL_SLOTS
+    }
+}
+
+/// The activation that a convolution applies before its results leave the cache.
+#[derive(Clone, Copy)]
+pub(super) struct Epilogue(pub Nonlinearity);
+
+impl Epilogue {
+    pub const NONE: Self = Self(Nonlinearity::NONE);
+
+    /// Results below this are raised to it while they are in registers, which is all of a ReLU.
+    pub fn clamp_min(self) -> f32 {
+        if self.0.kind == Activation::Relu { 0.0 } else { f32::NEG_INFINITY }
+    }
+
+    fn needs_pass(self) -> bool {
+        !matches!(self.0.kind, Activation::Linear | Activation::Relu)
+    }
+
+    /// Does the rest, on results that have just been written.
+    fn finish(self, level: Level, results: &[Slot]) {
+        if self.needs_pass() {
+            activate(level, self.0, results, results);
+        }
+    }
+
+    /// The part of it that can be done in registers.
+    pub fn in_registers(self) -> Self {
+        if self.needs_pass() { Self::NONE } else { self }
     }
 }
 
@@ -69,8 +110,7 @@ pub(super) struct Job<'a> {
     pub x: Value,
     pub weights: BufferId,
     pub bias: BufferId,
-    /// Results below this are raised to it while they are in registers: 0 is a ReLU.
-    pub clamp_min: f32,
+    pub epilogue: Epilogue,
     /// Whether the weights change from run to run.
     changes: bool,
     /// The kernel, if its gradient is wanted.
@@ -88,15 +128,19 @@ impl<'a> Job<'a> {
     pub fn new(b: &mut Builder, node: &'a Node, conv: Conv, shapes: Convolution, x: Value) -> Self {
         let (weights, bias, learned) =
             (b.parameter(conv.weight), b.parameter(conv.bias), b.learned(conv.weight));
-        let clamp_min =
-            if node.activation.kind == Activation::Relu { 0.0 } else { f32::NEG_INFINITY };
+        // Any other activation's backward pass needs its input, and pooling leaves less to activate.
+        let keeps_input = (learned.is_some() || x.needs_gradient())
+            && !node.activation.properties().differentiable_from_output;
+        let is_fused =
+            node.activation.kind == Activation::Relu || !keeps_input && conv.pool.is_none();
+        let epilogue = Epilogue(if is_fused { node.activation } else { Nonlinearity::NONE });
         Self {
             name: &node.name,
             shapes,
             x,
             weights,
             bias,
-            clamp_min,
+            epilogue,
             changes: learned.is_some(),
             learned,
             repacked: None,
@@ -129,9 +173,14 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         job.fold(b, conv, affine);
     }
     let (method, winners) = Method::choose(b, &job, conv.pool);
-    let (clamped, kernel) = (job.clamp_min == 0.0, job.learned.take_if(|_| winners.is_some()));
+    if !method.can_finish(&shapes) {
+        job.epilogue = job.epilogue.in_registers();
+    }
+    let (applied, kernel) =
+        (job.epilogue.0 == node.activation, job.learned.take_if(|_| winners.is_some()));
     let bias_gradient = job.bias_gradient;
     let mut sums = match method {
+        Method::Depthwise => depthwise::emit(b, job),
         Method::Direct => direct::emit(b, job)?,
         Method::Paired(paired) => paired.emit_direct(b, job)?,
         Method::Winograd(scheme) => winograd::emit(b, job, scheme),
@@ -144,5 +193,5 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
             None => pool::emit(b, &node.name, pool, sums, NONE)?,
         };
     }
-    Ok(activation::finish(b, node, clamped, bias_gradient, sums))
+    Ok(activation::finish(b, node, applied, bias_gradient, sums))
 }

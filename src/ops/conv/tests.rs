@@ -5,9 +5,9 @@ use super::repacking::packed_place;
 use super::winners::{Pooled, Winners};
 use super::winograd::{Prepare, Scheme, Winograd};
 use super::*;
-use crate::memory::LANES;
+use crate::memory::{LANES, clear, floats};
 use crate::program::{Part, Work};
-use crate::simd::{Level, levels};
+use crate::simd::levels;
 use crate::testing::{assert_close, random_slots, values};
 
 const IMAGES: usize = 3;
@@ -137,7 +137,7 @@ fn check_direct(shapes: Convolution, parts: usize) {
         });
         for index in 0..parts {
             let work = Work { part: Part { index, count: parts }, ..work(level, &scratch) };
-            method.forward(&work, Forward { x, weights, bias: &[], y }, NO_CLAMP);
+            method.forward(&work, Forward { x, weights, bias: &[], y }, Epilogue::NONE);
             method.weight_gradient(&work, WeightGradient { x, dy, dw: sums }, parts > 1);
             gradient.run(&work, InputGradientOperands { dy, weights, bias: &[], dx }, NO_CLAMP);
         }
@@ -189,6 +189,40 @@ fn grouped_and_depthwise() {
         [(2, 1, 1), (19, 1, 1), (11, 1, 2), (3, 4, 4), (2, 8, 24), (9, 3, 5)]
     {
         check_direct(convolution(window, groups * channels, groups * outputs, groups), 1);
+    }
+}
+
+#[test]
+fn sliding_depthwise_below_at_and_above_every_tile() {
+    for (kernel, stride) in [3, 5, 7].into_iter().flat_map(|kernel| [(kernel, 1), (kernel, 2)]) {
+        for (input, before) in (1..=19 + kernel)
+            .flat_map(|input| [0, 1, kernel / 2, kernel + 1].map(|before| (input, before)))
+        {
+            if input + 2 * before < kernel {
+                continue;
+            }
+            let down =
+                [slide(4, 3, stride, 1), dilated(5, 2, 3, 2, 2), slide(1, 1, 1, 0)][input % 3];
+            let channels = [2, 8, 9, 16, 24, 33][(input + before) % 6];
+            let shapes = convolution(
+                Window { y: down, x: slide(input, kernel, stride, before) },
+                channels,
+                channels,
+                channels,
+            );
+            let problem = Problem::new(shapes);
+            let Problem { x, weights, dy, .. } = &problem;
+            problem.check(1e-5, |level, [y, dw, dx]| {
+                use crate::kernels::depthwise::Pass;
+                shapes.slide(
+                    &work(level, &[]),
+                    Forward { x, weights, bias: &[], y },
+                    Epilogue::NONE,
+                );
+                shapes.slide_back(&work(level, &[]), Pass::WeightGradient, x, dw, dy);
+                shapes.slide_back(&work(level, &[]), Pass::InputGradient, dx, weights, dy);
+            });
+        }
     }
 }
 

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 
 use super::{Evaluate, class_of};
-use crate::graph::Nonlinearity;
-use crate::kernels::elementwise::{add, sum_columns};
+use crate::kernels::elementwise::{accumulate, sum_columns};
 use crate::kernels::loss::softmax_back;
 use crate::memory::{Slot, clear, doubles, floats};
 use crate::program::{Layout, Work};
@@ -65,9 +64,9 @@ impl Dice<'_> {
                 floats(pixel)[class].update(|gradient| gradient + floats(at_label)[class].get());
             }
         }
-        add(work.level, Nonlinearity::NONE, sample.delta, room, sample.delta);
+        accumulate(work.level, sample.delta, room);
         softmax_back(work.level, classes, probabilities, room, room);
-        add(work.level, Nonlinearity::NONE, sample.gradient, room, sample.gradient);
+        accumulate(work.level, sample.gradient, room);
         loss
     }
 }

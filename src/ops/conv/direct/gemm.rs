@@ -3,10 +3,10 @@
 use super::tables::{Tables, share, strides, turn, weights_dominate};
 use crate::Result;
 use crate::graph::Slide;
-use crate::kernels::gemm::{Gemm, Panels, Start};
+use crate::kernels::gemm::{Gemm, Panels, ROW_BLOCK, Start};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, slots_for};
 use crate::ops::conv::groups::{Band, bands};
-use crate::ops::conv::{Convolution, Forward};
+use crate::ops::conv::{Convolution, Epilogue, Forward};
 use crate::ops::indirection::{Direction, regions};
 use crate::program::{Cost, Part, Work, fetch_cycles, pieces};
 
@@ -64,12 +64,12 @@ impl Direct {
         Cost { image, call: 200 + partial_tiles + fetch_cycles(shapes.weight_slots()) }
     }
 
-    /// Writes `y`, with nothing below `clamp_min`.
+    /// Writes `y`. If the `epilogue` needs a pass of its own, the windows must be unpadded.
     pub fn forward(
         &self,
         work: &Work,
         Forward { x, weights, bias, y }: Forward<&[Slot]>,
-        clamp_min: f32,
+        epilogue: Epilogue,
     ) {
         let Convolution { input, output, .. } = self.shapes;
         for images in pieces(0..work.images, self.turn) {
@@ -84,14 +84,27 @@ impl Direct {
                 let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
                 let y = Panels::contiguous(&output.images(y, &images)[first..]);
                 for [pixels, depth] in self.tables.products(work, index, images.len()) {
-                    let pixels = rows.of(pixels);
-                    Gemm {
-                        start: Start::bias(bias, first),
-                        clamp_min,
-                        depthwise: self.shapes.is_depthwise(),
-                        ..Gemm::new(x, weights, y, pixels, depth, columns.clone())
+                    let run = if epilogue.needs_pass() { ROW_BLOCK } else { usize::MAX };
+                    for pixels in rows.of(pixels).chunks(run) {
+                        Gemm {
+                            start: Start::bias(bias, first),
+                            clamp_min: epilogue.clamp_min(),
+                            depthwise: self.shapes.is_depthwise(),
+                            ..Gemm::new(x, weights, y, pixels, depth, columns.clone())
+                        }
+                        .run(work.level);
+                        if epilogue.needs_pass() {
+                            let written = &y.slots[pixels[0][1] as usize / LANES..]
+                                [..pixels.len() * output.width()];
+                            // Parts that divide the columns share each pixel.
+                            match columns.len() == output.width() {
+                                true => epilogue.finish(work.level, written),
+                                false => written.chunks(output.width()).for_each(|pixel| {
+                                    epilogue.finish(work.level, &pixel[columns.clone()])
+                                }),
+                            }
+                        }
                     }
-                    .run(work.level);
                 }
             }
         }

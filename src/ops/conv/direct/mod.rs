@@ -21,7 +21,7 @@ use crate::Result;
 use crate::program::{BufferId, Builder, CACHE_SLOTS, Cost, Mode, NONE, Path, Streamed, Value};
 
 pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>) -> Result<Value> {
-    let Job { name, shapes, x, bias, clamp_min, .. } = job;
+    let Job { name, shapes, x, bias, epilogue, .. } = job;
     let direct = Arc::new(Direct::new(shapes, b.options.batch)?);
     job.regroup(b)?;
     let cost = Direct::cost(&shapes);
@@ -34,7 +34,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>) -> Result<Value> {
     let (label, y, forward) = (format!("{name} {kind}"), b.maps(shapes.output), direct.clone());
     let operands = Forward { x: x.buffer, weights: job.weights, bias, y };
     let step = b.program.step(label.clone(), cost, operands, move |work, operands| {
-        forward.forward(work, operands, clamp_min);
+        forward.forward(work, operands, epilogue);
     });
     step.mode(mode);
     Ok(b.record(y, shapes.output, job.needs_backward(), move |b, dy| {

@@ -25,7 +25,7 @@ use crate::program::{BufferId, Builder, Cost, Mode, NONE, Storage, Unary, Value}
 const OWN_KERNEL_CYCLES: usize = 16_000;
 
 pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) -> Value {
-    let Job { name, shapes, x, weights, bias, clamp_min, .. } = job;
+    let Job { name, shapes, x, weights, bias, epilogue, .. } = job;
     let winograd = Arc::new(Winograd::new(scheme, b.options.batch));
     let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
     let (mode, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
@@ -56,7 +56,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
         cost,
         Forward { x: x.buffer, weights: kernel, bias, y },
         move |work, operands| {
-            forward.forward(work, operands, clamp_min);
+            forward.forward(work, operands, epilogue.clamp_min());
         },
     );
     step.scratch(winograd.scratch()).mode(mode);
