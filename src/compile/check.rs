@@ -68,6 +68,8 @@ struct Tenant {
     place: Place,
     end: usize,
     steps: Life,
+    /// For a shard's maps, the steps while any block's are in use.
+    busy: Life,
     phases: Life,
 }
 
@@ -78,11 +80,13 @@ fn check_places(schedule: &Schedule) -> Result<()> {
         let mut phases = schedule.phase_at(*steps.start())..=schedule.phase_at(*steps.end());
         let (spec, phase) = (&schedule.buffers[id], &schedule.phases[*phases.start()]);
         let is_local = phases.start() == phases.end() && phase.mode == Mode::ByImage && !spec.kept;
+        let (room, busy) =
+            if is_local { phase.local_room(&steps) } else { (phase.block, steps.clone()) };
         let (start, images, size) = match place.arena {
             Arena::Parameters | Arena::Gradients => continue,
             Arena::Derived => (0, 1, schedule.derived_slots),
             Arena::Batch => (0, schedule.batch, schedule.batch_slots),
-            Arena::Shard => (schedule.scratch, phase.block, schedule.shard_slots),
+            Arena::Shard => (schedule.scratch, room, schedule.shard_slots),
         };
         let (end, label) = (
             place.offset + place.slots * if place.per_image { images } else { 1 },
@@ -90,7 +94,8 @@ fn check_places(schedule: &Schedule) -> Result<()> {
         );
         ensure!(start <= place.offset && end <= size, "a buffer of {label} lies outside its arena");
         ensure!(
-            is_local || !(place.per_image && place.arena == Arena::Shard),
+            !(place.per_image && place.arena == Arena::Shard)
+                || is_local && place.is_inner == (room < phase.block),
             "maps of {label} outlive the block that they have room for"
         );
         if matches!(spec.storage, Storage::Derived | Storage::Shared) {
@@ -98,7 +103,7 @@ fn check_places(schedule: &Schedule) -> Result<()> {
         } else if spec.kept {
             (steps, phases) = (*steps.start()..=usize::MAX, *phases.start()..=usize::MAX);
         }
-        tenants.push(Tenant { id: BufferId(id), place, end, steps, phases });
+        tenants.push(Tenant { id: BufferId(id), place, end, steps, busy, phases });
     }
     tenants.sort_by_key(|tenant| (tenant.place.arena, tenant.place.offset));
     for (index, a) in tenants.iter().enumerate() {
@@ -121,15 +126,16 @@ fn clash(steps: &[Step], a: &Tenant, b: &Tenant) -> bool {
     // Within a phase, shards go at their own pace and repeat its steps for each block. The steps'
     // order holds only for one block's maps, or for maps that line up image by image.
     let are_maps = a.place.per_image && b.place.per_image;
-    let line_up = (a.place.offset, a.place.slots) == (b.place.offset, b.place.slots);
-    if !are_maps || !(line_up || a.place.arena == Arena::Shard) {
-        return true;
+    let line_up = (a.place.offset, a.place.slots, a.place.is_inner)
+        == (b.place.offset, b.place.slots, b.place.is_inner);
+    if !are_maps || !line_up {
+        return !are_maps || a.place.arena != Arena::Shard || overlap(&a.busy, &b.busy);
     }
     let replaces = |input: &Tenant, output: &Tenant| {
         input.steps.end() == output.steps.start()
             && steps[*output.steps.start()].in_place == Some([input.id, output.id])
     };
-    overlap(&a.steps, &b.steps) && !(line_up && (replaces(a, b) || replaces(b, a)))
+    overlap(&a.steps, &b.steps) && !replaces(a, b) && !replaces(b, a)
 }
 
 #[cfg(test)]
@@ -147,7 +153,7 @@ mod tests {
                 .mode(mode);
             from = to;
         }
-        Schedule::new(program, 4, 2)
+        Schedule::new(program, 4, 2, steps.len() > 5)
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@
 //! adds the backward pass, and the program is scheduled and checked.
 
 mod allocator;
+mod blocking;
 mod check;
 mod schedule;
 
@@ -72,7 +73,8 @@ impl Plan {
         for id in outputs.iter().map(|output| output.buffer).chain(deltas.iter().copied()) {
             program.keep(id);
         }
-        let schedule = Schedule::new(program, options.batch, shards);
+        let schedule =
+            Schedule::new(program, options.batch, shards, engine.forces(Path::Stretches));
         check::check(&schedule)?;
         let (network, engine, metrics) =
             (network.clone(), engine.clone(), loss.map_or(NONE, |loss| loss.metrics));
@@ -114,10 +116,11 @@ impl Plan {
             if self.shards > 1 { format!(", {} shards", self.shards) } else { String::new() };
         let mut lines = Vec::new();
         for phase in &self.schedule.phases {
-            for step in &self.schedule.steps[phase.steps.clone()] {
+            for index in phase.steps.clone() {
+                let step = &self.schedule.steps[index];
                 let how = match step.mode {
                     Mode::Setup => "once".to_owned(),
-                    Mode::ByImage => format!("{} at a time{shards}", phase.block),
+                    Mode::ByImage => format!("{} at a time{shards}", phase.stretch_at(index).block),
                     Mode::InParts => "whole batch".to_owned(),
                     _ => "each batch".to_owned(),
                 };

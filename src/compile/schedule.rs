@@ -7,12 +7,8 @@
 use std::ops::Range;
 
 use super::allocator::{Allocator, Life};
-use crate::program::{BufferId, BufferSpec, CACHE_SLOTS, Cost, Mode, Program, Step, Storage};
-
-/// A block grows, even out of the cache, until its fixed costs are under one part in this many.
-const AMORTIZED: usize = 24;
-/// But not beyond this many slots of maps.
-const BLOCK_SLOTS: usize = 32 * CACHE_SLOTS;
+use super::blocking::{Blocking, Stretch};
+use crate::program::{BufferId, BufferSpec, Cost, Mode, Program, Step, Storage};
 
 /// The steps between two barriers.
 pub struct Phase {
@@ -21,8 +17,31 @@ pub struct Phase {
     pub cost: Cost,
     /// The most images that a shard takes through the steps at a time.
     pub block: usize,
+    /// Its steps again. A stretch with a smaller block repeats until it has done the phase's.
+    pub stretches: Vec<Stretch>,
     /// Sums that start here.
     pub cleared: Vec<BufferId>,
+}
+
+impl Phase {
+    pub fn stretch_at(&self, step: usize) -> &Stretch {
+        self.stretches
+            .iter()
+            .find(|stretch| stretch.steps.contains(&step))
+            .expect("it has that step")
+    }
+
+    /// For maps that are used only within this phase: the images that they need room for, and the
+    /// steps for which that room is busy.
+    pub(super) fn local_room(&self, life: &Life) -> (usize, Life) {
+        let [first, last] = [life.start(), life.end()].map(|&step| self.stretch_at(step));
+        if first == last {
+            return (first.block, life.clone());
+        }
+        let start = if first.block < self.block { first.steps.start } else { *life.start() };
+        let end = if last.block < self.block { last.steps.end - 1 } else { *life.end() };
+        (self.block, start..=end)
+    }
 }
 
 /// The allocations that a run uses.
@@ -43,6 +62,8 @@ pub struct Place {
     /// In all, or for each image.
     pub slots: usize,
     pub per_image: bool,
+    /// Whether maps in a shard's arena have room for only one of the smaller blocks of their phase.
+    pub is_inner: bool,
 }
 
 /// A program ready to run.
@@ -62,20 +83,22 @@ pub struct Schedule {
 
 impl Schedule {
     /// Schedules for batches of up to `batch` images in `shards` shards.
-    pub fn new(program: Program, batch: usize, shards: usize) -> Self {
+    pub fn new(program: Program, batch: usize, shards: usize, force_stretches: bool) -> Self {
         let Program { buffers, mut steps, scratch } = program;
         steps.sort_by_key(|step| match step.mode {
             Mode::Setup => 0,
             Mode::Prepare(stage) => 1 + stage,
             _ => usize::MAX,
         });
-        let mut phases = cut(&steps);
-        for phase in &mut phases {
-            phase.block = block_size(phase.cost, &steps[phase.steps.clone()], &buffers)
-                .min(batch.div_ceil(shards));
-        }
+        let phases = cut(&steps);
         let scratch = steps.iter().map(|step| step.scratch).fold(scratch, usize::max);
-        let unused = Place { arena: Arena::Parameters, offset: 0, slots: 0, per_image: false };
+        let unused = Place {
+            arena: Arena::Parameters,
+            offset: 0,
+            slots: 0,
+            per_image: false,
+            is_inner: false,
+        };
         let places = vec![unused; buffers.len()];
         let mut schedule = Self {
             steps,
@@ -88,7 +111,19 @@ impl Schedule {
             batch_slots: 0,
             shard_slots: 0,
         };
-        schedule.place_buffers();
+        let lives = schedule.lives();
+        let blocking = Blocking {
+            steps: &schedule.steps,
+            buffers: &schedule.buffers,
+            lives: &lives,
+            forced: force_stretches,
+        };
+        for phase in &mut schedule.phases {
+            phase.stretches =
+                blocking.stretches(phase.steps.clone(), phase.cost, batch.div_ceil(shards));
+            phase.block = phase.stretches.iter().map(|stretch| stretch.block).max().unwrap_or(1);
+        }
+        schedule.place_buffers(&lives);
         schedule
     }
 
@@ -108,8 +143,7 @@ impl Schedule {
         self.phases.partition_point(|phase| phase.steps.end <= step)
     }
 
-    fn place_buffers(&mut self) {
-        let lives = self.lives();
+    fn place_buffers(&mut self, lives: &[Option<Life>]) {
         let [mut derived, mut whole, mut shard] = [0, 0, self.scratch].map(Allocator::after);
         let mut order: Vec<_> =
             (0..lives.len()).filter_map(|id| Some((id, lives[id].clone()?))).collect();
@@ -121,6 +155,7 @@ impl Schedule {
             let end = if kept { usize::MAX } else { self.phases[last].steps.end - 1 };
             let through_phases = self.phases[first].steps.start..=end;
             let local = first == last && !kept && self.phases[first].mode == Mode::ByImage;
+            let mut is_inner = false;
             let (arena, offset) = match storage {
                 Storage::Parameters(offset) => (Arena::Parameters, offset),
                 Storage::Gradients(offset) => (Arena::Gradients, offset),
@@ -132,14 +167,16 @@ impl Schedule {
                     (Arena::Shard, shard.take(slots, through_phases))
                 }
                 Storage::Maps => {
-                    let (arena, allocator, images, life_there) = match local {
-                        true => (Arena::Shard, &mut shard, self.phases[first].block, life.clone()),
-                        false => (Arena::Batch, &mut whole, self.batch, through_phases),
+                    let (arena, allocator, (images, life_there)) = match local {
+                        true => (Arena::Shard, &mut shard, self.phases[first].local_room(&life)),
+                        false => (Arena::Batch, &mut whole, (self.batch, through_phases)),
                     };
+                    is_inner = local && images < self.phases[first].block;
                     let dying = self.steps[*life.start()].in_place.filter(|[input, output]| {
                         let last_use = lives[input.0].as_ref().map(Life::end);
                         let dies = last_use == Some(life.start()) && !self.buffers[input.0].kept;
-                        output.0 == id && dies && self.places[input.0].arena == arena
+                        let place = self.places[input.0];
+                        output.0 == id && dies && (place.arena, place.is_inner) == (arena, is_inner)
                     });
                     let offset = match dying {
                         Some([input, _]) => {
@@ -150,7 +187,8 @@ impl Schedule {
                     (arena, offset)
                 }
             };
-            self.places[id] = Place { arena, offset, slots, per_image: storage == Storage::Maps };
+            self.places[id] =
+                Place { arena, offset, slots, per_image: storage == Storage::Maps, is_inner };
         }
         [self.derived_slots, self.batch_slots, self.shard_slots] =
             [derived.end, whole.end, shard.end];
@@ -170,6 +208,7 @@ fn cut(steps: &[Step]) -> Vec<Phase> {
                 steps: time..time,
                 cost: Cost::default(),
                 block: 1,
+                stretches: Vec::new(),
                 cleared: Vec::new(),
             });
         }
@@ -183,24 +222,4 @@ fn cut(steps: &[Step]) -> Vec<Phase> {
         }
     }
     phases
-}
-
-fn block_size(cost: Cost, steps: &[Step], buffers: &[BufferSpec]) -> usize {
-    let overwritten: std::collections::BTreeSet<_> =
-        steps.iter().filter_map(|step| Some(step.in_place?[1])).collect();
-    let mut maps: Vec<_> = steps
-        .iter()
-        .flat_map(Step::buffers)
-        .filter(|id| buffers[id.0].storage == Storage::Maps)
-        .collect();
-    maps.sort_unstable();
-    maps.dedup();
-    let slots = maps
-        .iter()
-        .filter(|id| !overwritten.contains(id))
-        .map(|id| buffers[id.0].slots)
-        .sum::<usize>()
-        .max(1);
-    let amortized = (AMORTIZED * cost.call).div_ceil(cost.image.max(1));
-    (CACHE_SLOTS / slots).max(amortized.min(BLOCK_SLOTS / slots)).max(1)
 }

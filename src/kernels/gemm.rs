@@ -31,7 +31,7 @@ const WORTH_COPYING: usize = 36;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
 pub const ROW_BLOCK: usize = 144;
 /// A multiple of the tall tiles' heights.
-const TILE_HEIGHTS: usize = 18;
+const TILE_HEIGHTS: usize = 72;
 
 /// A matrix whose columns come in panels of [`PANEL`] floats.
 #[derive(Clone, Copy)]
@@ -197,34 +197,57 @@ impl<'a> Gemm<'a> {
     {
         let left = self.columns.end - first;
         if const { V::LEN == 4 } {
-            self.strips::<S, V, 2, 6, 4, DEPTHWISE>(simd, first, left)
+            self.strips::<S, V, 2, 6, 4, DEPTHWISE, false>(simd, first, left)
         } else if const { V::LEN == 8 } {
             // An odd slot joins the last two, since a narrow tile is slower.
             let pairs = (left / 2).saturating_sub(left % 2);
             match left {
                 4.. if !DEPTHWISE && self.rows.len() <= 2 => {
-                    self.strips::<S, V, 4, 2, 1, false>(simd, first, left / 4)
+                    self.strips::<S, V, 4, 2, 1, false, false>(simd, first, left / 4)
                 }
-                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE>(simd, first, 1),
-                3 => self.strips::<S, V, 3, 3, 2, DEPTHWISE>(simd, first, 1),
+                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE, false>(simd, first, 1),
+                3 => self.strips::<S, V, 3, 3, 2, DEPTHWISE, false>(simd, first, 1),
                 _ if !DEPTHWISE && matches!(self.rows.len(), 5 | 9 | 13) => {
-                    self.strips::<S, V, 2, 5, 4, false>(simd, first, pairs)
+                    self.strips::<S, V, 2, 5, 4, false, false>(simd, first, pairs)
                 }
-                _ => self.strips::<S, V, 2, 6, 4, DEPTHWISE>(simd, first, pairs),
+                _ => self.strips::<S, V, 2, 6, 4, DEPTHWISE, false>(simd, first, pairs),
+            }
+        } else if const { DEPTHWISE } {
+            match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
+                0 => self.strips::<S, f32x8<S>, 1, 9, 7, true, false>(simd, first, 1),
+                panels => self.strips::<S, V, 1, 9, 7, true, false>(simd, first, panels),
             }
         } else {
-            match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
-                panels @ 4.. => self.strips::<S, V, 4, 6, 2, DEPTHWISE>(simd, first, panels / 4),
-                2.. => self.strips::<S, V, 2, 9, 4, DEPTHWISE>(simd, first, 1),
-                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE>(simd, first, 1),
-                0 => self.strips::<S, f32x8<S>, 1, 9, 7, DEPTHWISE>(simd, first, 1),
+            // The last strips share out what is left, since a narrow one is slower.
+            match if first.is_multiple_of(PANEL_SLOTS) { left } else { 1 } {
+                1 => self.strips::<S, f32x8<S>, 1, 9, 7, false, false>(simd, first, 1),
+                2 => self.strips::<S, V, 1, 9, 7, false, false>(simd, first, 1),
+                3 => self.strips::<S, V, 2, 9, 4, false, true>(simd, first, 1),
+                4 => self.strips::<S, V, 2, 9, 4, false, false>(simd, first, 1),
+                5 => self.strips::<S, V, 3, 8, 4, false, true>(simd, first, 1),
+                6 | 9 | 10 => self.strips::<S, V, 3, 8, 4, false, false>(simd, first, 1),
+                7 => self.strips::<S, V, 4, 6, 2, false, true>(simd, first, 1),
+                _ => self.strips::<S, V, 4, 6, 2, false, false>(
+                    simd,
+                    first,
+                    left / 8 - usize::from(matches!(left % 8, 1 | 2)),
+                ),
             }
         }
     }
 
     /// Does `count` strips of N vectors, in blocks that fit the caches, and returns their slots.
+    /// With `HALF`, one strip ends in a vector of which only one slot exists.
     #[inline(never)]
-    fn strips<S, V, const N: usize, const TALL: usize, const SHORT: usize, const DEPTHWISE: bool>(
+    fn strips<
+        S,
+        V,
+        const N: usize,
+        const TALL: usize,
+        const SHORT: usize,
+        const DEPTHWISE: bool,
+        const HALF: bool,
+    >(
         &self,
         simd: S,
         first: usize,
@@ -255,7 +278,7 @@ impl<'a> Gemm<'a> {
                     loop {
                         let depth = done..self.depth.len().min(done + depth_block);
                         for column in (0..count).map(|strip| first + strip * width) {
-                            let mut strip = self.locate::<N>(repeat, &depth, column, V::LEN);
+                            let mut strip = self.locate::<N, HALF>(repeat, &depth, column, V::LEN);
                             if gather {
                                 strip = strip.gathered::<S, V>(simd, &mut staging);
                             }
@@ -270,17 +293,17 @@ impl<'a> Gemm<'a> {
                 }
             },
         );
-        count * width
+        count * width - usize::from(HALF)
     }
 
     #[inline(always)]
-    fn locate<const N: usize>(
+    fn locate<const N: usize, const HALF: bool>(
         &self,
         repeat: usize,
         depth: &Range<usize>,
         column: usize,
         lanes: usize,
-    ) -> Strip<'_, N> {
+    ) -> Strip<'_, N, HALF> {
         let at = |slots: &[Slot], operand: usize, offset: usize| {
             let first = slots.as_ptr().cast::<f32>().cast_mut();
             first.wrapping_add(repeat * self.repeat_strides[operand] + offset)

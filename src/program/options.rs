@@ -62,6 +62,8 @@ pub enum Path {
     Streamed,
     /// Threads divide one image.
     Split,
+    /// The middle of each phase takes several blocks of images together.
+    Stretches,
     /// As many shards as threads, however small the work.
     Shards,
 }

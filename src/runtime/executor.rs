@@ -47,10 +47,23 @@ impl<'a> Memory<'a> {
 
     /// A buffer's slots, for `images` if it holds maps.
     pub fn slots(&self, id: BufferId, shard: usize, images: &Range<usize>) -> &'a [Slot] {
+        self.slots_within(id, shard, images, images.start)
+    }
+
+    /// The same for part of a phase's block, which starts at image `block`.
+    fn slots_within(
+        &self,
+        id: BufferId,
+        shard: usize,
+        images: &Range<usize>,
+        block: usize,
+    ) -> &'a [Slot] {
         let place = self.plan.schedule.places[id.0];
         let (first, count) = match (place.per_image, place.arena) {
             (false, _) => (0, 1),
-            (true, Arena::Shard) => (0, images.len()),
+            (true, Arena::Shard) => {
+                (if place.is_inner { 0 } else { images.start - block }, images.len())
+            }
             (true, _) => (images.start, images.len()),
         };
         &self.arena(place.arena, shard)[place.offset + first * place.slots..][..count * place.slots]
@@ -197,20 +210,25 @@ impl Shard<'_> {
     fn run(&self, phase: &Phase, images: usize) {
         let steps = &self.memory.plan.schedule.steps[phase.steps.clone()];
         if phase.mode != Mode::ByImage {
-            return self.perform(steps, phase.mode, 0..images, self.part);
+            return self.perform(steps, phase.mode, 0..images, 0, self.part);
         }
         for &id in &phase.cleared {
             clear(self.memory.slots(id, self.part.index, &(0..0)));
         }
-        self.perform(steps, Mode::BeforeImages, 0..0, Part::WHOLE);
+        self.perform(steps, Mode::BeforeImages, 0..0, 0, Part::WHOLE);
         for block in pieces(self.part.range(images), phase.block) {
-            self.perform(steps, Mode::ByImage, block, Part::WHOLE);
+            for stretch in &phase.stretches {
+                let steps = &self.memory.plan.schedule.steps[stretch.steps.clone()];
+                for images in pieces(block.clone(), stretch.block) {
+                    self.perform(steps, Mode::ByImage, images, block.start, Part::WHOLE);
+                }
+            }
             (self.tick)();
         }
-        self.perform(steps, Mode::AfterImages, 0..0, Part::WHOLE);
+        self.perform(steps, Mode::AfterImages, 0..0, 0, Part::WHOLE);
     }
 
-    fn perform(&self, steps: &[Step], mode: Mode, images: Range<usize>, part: Part) {
+    fn perform(&self, steps: &[Step], mode: Mode, images: Range<usize>, block: usize, part: Part) {
         let Self { memory, batch, stopped, .. } = *self;
         let shard = self.part.index;
         let scratch = memory.scratch(shard);
@@ -231,7 +249,7 @@ impl Shard<'_> {
                         step.operands.iter().filter(|operand| operand.access == Access::Reduce);
                     reduced.for_each(|operand| memory.reduce(operand.buffer, &images));
                 }
-                (step.run)(&work, &|id| memory.slots(id, shard, &images));
+                (step.run)(&work, &|id| memory.slots_within(id, shard, &images, block));
             });
             // Reading the clock would be a noticeable share of a small step.
             if step.cost.of(work.images) > LONG_CYCLES {

@@ -85,7 +85,7 @@ fn check(case: Case) {
 fn every_partial_tile() {
     for depthwise in [false, true] {
         for rows in 1..=28 {
-            for columns in (1..=11).flat_map(|end| [0..end, 1..end + 1]) {
+            for columns in (1..=19).flat_map(|end| [0..end, 1..end + 1]) {
                 check(Case { rows, depth: 1 + rows % 4, columns, depthwise });
             }
         }

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::{DEPTH_BLOCK, STRIP_SLOTS, Start};
-use crate::kernels::vector::{read, write};
+use crate::kernels::vector::{Vector, read, write};
 use crate::kernels::{Offsets, unpack};
 use crate::memory::{LANES, Slot};
 
@@ -30,8 +30,8 @@ impl<'a, const M: usize> Tiles<'a, M> {
     }
 }
 
-/// Where a pass's operands start, for N vectors of columns.
-pub(super) struct Strip<'a, const N: usize> {
+/// Where a pass's operands start, for N vectors of columns. With `HALF`, the last has one slot.
+pub(super) struct Strip<'a, const N: usize, const HALF: bool> {
     pub a: *mut f32,
     pub b: [*mut f32; N],
     pub c: [*mut f32; N],
@@ -56,7 +56,23 @@ impl Staging {
     }
 }
 
-impl<'a, const N: usize> Strip<'a, N> {
+impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
+    /// # Safety
+    /// The strip's vector `n` must be readable at `pointer`.
+    #[inline(always)]
+    unsafe fn load<S: Simd, V: Vector<S>>(simd: S, n: usize, pointer: *const f32) -> V {
+        let mut vector = V::splat(simd, 0.0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match HALF && n == N - 1 {
+                true => vector.as_mut_slice()[..LANES]
+                    .copy_from_slice(&pointer.cast::<[f32; LANES]>().read()),
+                false => vector = read(simd, pointer),
+            }
+        }
+        vector
+    }
+
     /// The same strip, with its rows of `b` copied side by side.
     #[inline(always)]
     pub fn gathered<S, V>(self, simd: S, staging: &'a mut Staging) -> Self
@@ -75,7 +91,7 @@ impl<'a, const N: usize> Strip<'a, N> {
                 unsafe {
                     write(
                         copy.add(index * row + n * V::LEN),
-                        read::<S, V>(simd, self.b[n].add(into_b)),
+                        Self::load::<S, V>(simd, n, self.b[n].add(into_b)),
                     )
                 };
             }
@@ -111,7 +127,7 @@ impl<'a, const N: usize> Strip<'a, N> {
             let mut sums = [[V::splat(simd, 0.0); N]; M];
             if let Start::Bias(bias) = self.start {
                 for n in 0..N {
-                    let bias = read(simd, bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                    let bias = Self::load(simd, n, bias.as_ptr().cast::<f32>().add(n * V::LEN));
                     sums.iter_mut().for_each(|row| row[n] = bias);
                 }
             }
@@ -119,7 +135,7 @@ impl<'a, const N: usize> Strip<'a, N> {
                 let [into_a, into_b] = unpack(pair);
                 let mut vectors = [V::splat(simd, 0.0); N];
                 for n in 0..N {
-                    vectors[n] = read(simd, b[n].add(into_b));
+                    vectors[n] = Self::load(simd, n, b[n].add(into_b));
                 }
                 for m in 0..M {
                     let a = a[m].add(into_a);
@@ -136,7 +152,7 @@ impl<'a, const N: usize> Strip<'a, N> {
             if let Start::Sum = self.start {
                 for m in 0..M {
                     for n in 0..N {
-                        sums[m][n] += read::<S, V>(simd, c[n].add(rows[m][1] as usize));
+                        sums[m][n] += Self::load::<S, V>(simd, n, c[n].add(rows[m][1] as usize));
                     }
                 }
             }
@@ -145,7 +161,11 @@ impl<'a, const N: usize> Strip<'a, N> {
                 let row = rows[m][1] as usize;
                 for n in 0..N {
                     // In this order a NaN survives, for the loss to reveal.
-                    write(c[n].add(row), clamp_min.max(sums[m][n]));
+                    let (result, place) = (clamp_min.max(sums[m][n]), c[n].add(row));
+                    match HALF && n == N - 1 {
+                        true => place.copy_from_nonoverlapping(result.as_slice().as_ptr(), LANES),
+                        false => write(place, result),
+                    }
                 }
             }
         }
