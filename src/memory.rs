@@ -1,6 +1,6 @@
 //! Aligned storage, counted in slots of eight floats.
 //!
-//! The engine sees all memory as `&[Slot]`. A slot is a [`Cell`], so a stage may read and write
+//! The engine sees all memory as `&[Slot]`. A slot is a [`Cell`], so a step may read and write
 //! the same buffer, and threads may fill different parts of one, with no `&mut` to alias.
 
 use std::cell::{Cell, UnsafeCell};

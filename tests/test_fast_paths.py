@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from descriptions import conv, dense, global_samp, input_layer, output, samp
-from drawing import WIDTHS
+from drawing import ACTIVATIONS, WIDTHS
 from engine import FORCED, MACHINES, check_forward, check_gradients, check_training, load
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -117,6 +117,55 @@ def test_depthwise(multiplier, machine, data):
     stages = plan(problem, True, **machine)
     assert "depthwise" in stages or (multiplier > 1 and "grouped" in stages)
     check_everything(problem, **machine)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("width", [3, 5, 7])
+@settings(max_examples=fewer.max_examples // 2)
+@given(MACHINES, st.sampled_from([[], ["split"]]), st.data())
+def test_sliding_depthwise(width, stride, machine, force, data):
+    def middle(drawing):
+        # Upsampling gives rows of several tiles.
+        layers = [drawing.upsample([1.0, drawing.choice(1.0, 2.0, 4.0)])]
+        layers.append(drawing.pointwise(drawing.draw(WIDTHS) + 1))
+        kernel = [drawing.choice(width, 1, 2), width]
+        strides = [drawing.choice(stride, 1, 3), stride]
+        return [*layers, drawing.conv(kernel, strides, grouping=(drawing.channels,) * 2)]
+
+    problem = draw_problem(data, middle)
+    for training in (False, True):
+        assert "depthwise sliding" in plan(problem, training, force=force, **machine)
+    check_everything(problem, force=force, **machine)
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+@fewer
+@given(MACHINES, st.sampled_from(ACTIVATIONS), st.data())
+def test_any_activation_is_applied_while_results_are_in_cache(depthwise, machine, name, data):
+    def middle(drawing):
+        layers = [drawing.pointwise(drawing.draw(WIDTHS) + 9)]
+        if depthwise:
+            layers.append(drawing.conv([3, 3], [1, 1], grouping=(drawing.channels,) * 2))
+        layers[-1] |= {"activation": name, "name": "fused"}
+        return [*layers, drawing.pointwise(9)]
+
+    problem, force = draw_problem(data, middle), [] if depthwise else ["direct"]
+    index = [layer.get("name") for layer in problem.layers].index("fused")
+    assert f"\n{index} activation" not in plan(problem, False, force=force, **machine)
+    check_forward(problem, force=force, **machine)
+
+
+@fewer
+@given(MACHINES, st.data())
+def test_stretches_of_a_phase_take_blocks_of_their_own(machine, data):
+    def middle(drawing):
+        return [drawing.conv() | {"batch_norm": False} for _ in range(4)]
+
+    problem, force = draw_problem(data, middle), ["stretches"]
+    stages = plan(problem, False, 16, force=force, **machine)
+    assert "[1 at a time" in stages
+    assert "[3 at a time" in stages
+    check_everything(problem, force=force, **machine)
 
 
 @fewer

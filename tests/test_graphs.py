@@ -156,3 +156,8 @@ def test_signals_of_any_length():
 def test_a_dense_or_output_layer_fixes_the_size(end):
     with pytest.raises(ValueError, match=r"the network needs \(N, 8, 8, 1\)"):
         CNN([Layer.buildInputLayer(8), conv(), *end]).forward(RNG.random((2, 12, 12)))
+
+
+def test_a_column_is_not_taken_for_a_row_of_the_same_length():
+    cnn = CNN([Layer.buildInputLayer((1, 7)), conv()], seed=0)
+    assert cnn.forward(np.ones((2, 7, 1, 1))).shape[1:3] == (7, 1)

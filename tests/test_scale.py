@@ -227,7 +227,7 @@ def test_weights_with_a_stated_white_are_tuned_on_files_however_dark(tmp_path):
 def test_a_range_of_format_1_still_guides_files_and_the_check(tmp_path, name, low, high, counts):
     cnn = model(images := SETS[name])
     known = {"low": low, "high": high, "counts": counts}
-    cnn._learner.snapshot = cnn._learner.snapshot.told(value_range=known)
+    cnn._learner.snapshot = cnn._learner.snapshot.with_value_range(known)
     paths = saved(tmp_path, SETS["16 bits" if name == "bytes" else name][:30])
     np.testing.assert_array_equal(cnn.forward(paths), cnn.forward(images[:30]))
     for other in images * 255.0, images / (255 if images.itemsize != 2 else 65535):

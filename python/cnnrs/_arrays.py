@@ -47,6 +47,8 @@ def shaped(
         return array
     if array.shape[1:] == shape[:2] and shape[2] == 1:
         return array[..., None]
+    if any_size and array.ndim == 4 and array.shape[3] == shape[2]:
+        return array
     accepted = (without_ones(shape), (math.prod(shape),))
     if array.ndim > 0 and without_ones(array.shape[1:]) in accepted:
         return array.reshape(len(array), *shape)
@@ -65,7 +67,7 @@ def shaped(
 def _of_any_size(array: np.ndarray, shape: Shape, lone: bool) -> np.ndarray | None:
     height, _, channels = shape
     if array.ndim == 4:
-        return array if array.shape[3] == channels else None
+        return None
     if channels == 1 and array.shape[-1:] != (1,):
         array = array[..., None]
     if height == 1 and array.ndim in (2, 3):

@@ -87,7 +87,7 @@ impl Schedule {
         let Program { buffers, mut steps, scratch } = program;
         steps.sort_by_key(|step| match step.mode {
             Mode::Setup => 0,
-            Mode::Prepare(stage) => 1 + stage,
+            Mode::Prepare(number) => 1 + number,
             _ => usize::MAX,
         });
         let phases = cut(&steps);

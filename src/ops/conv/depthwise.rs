@@ -9,7 +9,7 @@ use crate::program::{Builder, Cost, NONE, Value, Work, pieces};
 /// Slots of output that are activated at a time, while they are in cache.
 const BAND_SLOTS: usize = 1024;
 
-pub(super) fn cost(shapes: &Convolution) -> Cost {
+fn cost(shapes: &Convolution) -> Cost {
     let image = shapes.output.slots() * (shapes.window.taps() * 5 / 8 + 2) + shapes.input.slots();
     Cost { image, call: 100 + shapes.weight_slots() }
 }

@@ -34,7 +34,7 @@ impl Job<'_> {
     pub(super) fn fold(&mut self, b: &mut Builder, conv: Conv, affine: Affine) {
         let norm = Normalizer::by_channel(self.shapes.output, Nonlinearity::NONE, affine);
         let coefficients = scale::coefficients(b, self.name, norm, affine);
-        self.stage += 1;
+        self.preparations += 1;
         let (panels, slots) =
             (self.shapes.output.pitch.div_ceil(PANEL), self.shapes.weight_slots());
         let (mode, storage) = self.next_derivation();

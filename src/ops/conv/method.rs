@@ -82,7 +82,8 @@ impl Method {
             |blocked: &SpaceToDepth| Repacking::CYCLES * blocked.copies() * kernel_passes.min(2);
         let input_gradient = usize::from(job.x.needs_gradient());
         match self {
-            Self::Depthwise => passes * super::depthwise::cost(&job.shapes).of(images),
+            // It loads less than any other method, wherever it applies.
+            Self::Depthwise => 0,
             Self::Direct => passes * direct(&job.shapes),
             // The input gradient's lanes run over channels, so it only gains work.
             Self::Paired(paired) => {

@@ -121,7 +121,7 @@ pub(super) struct Job<'a> {
     /// Where the gradient of `bias` is summed, if that is wanted.
     pub bias_gradient: BufferId,
     /// How many steps, one after another, have gone into making `weights`.
-    stage: usize,
+    preparations: usize,
 }
 
 impl<'a> Job<'a> {
@@ -146,15 +146,15 @@ impl<'a> Job<'a> {
             repacked: None,
             is_folded: false,
             bias_gradient: b.parameter_gradient(conv.bias, false),
-            stage: 0,
+            preparations: 0,
         }
     }
 
     /// When to make something from the weights, and where to keep it.
     fn next_derivation(&mut self) -> (Mode, Storage) {
-        self.stage += 1;
+        self.preparations += 1;
         if self.changes {
-            (Mode::Prepare(self.stage - 1), Storage::Shared)
+            (Mode::Prepare(self.preparations - 1), Storage::Shared)
         } else {
             (Mode::Setup, Storage::Derived)
         }

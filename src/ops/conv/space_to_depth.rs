@@ -109,7 +109,7 @@ impl SpaceToDepth {
             job.bias =
                 job.repack(b, &format!("bias over {blocks}"), job.bias, Arc::new(self.bias()?));
             // The kernel need not wait for the bias.
-            job.stage -= 1;
+            job.preparations -= 1;
         }
         job.repack_kernel(b, &format!("kernel over {blocks}"), self.kernel()?);
         job.shapes = self.shapes;
