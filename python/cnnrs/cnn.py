@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,11 +14,13 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath, choice, count, file_path, wrong_type
-from cnnrs._model import inputs, prediction
-from cnnrs._model.labelled import Labelled, require_dataset
+from cnnrs._model import inputs, prediction, tiled
+from cnnrs._model.labelled import require_dataset
+from cnnrs._model.paired import Paired, read_samples
 from cnnrs._model.settings import SETTINGS, no_such_setting
 from cnnrs._model.snapshot import Loss, Snapshot
 from cnnrs._model.summary import Summary, layer_table
+from cnnrs._model.wholes import read_any
 from cnnrs._tables import Printable, Table
 from cnnrs._writing import answer_lines, check_output
 from cnnrs.data import Dataset, Preparation, prepare_images
@@ -26,6 +29,7 @@ from cnnrs.data.labels import Label
 from cnnrs.evaluation import RegressionEvaluation, Result
 from cnnrs.layers import Layer, LayerBuilder, LayerKey, SizeLike
 from cnnrs.optim import Optimizer
+from cnnrs.tasks import Masks
 from cnnrs.training import Augment, EarlyStopping, History
 from cnnrs.training.learner import Learner
 from cnnrs.training.options import ClassWeight
@@ -106,6 +110,7 @@ class CNN(Printable):
         epochs: int,
         *,
         validation: Dataset | float | None = None,
+        patches: int | None = None,
         shuffle: bool = True,
         progress: bool | None = None,
         label_smoothing: float = 0.0,
@@ -128,6 +133,8 @@ class CNN(Printable):
 
         Args:
             validation: Data to measure after each epoch, or a fraction of `data` to hold out.
+            patches: For images with masks or targets: how many random patches of the input layer's
+                size make an epoch. By default, as many as would cover the images.
             shuffle: Whether to draw a new order for each epoch.
             progress: By default, shown on a terminal and in a notebook.
             label_smoothing: The share of each target that is spread over all the classes.
@@ -152,6 +159,7 @@ class CNN(Printable):
             request = Request(
                 epochs=epochs,
                 validation=validation,
+                patches=patches,
                 shuffle=shuffle,
                 progress=progress,
                 label_smoothing=label_smoothing,
@@ -201,7 +209,7 @@ class CNN(Printable):
         return [LayerTrace(*pair) for pair in pairs]
 
     def _batch(self, snapshot: Snapshot, images: Any, labels: Any) -> Any:
-        batch, _ = Labelled.read(snapshot, images, self.check_scale, labels)
+        batch, _ = read_samples(snapshot, images, self.check_scale, labels)
         return batch.fitting(snapshot).for_training(snapshot)
 
     # Prediction
@@ -213,7 +221,7 @@ class CNN(Printable):
         *,
         prepare: str | None = None,
         check_scale: bool = True,
-    ) -> np.ndarray:
+    ) -> Any:
         """Return the last layer's output after its activation, or another's by its index or name.
 
         Maps are (N, height, width, channels). An inner layer's output serves as an embedding.
@@ -221,7 +229,7 @@ class CNN(Printable):
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         index = snapshot.structure.last if layer is None else snapshot.structure.index(layer)
         return prediction.outputs_of(
-            snapshot, inputs.read_images(snapshot, data, prepare, check), index, check
+            snapshot, read_any(snapshot, data, prepare, check), index, check
         )
 
     def predict(
@@ -231,33 +239,50 @@ class CNN(Printable):
         *,
         prepare: str | None = None,
         check_scale: bool = True,
-    ) -> np.ndarray:
+    ) -> Any:
         """Return each sample's label, list of tags, mask, or values like the targets.
 
         Several images go in one list. With `path`, also write the answers there, one sample a line.
         `prepare="digit"` makes a photo of a handwritten digit look like MNIST's.
+
+        Masks and images come at each image's own size: in one array, or a list if the sizes differ.
         """
         if path is not None:
             data, path = inputs.unpacked(data), file_path("path", path)
             check_output(path, "text", data, self._learner.sources)
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
-        answers = prediction.predictions(
-            snapshot, inputs.read_images(snapshot, data, prepare, check), check
-        )
+        answers = prediction.predictions(snapshot, read_any(snapshot, data, prepare, check), check)
         if path is not None:
-            _native.write_atomically(path, b"".join(answer_lines(answers)))
+            stacks = [one[None] for one in answers] if isinstance(answers, list) else [answers]
+            _native.write_atomically(path, b"".join(chain(*map(answer_lines, stacks))))
         return answers
 
     def predict_proba(
         self, data: Any, *, prepare: str | None = None, check_scale: bool = True
-    ) -> np.ndarray:
+    ) -> Any:
         """Return probabilities, with `classes` along the last axis.
 
         Those of a sample's or a pixel's classes sum to 1. Each tag has a chance of its own.
         """
-        if not (task := self._learner.snapshot.task).count:
-            raise task.refusal("predict_proba", "predict")
-        return task.probabilities(self.forward(data, prepare=prepare, check_scale=check_scale))
+        snapshot, check = self._learner.snapshot, check_scale and self.check_scale
+        if not snapshot.task.count:
+            raise snapshot.task.refusal("predict_proba", "predict")
+        return prediction.probabilities(snapshot, read_any(snapshot, data, prepare, check), check)
+
+    def predict_objects(self, data: Any, *, check_scale: bool = True) -> tuple[Any, Any]:
+        """Return what `predict` does for a model of masks, and each pixel's object, from 1.
+
+        An object is a connected patch of one class besides the background. A model that has
+        learned borders also separates objects that touch. This needs scikit-image.
+        """
+        snapshot, check = self._learner.snapshot, check_scale and self.check_scale
+        return prediction.masks_and_objects(snapshot, read_any(snapshot, data, None, check), check)
+
+    def _positions(self, mask: np.ndarray) -> np.ndarray:
+        """Return the position in `classes` of each value in a predicted mask."""
+        task = self._learner.snapshot.task
+        assert isinstance(task, Masks)
+        return task.positions(mask)
 
     def _probability_pieces(self, data: Any) -> Iterator[np.ndarray]:
         """Yield the rows of `predict_proba`, a few at a time."""
@@ -282,10 +307,11 @@ class CNN(Printable):
     def evaluate(self, data: Dataset, *, check_scale: bool = True) -> Result:
         """Return the loss on labelled data, with the figures that suit the model's task."""
         require_dataset("the data", data)
-        labelled, snapshot = Labelled.read(
+        labelled, snapshot = read_samples(
             self._learner.snapshot, data, check_scale and self.check_scale
         )
-        return prediction.evaluate(snapshot, labelled)
+        result = prediction.evaluate(snapshot, labelled)
+        return tiled.with_input_psnr(result, labelled) if isinstance(labelled, Paired) else result
 
     def test(self, data: Dataset, *, check_scale: bool = True) -> float:
         """Return the accuracy, from 0 to 1: of samples, or of a segmenting model's pixels."""
@@ -451,6 +477,11 @@ class CNN(Printable):
     def classes(self) -> list[Label] | None:
         """The label of each class or tag, or None if the network regresses."""
         return list(self._learner.snapshot.task.classes) or None
+
+    @property
+    def coding(self) -> dict[str, Any] | None:
+        """How its first training masks or target images were saved, if it has had any."""
+        return copy.deepcopy(self._learner.snapshot.metadata.coding)
 
     @property
     def history(self) -> History | None:

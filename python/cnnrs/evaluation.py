@@ -288,4 +288,45 @@ class RegressionEvaluation(Printable):
         return Table(list(vars(self)), [[f"{samples:,}", *(f"{one:.6g}" for one in figures)]])
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class ImageEvaluation(RegressionEvaluation):
+    """The results of a network that makes an image of each image, such as a denoiser.
+
+    Attributes:
+        peak: The white of 8-bit or 16-bit targets, 1 for fractions, and otherwise their range.
+        image_mse: Each image's mean squared error.
+        input_psnr: The PSNR that the images had before the network, if that is known.
+    """
+
+    peak: float
+    image_mse: np.ndarray
+    input_psnr: float | None = None
+
+    def decibels(self, mse: np.ndarray) -> np.ndarray:
+        """Return the PSNR of mean squared errors. That of no error at all is 140."""
+        psnr: np.ndarray = -10 * np.log10(np.maximum(mse / self.peak**2, 1e-14))
+        return psnr
+
+    @property
+    def image_psnr(self) -> np.ndarray:
+        """Each image's peak signal-to-noise ratio, in decibels."""
+        return self.decibels(self.image_mse)
+
+    @property
+    def psnr(self) -> float:
+        """The mean over the images of `image_psnr`."""
+        return float(self.image_psnr.mean())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the overall figures as plain JSON values."""
+        names = ("samples", "loss", "rmse", "mae", "r2", "psnr", "input_psnr", "peak")
+        return {name: getattr(self, name) for name in names}
+
+    def _table(self) -> Table:
+        names = ["samples", "loss", "rmse", "mae", "r2"]
+        row = [f"{self.samples:,}", *(f"{getattr(self, name):.6g}" for name in names[1:])]
+        before = "" if self.input_psnr is None else f", from {self.input_psnr:.2f} dB in the input"
+        return Table(names, [row], f"PSNR {self.psnr:.2f} dB{before}, for a peak of {self.peak:g}")
+
+
 Result = Evaluation | TagEvaluation | MaskEvaluation | RegressionEvaluation

@@ -151,7 +151,7 @@ class CNNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (N, classes) probabilities."""
         X = self._ready(X)
-        return self.cnn_.predict_proba(X)
+        return np.asarray(self.cnn_.predict_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label of each sample."""
@@ -172,7 +172,7 @@ class CNNRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> np.ndarray:
         """Return values in the targets' units and shape."""
         X = self._ready(X)
-        return self.cnn_.predict(X).astype(float).reshape(len(X), *self._target_shape)
+        return np.asarray(self.cnn_.predict(X), float).reshape(len(X), *self._target_shape)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

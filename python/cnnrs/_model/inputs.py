@@ -92,6 +92,8 @@ def read_images(
         and style is None
     ):
         return (data if data.ndim == 4 else data.reshape(structure.batch_of_one)), None
+    if isinstance(data, Dataset) and data.pairs is not None:
+        data = data.paths or data.pairs.images
     if isinstance(data, Dataset):
         if data.preparation is not None:
             data, style = data.prepared_as(preparation_of(snapshot, style)), None
@@ -141,9 +143,3 @@ def some_of(images: Images, span: slice) -> Images:
     """Return a run of the images, without copying them."""
     array, rows = images
     return (array[span], None) if rows is None else (array, rows[span])
-
-
-def padded(images: Images, borders: list[tuple[int, int]]) -> Images:
-    """Return a copy of the images whose last rows and columns repeat."""
-    array, rows = images
-    return np.pad(array if rows is None else array[rows], borders, mode="edge"), None

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from cnnrs._checks import wrong_type
-from cnnrs._model.inputs import Images, image_count, padded, read_images
+from cnnrs._model.inputs import Images, image_count
+from cnnrs._model.patches import Patches
 from cnnrs._model.snapshot import Snapshot
 from cnnrs.data import Dataset
 from cnnrs.tasks import Values
@@ -19,34 +20,38 @@ EngineLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Images with their targets.
+class Batch:
+    """Samples of one size with their targets.
 
     Attributes:
         entry: The layer whose outputs the images are.
         table: Labels that only a user's loss function can read. The targets are then its rows.
     """
 
-    images: Images
-    targets: np.ndarray
+    images: Images | Patches
+    targets: np.ndarray | Patches
     entry: int = 0
     table: np.ndarray | None = None
 
-    @classmethod
-    def read(
-        cls, snapshot: Snapshot, data: Any, check_scale: bool, labels: Any = None
-    ) -> tuple[Labelled, Snapshot]:
-        """Read a Dataset with its own labels, or any images with `labels`.
+    def for_training(
+        self, snapshot: Snapshot
+    ) -> tuple[Images | Patches, np.ndarray | Patches, EngineLoss | None]:
+        """Return what the engine's trainer takes."""
+        return self.images, self.targets, engine_loss(snapshot, self.table)
 
-        The snapshot that is returned knows the labels' classes or shape.
-        """
-        labels = data.labels if labels is None and isinstance(data, Dataset) else labels
-        if labels is None:
-            raise ValueError(
-                "this needs labels, and the data has none. Use Dataset(images, labels), or load "
-                'the file with label_index="first", "last", or the number or name of a column'
-            )
-        images = read_images(snapshot, data, check=check_scale)
+
+@dataclass(frozen=True)
+class Labelled(Batch):
+    """Samples that are rows of one array."""
+
+    images: Images
+    targets: np.ndarray
+
+    @classmethod
+    def of(
+        cls, snapshot: Snapshot, images: Images, labels: Any, check_scale: bool
+    ) -> tuple[Labelled, Snapshot]:
+        """Return the samples, and a snapshot that knows the labels' classes or shape."""
         if check_scale:
             snapshot.native.check_scale(images)
         samples, output = image_count(images), snapshot.structure.output_for(images[0].shape[1:])
@@ -67,16 +72,9 @@ class Labelled:
         chosen = rows.astype(np.uintp) if own is None else own[rows]
         return replace(self, images=(array, chosen), targets=self.targets[rows])
 
-    def fitting(self, snapshot: Snapshot) -> Labelled:
-        """Return the samples at a size that the network takes, which may need padding."""
-        borders = None if self.entry else snapshot.structure.padding_for(self.images[0].shape[1:])
-        if borders is None or self.table is not None:
-            return self
-        return replace(
-            self,
-            images=padded(self.images, borders),
-            targets=snapshot.task.pad(self.targets, borders),
-        )
+    def fitting(self, snapshot: Snapshot) -> Batch:
+        """Return the samples at a size that the network takes, which they already have."""
+        return self
 
     def features(self, snapshot: Snapshot, layer: int) -> Labelled:
         """Return the same samples as they leave a layer."""
@@ -84,41 +82,45 @@ class Labelled:
         shaped = outputs.reshape(-1, *snapshot.structure.sides(layer))
         return replace(self, images=(shaped, None), entry=layer)
 
-    def engine_loss(self, snapshot: Snapshot) -> EngineLoss | None:
-        """Return a user's loss function, if there is one, in the form that the engine calls."""
-        if (function := snapshot.loss_function) is None:
-            return None
-
-        def call(outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-            own = (
-                snapshot.task.for_function(targets, outputs)
-                if self.table is None
-                else self.table[targets]
-            )
-            result = function(outputs, own)
-            try:
-                loss, gradient = result
-                return float(loss), np.array(gradient, np.float32)
-            except (TypeError, ValueError):
-                raise wrong_type(
-                    "a loss function's result", "(a number, its gradient)", result
-                ) from None
-
-        return call
-
-    def for_training(self, snapshot: Snapshot) -> tuple[Images, np.ndarray, EngineLoss | None]:
-        """Return what the engine's trainer takes."""
-        return self.images, self.targets, self.engine_loss(snapshot)
-
     def outputs_and_loss(self, snapshot: Snapshot) -> tuple[np.ndarray, float, float]:
         """Return a model's outputs for the samples, their total loss, and their total weight."""
-        if (function := self.engine_loss(snapshot)) is None:
+        if (function := engine_loss(snapshot, self.table)) is None:
             return snapshot.native.evaluate(self.images, self.targets, self.entry)
         outputs = snapshot.native.forward(self.images, self.entry, snapshot.structure.last, False)
         targets = (
             snapshot.task.in_network_units(self.targets) if self.table is None else self.targets
         )
         return outputs, function(outputs.copy(), targets)[0] * len(self), len(self)
+
+
+def engine_loss(snapshot: Snapshot, table: np.ndarray | None = None) -> EngineLoss | None:
+    """Return a user's loss function, if there is one, in the form that the engine calls."""
+    if (function := snapshot.loss_function) is None:
+        return None
+
+    def call(outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        own = snapshot.task.for_function(targets, outputs) if table is None else table[targets]
+        result = function(outputs, own)
+        try:
+            loss, gradient = result
+            return float(loss), np.array(gradient, np.float32)
+        except (TypeError, ValueError):
+            raise wrong_type(
+                "a loss function's result", "(a number, its gradient)", result
+            ) from None
+
+    return call
+
+
+def labels_of(data: Any, labels: Any) -> Any:
+    """Return the labels that were given, or else a Dataset's own."""
+    labels = data.labels if labels is None and isinstance(data, Dataset) else labels
+    if labels is None:
+        raise ValueError(
+            "this needs labels, and the data has none. Use Dataset(images, labels), or load "
+            'the file with label_index="first", "last", or the number or name of a column'
+        )
+    return labels
 
 
 def require_dataset(name: str, data: Any) -> None:

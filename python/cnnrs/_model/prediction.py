@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from cnnrs._model.inputs import Images, image_count, padded, some_of
+from cnnrs._model import tiled
+from cnnrs._model.inputs import Images, image_count, some_of
 from cnnrs._model.labelled import Labelled
+from cnnrs._model.objects import numbered_objects
+from cnnrs._model.paired import Paired
+from cnnrs._model.patches import Whole
 from cnnrs._model.snapshot import Snapshot
+from cnnrs._model.tiled import Answers
 from cnnrs.evaluation import RegressionEvaluation, Result
+from cnnrs.tasks import Masks, Values
 
 # With thousands of classes, all the outputs at once would take more room than the images.
 _OUTPUTS_AT_A_TIME = 1 << 20
 _LEAST_AT_A_TIME = 16
 
 
-def outputs_of(snapshot: Snapshot, images: Images, layer: int, check_scale: bool) -> np.ndarray:
-    """Return a layer's outputs. Images of an awkward size are padded, and the answers cropped."""
-    structure, shape = snapshot.structure, images[0].shape[1:]
-    if not structure.keeps_size or (borders := structure.padding_for(shape)) is None:
+def outputs_of(
+    snapshot: Snapshot, images: Images | list[Whole], layer: int, check_scale: bool
+) -> Answers:
+    """Return a layer's outputs."""
+    if not isinstance(images, list):
         return snapshot.native.forward(images, 0, layer, check_scale)
-    outputs = snapshot.native.forward(padded(images, borders), 0, layer, check_scale)
-    return outputs[:, : shape[0], : shape[1]] if layer == structure.last else outputs
+    if layer == snapshot.structure.last:
+        return tiled.stitched(snapshot, images, np.asarray)
+    return tiled.inner_outputs(snapshot, images, layer)
+
+
+def _least_at_a_time(snapshot: Snapshot) -> int:
+    return 1 if snapshot.structure.keeps_size else _LEAST_AT_A_TIME
 
 
 def _spans(snapshot: Snapshot, images: Images, entry: int = 0) -> list[slice]:
     structure = snapshot.structure
     values = math.prod(structure.output_for(structure.input if entry else images[0].shape[1:]))
-    step = max(_LEAST_AT_A_TIME, _OUTPUTS_AT_A_TIME // values)
+    step = max(_least_at_a_time(snapshot), _OUTPUTS_AT_A_TIME // values)
     return [slice(start, start + step) for start in range(0, image_count(images) or 1, step)]
 
 
@@ -40,31 +52,72 @@ def output_pieces(snapshot: Snapshot, images: Images, check_scale: bool) -> Iter
         snapshot.native.check_scale(images)
     for span in _spans(snapshot, images):
         try:
-            yield outputs_of(snapshot, some_of(images, span), snapshot.structure.last, False)
+            yield snapshot.native.forward(some_of(images, span), 0, snapshot.structure.last, False)
         except ValueError as error:
             place = f"counting from sample {span.start}, " if span.start else ""
             raise type(error)(f"{place}{error}") from None
 
 
-def predictions(snapshot: Snapshot, images: Images, check_scale: bool) -> np.ndarray:
+def _decoded(
+    snapshot: Snapshot,
+    images: Images | list[Whole],
+    check_scale: bool,
+    decode: Callable[[np.ndarray], np.ndarray],
+) -> Answers:
+    if isinstance(images, list):
+        return tiled.stitched(snapshot, images, decode)
+    if not snapshot.task.count or image_count(images) <= _least_at_a_time(snapshot):
+        return decode(snapshot.native.forward(images, 0, snapshot.structure.last, check_scale))
+    return np.concatenate([*map(decode, output_pieces(snapshot, images, check_scale))])
+
+
+def predictions(snapshot: Snapshot, images: Images | list[Whole], check_scale: bool) -> Answers:
     """Return labels, tags, masks or values."""
     task = snapshot.task
-    if not task.count or image_count(images) <= _LEAST_AT_A_TIME:
-        return task.decode(outputs_of(snapshot, images, snapshot.structure.last, check_scale))
-    return np.concatenate([*map(task.decode, output_pieces(snapshot, images, check_scale))])
+    if not (isinstance(images, list) and isinstance(task, Values)):
+        return _decoded(snapshot, images, check_scale, task.decode)
+    values = tiled.stitched(snapshot, images, task.in_own_units)
+    if isinstance(values, list):
+        return [task.arranged(one[None])[0] for one in values]
+    return task.arranged(values)
 
 
-def evaluate(snapshot: Snapshot, data: Labelled) -> Result:
+def probabilities(snapshot: Snapshot, images: Images | list[Whole], check_scale: bool) -> Answers:
+    """Return the chance of each class or tag."""
+    task, last = snapshot.task, snapshot.structure.last
+    if isinstance(images, list):
+        return tiled.stitched(snapshot, images, task.probabilities)
+    return task.probabilities(snapshot.native.forward(images, 0, last, check_scale))
+
+
+def masks_and_objects(
+    snapshot: Snapshot, images: Images | list[Whole], check_scale: bool
+) -> tuple[Answers, Answers]:
+    """Return masks, and the number of each pixel's object."""
+    if not isinstance(task := snapshot.task, Masks):
+        raise ValueError(f"predict_objects is for masks, but this network {task.doing}")
+
+    def decode(outputs: np.ndarray) -> np.ndarray:
+        return np.stack([task.winners(outputs), task.seeds(outputs)], axis=-1)
+
+    found = _decoded(snapshot, images, check_scale, decode)
+    masks = [task.mask_values[one[..., 0]] for one in found]
+    objects = [numbered_objects(one[..., 0], one[..., 1]) for one in found]
+    return tiled.stacked(masks), tiled.stacked(objects)
+
+
+def evaluate(snapshot: Snapshot, data: Labelled | Paired) -> Result:
     """Return the figures of the model's task, with the mean loss."""
+    if isinstance(data, Paired):
+        return tiled.evaluate(snapshot, data)
     totals = np.zeros(2)
 
     def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for span in _spans(snapshot, data.images, data.entry):
             piece = data.subset(np.arange(*span.indices(len(data))))
-            outputs, *loss = piece.fitting(snapshot).outputs_and_loss(snapshot)
+            outputs, *loss = piece.outputs_and_loss(snapshot)
             totals[:] += loss
-            own_size = map(slice, piece.targets.shape[: outputs.ndim - 1])
-            yield piece.targets, outputs[*own_size]
+            yield piece.targets, outputs
 
     result: Result
     if data.table is None:

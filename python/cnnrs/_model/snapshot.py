@@ -21,7 +21,7 @@ from cnnrs._checks import choice, count, to_json
 from cnnrs._model.structure import Structure
 from cnnrs.data import Preparation
 from cnnrs.data.labels import Label
-from cnnrs.tasks import TASKS, Task
+from cnnrs.tasks import TASKS, BorderedMasks, Images, Task
 from cnnrs.tasks.labels import declared_classes
 
 LossName = Literal[
@@ -47,10 +47,13 @@ class Metadata:
     preparation: Preparation | Literal["unstated"] | None = None
     history: dict[str, Any] | None = None
     frozen: tuple[int, ...] = ()
+    coding: dict[str, Any] | None = None
+    borders: bool = False
 
     def to_json(self) -> str:
         """Return it as the file has it."""
-        return to_json("the model", asdict(self))
+        of_borders = self.classes[1:] if self.borders else []
+        return to_json("the model", asdict(self) | {"classes": self.classes + of_borders})
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +80,14 @@ class Snapshot:
             fields["target_shape"],
             fields["preparation"],
         )
+        if fields["borders"]:
+            snapshot = snapshot.with_borders()
+        if (coding := fields["coding"]) is not None:
+            if len(coding.get("classes", ())) != snapshot.task.count:
+                raise ValueError("its coding does not fit its last layer")
+            snapshot = snapshot.with_metadata(coding=coding)
         if fields["classes"]:
-            snapshot = snapshot.with_classes(fields["classes"])
+            snapshot = snapshot.with_classes(fields["classes"][: snapshot.task.count])
         if preparation == UNSTATED:
             snapshot = snapshot.with_metadata(preparation=UNSTATED)
         elif preparation is not None:
@@ -97,8 +106,13 @@ class Snapshot:
         """What its labels and outputs mean."""
         name, labels, is_softmax = self.native.task
         mean, std = (np.array(part, np.float32) for part in self.native.target_scaling)
-        return TASKS[name](
-            labels, self.metadata.classes, self.metadata.target_shape, (mean, std), is_softmax
+        kind, known = TASKS[name], self.metadata
+        if known.borders:
+            kind, labels = BorderedMasks, (labels + 1) // 2
+        elif name == "values" and self.structure.keeps_size:
+            kind = Images
+        return kind(
+            labels, known.classes, known.target_shape, (mean, std), is_softmax, known.coding
         )
 
     @cached_property
@@ -124,7 +138,16 @@ class Snapshot:
         """Return a copy that knows what its task has learned from some labels."""
         if task is self.task:
             return self
-        return self.with_metadata(classes=task.labels, target_shape=task.target_shape)
+        return self.with_metadata(
+            classes=task.labels, target_shape=task.target_shape, coding=task.coding
+        )
+
+    def with_borders(self) -> Snapshot:
+        """Return a copy whose later outputs are the borders of each class but the background."""
+        name, outputs, _ = self.native.task
+        if name != "masks" or outputs % 2 == 0:
+            raise ValueError("its last layer has no outputs for borders")
+        return self.with_metadata(borders=True)
 
     def with_classes(self, classes: Any) -> Snapshot:
         """Return a copy whose outputs have these labels."""

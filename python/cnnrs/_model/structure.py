@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+from functools import cached_property
 from typing import Any
 
 from cnnrs import _native
 from cnnrs._arrays import Shape, lone_shapes
 from cnnrs._checks import count
+from cnnrs._model.geometry import Geometry
 
 MOST_PADDING = 256
 
@@ -21,6 +23,8 @@ class Structure:
         nodes: For each layer: its `inputs`, `shape`, `parameters` and `operations`.
         input: The height, width and channels of the input layer.
         takes_any_size: Whether images may have another height and width.
+        keeps_size: Whether they also come out at that height and width.
+        normalizes_each: Whether each image is normalised by its own statistics.
     """
 
     def __init__(self, network: _native.Network) -> None:
@@ -33,6 +37,7 @@ class Structure:
         self.lone_shapes, self.batch_of_one = lone_shapes(self.input), (1, *self.input)
         self.last = len(self.layers) - 1
         self.keeps_size = self.takes_any_size and self.nodes[-1]["shape"][:-1] == [*self.input[:2]]
+        self.normalizes_each = self.layers[0]["normalize"] in ("per_image", "per_channel")
         self._fitting: dict[tuple[int, int], int] = {}
 
     def sides(self, layer: int) -> Shape:
@@ -59,12 +64,14 @@ class Structure:
             return (*image[:2], self.sides(-1)[2])
         return tuple(self._network.output_sides(image))
 
-    def padding_for(self, image: Shape) -> list[tuple[int, int]] | None:
-        """Return how a stack of such images must be padded to come out at its own size."""
-        if not self.keeps_size or image == self.input:
-            return None
-        extra = [self._least_padding(axis, image[axis]) for axis in (0, 1)]
-        return [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)] if any(extra) else None
+    @cached_property
+    def geometry(self) -> Geometry:
+        """What tiles must allow for, if it keeps its images' size."""
+        return Geometry.of(self.layers, self.nodes)
+
+    def fitting_size(self, image: Shape) -> Shape:
+        """Return the height and width to which an image is padded, to come out at its own."""
+        return tuple(image[axis] + self._least_padding(axis, image[axis]) for axis in (0, 1))
 
     def _least_padding(self, axis: int, side: int) -> int:
         if (axis, side) not in self._fitting:

@@ -173,6 +173,20 @@ def choose(
         network: A function from `cnnrs.models`.
         pretrained: Fine-tune `models.resnet18`, which takes this argument, at the data's size.
     """
+    if data.pairs is not None:
+        from cnnrs.auto.segment import choose_for_pairs
+
+        return choose_for_pairs(
+            data,
+            validation=validation,
+            epochs=epochs,
+            batch_size=batch_size,
+            rate=rate,
+            encoder=network or ("resnet18" if pretrained else None),
+            pretrained=pretrained,
+            seed=seed,
+            threads=threads,
+        )
     counts = _classes(data, regress)
     check_no_row_numbers(data)
     if not counts and (network or pretrained):

@@ -12,6 +12,7 @@ from cnnrs._model.snapshot import Snapshot
 from cnnrs._model.structure import MOST_PADDING, Structure
 from cnnrs.interop import onnx_metadata
 from cnnrs.interop.onnx_layers import Value, Writer, padded
+from cnnrs.interop.onnx_statistics import own_statistics
 
 onnx = require("onnx", "onnx")
 
@@ -51,6 +52,8 @@ def _write(w: Writer, snapshot: Snapshot) -> Value:
     for operator, values, neutral in scaling:
         if any(value != neutral for value in values):
             x = w.node(operator, x, np.reshape(values, (1, -1, 1, 1)))
+    if structure.normalizes_each:
+        x = own_statistics(w, x, structure.layers[0]["normalize"], structure.input[2])
     outputs = [Value(_to_fitting_size(w, structure, x) if structure.keeps_size else x)]
     for index in range(1, len(structure.layers)):
         inputs = (outputs[source] for source in structure.nodes[index]["inputs"])

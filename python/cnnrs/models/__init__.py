@@ -22,6 +22,7 @@ from cnnrs.models.small import (
     small_resnet,
     vgg,
 )
+from cnnrs.models.unet import unet
 
 __all__ = [
     "classic",
@@ -37,5 +38,6 @@ __all__ = [
     "resnet18",
     "resnet50",
     "small_resnet",
+    "unet",
     "vgg",
 ]

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from cnnrs._arrays import Shape, shaped
 from cnnrs.evaluation import MaskEvaluation
-from cnnrs.tasks.task import Pieces, Task
+from cnnrs.tasks.task import PixelTask
+
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
+
+_FEW_CLASSES = 8
 
 
-class Masks(Task):
+class Masks(PixelTask):
     """Its labels and targets are class numbers, negative where a pixel is not labelled."""
 
-    name, doing, figures = "masks", "segments", ("accuracy", "iou")
+    name, doing, figures, outside = "masks", "segments", ("accuracy", "iou"), -1
 
     def encode(self, labels: Any, samples: int, output: Shape) -> tuple[np.ndarray, Self]:
         masks = shaped(labels, (*output[:2], 1), "masks", lone=samples == 1)
@@ -26,28 +33,79 @@ class Masks(Task):
             )
         return masks, self
 
+    def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
+        if pairs.masks is None:
+            return super().encode_pairs(pairs, channels)
+        pairs = pairs.matched(self.coding, self.count)
+        assert pairs.masks is not None
+        instances = pairs.instances or [None for _ in pairs.masks]
+        targets = [self.target(*one)[..., None] for one in zip(pairs.masks, instances, strict=True)]
+        if self.coding is not None:
+            return targets, self
+        labels = self.labels or pairs.coding["classes"]
+        return targets, replace(self, labels=labels, coding=pairs.coding)
+
+    def target(self, mask: np.ndarray, instances: np.ndarray | None) -> np.ndarray:
+        """Return the output that each pixel of one mask should have."""
+        return mask
+
+    def classes_of(self, targets: np.ndarray) -> np.ndarray:
+        """Return the class of each output's number."""
+        return targets
+
+    def winners(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each pixel's position in `classes`."""
+        chances, kind = self.probabilities(outputs), np.min_scalar_type(self.count - 1)
+        if self.count == 2:
+            # Many times faster than argmax.
+            return np.asarray(chances[..., 1] > chances[..., 0], kind)
+        return np.asarray(chances.argmax(axis=-1), kind)
+
+    @cached_property
+    def mask_values(self) -> np.ndarray:
+        """Each class's number in the training masks, or for colours its position."""
+        values = (self.coding or {}).get("classes")
+        if not values or not all(isinstance(value, int) for value in values):
+            values = range(self.count)
+        return np.array(values, np.result_type(*map(np.min_scalar_type, values)))
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        masks: np.ndarray = outputs.argmax(axis=-1).astype(np.min_scalar_type(self.count - 1))
-        return masks
+        winners = self.winners(outputs)
+        return winners if self.coding is None else self.mask_values[winners]
 
-    def evaluate(self, pieces: Pieces) -> MaskEvaluation:
+    def positions(self, mask: np.ndarray) -> np.ndarray:
+        """Return the position in `classes` of each value that `decode` gave."""
+        positions = np.zeros(mask.shape, np.min_scalar_type(self.count - 1))
+        for position, value in enumerate(self.mask_values[1:], 1):
+            positions[mask == value] = position
+        return positions
+
+    def tally(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return each class's pixels that were found, those that it has, and those it was given."""
         counts = []
-        for targets, outputs in pieces:
-            for mask, guess in zip(targets[..., 0], self.decode(outputs), strict=True):
-                actual, predicted = mask[mask >= 0].astype(np.intp), guess[mask >= 0]
-                sides = (actual[actual == predicted], actual, predicted)
-                counts.append([np.bincount(side, minlength=self.count) for side in sides])
-        return MaskEvaluation(math.nan, list(self.classes), *np.moveaxis(np.array(counts), 1, 0))
+        for mask, guess in zip(
+            self.classes_of(targets[..., 0]), self.winners(outputs), strict=True
+        ):
+            actual, predicted = mask[labelled := mask >= 0], guess[labelled]
+            counts.append([*map(self._counts, (actual[actual == predicted], actual, predicted))])
+        return np.array(counts)
 
-    def class_counts(self, targets: np.ndarray) -> np.ndarray:
-        each = (
-            np.bincount(mask[mask >= 0].astype(np.intp), minlength=self.count) for mask in targets
-        )
+    def result(self, tallies: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> MaskEvaluation:
+        counts = np.moveaxis(self.by_image(tallies, owners), 1, 0)
+        return MaskEvaluation(math.nan, list(self.classes), *counts)
+
+    def _counts(self, numbers: np.ndarray) -> np.ndarray:
+        if self.count <= _FEW_CLASSES:
+            return np.array([np.count_nonzero(numbers == one) for one in range(self.count)])
+        return np.bincount(numbers.astype(np.intp), minlength=self.count)
+
+    def class_counts(self, targets: Any) -> np.ndarray:
+        each = (self._counts(self.classes_of(mask[mask >= 0])) for mask in targets)
         return sum(each, np.zeros(self.count, np.int64))
-
-    def pad(self, targets: np.ndarray, borders: list[tuple[int, int]]) -> np.ndarray:
-        signed = targets.astype(np.result_type(targets, np.int8), copy=False)
-        return np.pad(signed, borders, constant_values=-1)
 
     def for_function(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return targets[..., 0].astype(np.int64)
+
+    def seeds(self, outputs: np.ndarray) -> np.ndarray:
+        """Return how surely each pixel lies inside an object, away from its border, to 255."""
+        return np.full(outputs.shape[:-1], 255, np.uint8)

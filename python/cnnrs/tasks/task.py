@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from cnnrs._arrays import Shape
 from cnnrs.data.labels import Label
 from cnnrs.evaluation import Result
 from cnnrs.tasks.labels import class_array
+
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
 
 Pieces = Iterable[tuple[np.ndarray, np.ndarray]]
 """The targets and the outputs of some samples at a time."""
@@ -29,6 +32,7 @@ class Task(ABC):
         target_shape: The shape in which one sample's values were first given.
         scaling: The mean and deviation that take a regression's outputs to its targets' units.
         is_softmax: Whether the outputs already sum to 1.
+        coding: How its first training masks or target images were saved.
     """
 
     count: int
@@ -36,12 +40,15 @@ class Task(ABC):
     target_shape: Shape | None
     scaling: tuple[np.ndarray, np.ndarray]
     is_softmax: bool
+    coding: dict[str, Any] | None = None
 
     name: ClassVar[str]
     doing: ClassVar[str]
     """What such a network does, for messages."""
     figures: ClassVar[tuple[str, ...]] = ()
     """The attributes of its evaluation, besides the loss, that validation records."""
+    outside: ClassVar[float | None] = None
+    """The target of a pixel outside an image. None repeats the edge."""
 
     @cached_property
     def classes(self) -> list[Label]:
@@ -57,6 +64,14 @@ class Task(ABC):
     def encode(self, labels: Any, samples: int, output: Shape) -> tuple[np.ndarray, Self]:
         """Return the targets for outputs of that shape, and the task with what it has learned."""
 
+    def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
+        """The same for images of any sizes: (height, width, channels) for each."""
+        noun = "target images" if pairs.masks is None else "masks"
+        raise ValueError(
+            f"the data has {noun}, but this network {self.doing}. auto.choose(data) makes one "
+            "that suits them"
+        )
+
     @abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Return what `predict` does."""
@@ -69,13 +84,13 @@ class Task(ABC):
         """Return what `predict_proba` does."""
         return outputs
 
-    def class_counts(self, targets: np.ndarray) -> np.ndarray:
+    def class_counts(self, targets: Any) -> np.ndarray:
         """Return how much of each class there is, if each can be given a weight."""
         raise self.refusal("class_weight")
 
-    def pad(self, targets: np.ndarray, borders: list[tuple[int, int]]) -> np.ndarray:
-        """Return the targets of images that have been padded to a size that the network takes."""
-        return np.pad(targets, borders, mode="edge")
+    def for_outputs(self, weights: list[float]) -> list[float]:
+        """Return the weight of each output, from that of each class."""
+        return weights
 
     def for_function(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return targets that are in the network's units as a user's loss function takes them."""
@@ -89,3 +104,27 @@ class Task(ABC):
         """Return the error for something that only a classifier can do."""
         advice = f", so use {instead}" if instead else ""
         return ValueError(f"{what} is for classifiers; this network {self.doing}{advice}")
+
+
+class PixelTask(Task):
+    """A task with an answer for each pixel, whose figures add up over the parts of an image."""
+
+    @abstractmethod
+    def tally(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return what the figures need to know of each image or tile."""
+
+    @abstractmethod
+    def result(self, tallies: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> Result:
+        """Return the figures, from each tally's image and the targets' type."""
+
+    def evaluate(self, pieces: Pieces) -> Result:
+        tallied = [(self.tally(targets, outputs), targets.dtype) for targets, outputs in pieces]
+        tallies = np.concatenate([tally for tally, _ in tallied])
+        return self.result(tallies, np.arange(len(tallies)), tallied[0][1])
+
+    @staticmethod
+    def by_image(tallies: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Add up the tallies of each image."""
+        sums = np.zeros((owners.max() + 1, *tallies.shape[1:]), tallies.dtype)
+        np.add.at(sums, owners, tallies)
+        return sums

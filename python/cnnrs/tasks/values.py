@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from cnnrs._arrays import Shape, shaped, without_ones
-from cnnrs.evaluation import RegressionEvaluation
+from cnnrs.evaluation import RegressionEvaluation, Result
 from cnnrs.tasks.task import Pieces, Task
+
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
 
 
 class Values(Task):
@@ -23,19 +26,41 @@ class Values(Task):
         is_first = self.target_shape is None and math.prod(given) == math.prod(output)
         return targets, replace(self, target_shape=given) if is_first else self
 
+    def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
+        from cnnrs.data.whole import with_channels
+
+        if pairs.targets is None:
+            return super().encode_pairs(pairs, channels)
+        try:
+            targets = [with_channels(target, channels) for target in pairs.targets]
+        except ValueError as error:
+            raise ValueError(f"each target {error}, which the network gives") from None
+        targets = [shaped(target[None], target.shape, "targets")[0] for target in targets]
+        coding = pairs.coding | {"channels": channels}
+        return targets, self if self.coding else replace(self, coding=coding)
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return self.arranged(self.in_own_units(outputs))
+
+    def in_own_units(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs in the targets' units."""
         mean, std = self.scaling
         values: np.ndarray = outputs * std + mean
+        return values
+
+    def arranged(self, values: np.ndarray) -> np.ndarray:
+        """Give a stack of values the axes that the targets had."""
         shape, sides = self.target_shape, values.shape[1:]
         # In any other shape, `predicted - targets` would broadcast without a word.
         if shape is not None and without_ones(shape) in (without_ones(sides), (math.prod(sides),)):
             return values.reshape(len(values), *shape)
         # Otherwise signals lose their height, and then single values their axis.
         axes = 0 if shape is None else 1 + len(shape)
-        values = values[:, 0] if axes < values.ndim == 4 and values.shape[1] == 1 else values
+        is_signal = axes < values.ndim == 4 and values.shape[1] == 1 and not self.coding
+        values = values[:, 0] if is_signal else values
         return values[..., 0] if axes < values.ndim and values.shape[-1] == 1 else values
 
-    def evaluate(self, pieces: Pieces) -> RegressionEvaluation:
+    def evaluate(self, pieces: Pieces) -> Result:
         pairs = ((targets, self.decode(outputs)) for targets, outputs in pieces)
         return RegressionEvaluation.of(math.nan, *map(np.concatenate, zip(*pairs, strict=True)))
 

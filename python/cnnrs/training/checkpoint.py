@@ -15,6 +15,7 @@ import numpy as np
 from cnnrs import _native
 from cnnrs._checks import to_json
 from cnnrs._model.labelled import Labelled
+from cnnrs._model.paired import Paired
 from cnnrs._model.snapshot import Snapshot
 from cnnrs.data.checks import pieces
 from cnnrs.training.history import History
@@ -40,11 +41,17 @@ def identity(learner: Learner, start: Snapshot, **arguments: Any) -> Identity:
     return dict(json.loads(to_json("train", settings | arguments)))
 
 
-def fingerprint(data: Labelled) -> list[int]:
+def fingerprint(data: Labelled | Paired) -> list[int]:
     """Return the number of samples, a checksum of a few, and one of them all.
 
     The checkpoints of cnnrs 0.1 have only the first two.
     """
+    if isinstance(data, Paired):
+        checksum = 0
+        for whole in (*data.images, *data.targets):
+            for line in (np.array(whole.shape), *np.array_split(whole.pixels, 8)):
+                checksum = zlib.crc32(np.ascontiguousarray(line).data, checksum)
+        return [len(data), checksum]
     few = data.subset(np.arange(0, len(data), max(1, len(data) // _FINGERPRINTED)))
     array, rows = few.images
     some = [array[rows], data.targets if data.targets.ndim == 1 else few.targets]

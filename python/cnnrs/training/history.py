@@ -17,6 +17,7 @@ _COLUMNS = {
     "validation_balanced_accuracy": ("val balanced", "{:.2%}"),
     "validation_f1": ("val f1", "{:.2%}"),
     "validation_iou": ("val IoU", "{:.3f}"),
+    "validation_psnr": ("val PSNR", "{:.2f}"),
     "rate": ("rate", "{:.2e}"),
     "seconds": ("seconds", "{:.2f}"),
 }
@@ -31,7 +32,7 @@ class History(Printable):
     Attributes:
         loss, accuracy: Over the epoch's batches, each just before the step that learned from it.
         validation_loss, validation_accuracy, validation_balanced_accuracy: After the epoch.
-        validation_f1, validation_iou: The same, for tags and for masks.
+        validation_f1, validation_iou, validation_psnr: The same, for tags, masks and images.
         rate: The learning rate of the epoch's last step.
         seconds: The epoch's time, with its validation.
         batch_loss: One entry for each step.
@@ -49,6 +50,7 @@ class History(Printable):
     best_epoch: int | None = None
     validation_f1: list[float] = field(default_factory=list)
     validation_iou: list[float] = field(default_factory=list)
+    validation_psnr: list[float] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle has only the figures that there were when it was made.

@@ -13,7 +13,7 @@ from cnnrs.tasks import Task
 from cnnrs.tasks.labels import output_numbers
 from cnnrs.training.history import History
 
-Monitor = Literal["loss", "accuracy", "balanced_accuracy", "f1", "iou"]
+Monitor = Literal["loss", "accuracy", "balanced_accuracy", "f1", "iou", "psnr"]
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | Sequence[float] | np.ndarray
 
 
@@ -56,7 +56,8 @@ class EarlyStopping:
 
     Attributes:
         patience: How many epochs in a row may fail to improve.
-        monitor: "loss", "accuracy" or "balanced_accuracy"; "f1" for tags, or "iou" for masks.
+        monitor: "loss", "accuracy" or "balanced_accuracy"; "f1" for tags, "iou" for masks, or
+            "psnr" for images.
         min_delta: The least change that counts as an improvement.
     """
 
@@ -84,7 +85,7 @@ class EarlyStopping:
         return history.best_epoch is not None and len(history) > history.best_epoch + self.patience
 
 
-def class_weights(weight: ClassWeight | None, task: Task, targets: np.ndarray) -> list[float]:
+def class_weights(weight: ClassWeight | None, task: Task, targets: Any) -> list[float]:
     """Return one weight for each class, or none."""
     if weight is None:
         return []
@@ -108,4 +109,4 @@ def class_weights(weight: ClassWeight | None, task: Task, targets: np.ndarray) -
         raise ValueError(f"class_weight has {len(weights)} weights for {len(classes)} classes")
     if not weights[counts > 0].any():
         raise ValueError("class_weight is 0 for every class in the data")
-    return [float(share) for share in weights]
+    return task.for_outputs([float(share) for share in weights])

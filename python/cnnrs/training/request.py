@@ -17,6 +17,7 @@ class Request:
 
     epochs: int
     validation: Dataset | float | None
+    patches: int | None
     shuffle: bool
     progress: bool | None
     label_smoothing: float
@@ -33,6 +34,8 @@ class Request:
 
     def __post_init__(self) -> None:
         self.epochs = count("epochs", self.epochs)
+        if self.patches is not None:
+            self.patches = count("patches", self.patches, 1)
         self.shuffle, self.resume = flag("shuffle", self.shuffle), flag("resume", self.resume)
         self.fixed_statistics = flag("fixed_statistics", self.fixed_statistics)
         self.label_smoothing = number("label_smoothing", self.label_smoothing)

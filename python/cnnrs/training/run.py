@@ -13,7 +13,8 @@ import numpy as np
 
 from cnnrs._checks import to_json
 from cnnrs._model.inputs import adopt_preparation
-from cnnrs._model.labelled import Labelled
+from cnnrs._model.labelled import Batch, Labelled
+from cnnrs._model.paired import Paired, read_samples
 from cnnrs._model.prediction import evaluate
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._progress import wanted
@@ -36,6 +37,7 @@ from cnnrs.training.features import cached_layer
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
 from cnnrs.training.options import class_weights
+from cnnrs.training.patches import RandomPatches
 from cnnrs.training.progress import ProgressBar
 from cnnrs.training.ranks import Ranks
 from cnnrs.training.request import Request
@@ -46,6 +48,7 @@ class Run:
     """Checks everything first, so that a call that fails leaves the learner as it was."""
 
     start: Snapshot
+    data: Labelled | Paired
 
     def __init__(self, learner: Learner, data: Dataset, request: Request, ranks: Ranks) -> None:
         self.learner, self.request, self.ranks = learner, request, ranks
@@ -63,7 +66,9 @@ class Run:
             learner.restore(Saved.from_bytes(ranks.from_leader(lambda: learner.save().to_bytes())))
 
         self._read(data)
-        weights = class_weights(request.class_weight, self.start.task, self.data.targets)
+        targets = self.data.targets
+        maps = (whole.pixels for whole in targets) if isinstance(targets, list) else targets
+        weights = class_weights(request.class_weight, self.start.task, maps)
         self.options: dict[str, Any] = {
             "epochs": request.epochs,
             "shuffle": request.shuffle,
@@ -95,20 +100,25 @@ class Run:
         is_measured = "profile" in (snapshot.value_range or {})
         check = request.check_scale and (is_measured or data.preparation is None)
         # From all the data, so that a class that the split holds back is still known.
-        samples, snapshot = Labelled.read(snapshot, data, check)
-        if not snapshot.task.count and snapshot.value_range is None and samples.table is None:
+        samples, snapshot = read_samples(snapshot, data, check)
+        if request.patches is not None and not (data.pairs and isinstance(samples, Paired)):
+            raise ValueError("patches is for a Dataset with masks= or targets=")
+        is_first = not snapshot.task.count and snapshot.value_range is None
+        if is_first and isinstance(samples, Labelled) and samples.table is None:
             check_resolution(samples.targets)
-        self.held_out: Labelled | None = None
+        self.held_out: Labelled | Paired | None = None
         if isinstance(request.validation, float):
-            sides = split_rows(len(data), data.labels, request.validation, groups=None, seed=0)
-            samples, self.held_out = map(samples.subset, sides)
-        self.data = samples.fitting(snapshot)
-        self.start = snapshot.successor(snapshot.native.fitted(self.data.images, self.data.targets))
+            strata = data.labels if data.pairs is None else data.pairs.rarest_classes()
+            rows, others = split_rows(len(data), strata, request.validation, groups=None, seed=0)
+            samples, self.held_out = samples.subset(rows), samples.subset(others)
+        self.data, self.patches = samples, None
+        if isinstance(samples, Paired):
+            self.patches = RandomPatches(samples, snapshot.native.task[1], request.patches)
+        fit = self.patches.survey() if self.patches else samples.fitting(snapshot)
+        self.start = snapshot.successor(snapshot.native.fitted(fit.images, fit.targets))
         if isinstance(request.validation, Dataset):
             try:
-                self.held_out, _ = Labelled.read(
-                    self.start, request.validation, request.check_scale
-                )
+                self.held_out, _ = read_samples(self.start, request.validation, request.check_scale)
             except ValueError as error:
                 raise type(error)(f"validation: {error}") from None
 
@@ -119,6 +129,7 @@ class Run:
             self.start,
             data=fingerprint(self.data),
             validation=self.held_out and fingerprint(self.held_out),
+            patches=self.request.patches,
             early_stopping=stopping and vars(stopping),
             **self.options,
         )
@@ -136,6 +147,8 @@ class Run:
         frozen = self.start.metadata.frozen
         if not frozen or self.request.epochs < 2 or self.request.augment is not None:
             return
+        if isinstance(self.data, Paired) or isinstance(self.held_out, Paired):
+            return
         sizes = {part.images[0].shape[1:] for part in (self.data, self.held_out) if part}
         if sizes != {self.start.structure.input}:
             return
@@ -149,7 +162,9 @@ class Run:
         request, history, stopping = self.request, self.history, self.request.early_stopping
         bar = None
         if self.ranks.leads and wanted(request.progress):
-            bar = ProgressBar(request.epochs, len(history), len(self.data), self.has_accuracy)
+            bar = ProgressBar(
+                request.epochs, len(history), len(self.patches or self.data), self.has_accuracy
+            )
         try:
             while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
                 if self.keeper is not None:
@@ -181,11 +196,12 @@ class Run:
         history, began = self.history, time.perf_counter()
         # A callback may have changed the settings, which makes a new snapshot.
         snapshot = self.learner.snapshot if history else self.start
+        batch = self._samples()
         native, losses, (_, loss, accuracy, rate), failure = self.learner.trainer.epoch(
             snapshot.native,
             snapshot.metadata.frozen,
-            self.data.for_training(snapshot),
-            to_json("train", self.options | {"entry": self.data.entry}),
+            batch.for_training(snapshot),
+            to_json("train", self.options | {"entry": batch.entry}),
             len(history),
             (None if bar is None else bar.report, self.ranks.group),
         )
@@ -209,9 +225,17 @@ class Run:
                 self.learner.settings.applied_to(snapshot),
             )
 
-    def _validate(self, snapshot: Snapshot, data: Labelled) -> dict[str, float]:
+    def _samples(self) -> Batch:
+        """Return the next epoch's samples. Patches follow from the model's random stream."""
+        if self.patches is None:
+            return self.data.fitting(self.start)
+        counters = self.learner.save().training["counters"]
+        return self.patches.draw([counters["seed"], counters["epochs"]])
+
+    def _validate(self, snapshot: Snapshot, data: Labelled | Paired) -> dict[str, float]:
         result = evaluate(snapshot, data)
-        figures = {key: getattr(result, key) for key in ("loss", *snapshot.task.figures)}
+        names = [name for name in ("loss", *snapshot.task.figures) if hasattr(result, name)]
+        figures = {name: getattr(result, name) for name in names}
         if not math.isfinite(figures["loss"]):
             raise DivergedError(
                 f"training diverged in epoch {len(self.history) + 1}: the validation loss is no "
@@ -242,6 +266,7 @@ class Run:
         return Checkpoint(self.learner.save(), History(**lists), self.best)
 
     def _warn_of_one_class(self) -> None:
+        assert isinstance(self.data, Labelled)
         kept = -1 if self.history.best_epoch is None else self.history.best_epoch
         accuracy, epochs = self.history.accuracy[kept], len(self.history)
         label = only_class(self.learner.snapshot, self.data, accuracy, epochs)

@@ -1,0 +1,108 @@
+"""What a sample of the training pixels says about normalising and mirroring the images."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from cnnrs._arrays import shaped
+from cnnrs._model.snapshot import Snapshot
+from cnnrs.layers import Layer
+
+if TYPE_CHECKING:
+    from cnnrs.data.pairs import Pairs
+
+_IMAGES, _PIXELS_AN_IMAGE = 64, 4096
+# Channels whose ranges differ by more than this are not the colours of one picture.
+_UNLIKE_CHANNELS = 5
+# A class is tied to a place if its centre is this far from the middle, in most images.
+_OFF_CENTRE, _STANDARD_ERRORS = 0.05, 4
+
+
+def normalization(pairs: Pairs, own_only: bool) -> Literal["standard", "per_image", "per_channel"]:
+    """Return each image's own statistics, unless they lose what tells the classes apart.
+
+    They do where brightness itself is the label, as in CT or in tiles that each show one class.
+    """
+    assert pairs.masks is not None
+    rows = _some(len(pairs))
+    samples = [_labelled_pixels(pairs.images[row], pairs.masks[row]) for row in rows]
+    values, classes = map(np.concatenate, zip(*samples, strict=True))
+    if not len(values):
+        return "per_image"
+    spreads, channels = values.std(axis=0), values.shape[1]
+    spreads = spreads[spreads > 0]
+    are_colours = channels == 3 and (
+        not spreads.size or spreads.max() < _UNLIKE_CHANNELS * spreads.min()
+    )
+    own: Literal["per_image", "per_channel"]
+    own = "per_image" if channels == 1 or are_colours else "per_channel"
+    if own_only or len({image.dtype for image in pairs.images}) > 1:
+        return own
+    layers = [Layer.buildInputLayer(1, channels=channels, normalize=own), Layer.buildScaleLayer()]
+    model = Snapshot.new([layer.to_dict() for layer in layers], 1, 0).native
+    evened = []
+    for row, (pixels, _) in zip(rows, samples, strict=True):
+        image = pairs.images[row]
+        mean, std = model.own_scaling((shaped(image[None], image.shape), None)) or (0, 1)
+        evened.append((pixels - mean) / std)
+    plain, normalised = (_error(side, classes) for side in (values, np.concatenate(evened)))
+    return "standard" if plain < 0.75 * normalised - 0.03 else own
+
+
+def symmetries(pairs: Pairs, size: tuple[int, int]) -> dict[str, Any]:
+    """Return the flips and turns of `Augment` that leave the masks as likely as before."""
+    assert pairs.masks is not None
+    masks = [pairs.masks[row] for row in _some(len(pairs))]
+    vertical, horizontal = (not _is_placed(masks, axis) for axis in (0, 1))
+    turns = vertical and horizontal and size[0] == size[1]
+    return {"flip_vertical": vertical, "flip_horizontal": horizontal, "quarter_turns": turns}
+
+
+def _some(count: int) -> list[int]:
+    return [row * count // min(count, _IMAGES) for row in range(min(count, _IMAGES))]
+
+
+def _grid(mask: np.ndarray, pixels: int) -> tuple[slice, slice]:
+    step = slice(None, None, math.ceil(math.sqrt(mask.size / pixels)))
+    return step, step
+
+
+def _labelled_pixels(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values and classes of some labelled pixels, of each class that is there."""
+    grid = _grid(mask, 64 * _PIXELS_AN_IMAGE)
+    places = np.flatnonzero(mask[grid] >= 0)
+    chosen = np.unravel_index(places[:: len(places) // _PIXELS_AN_IMAGE | 1], mask[grid].shape)
+    return image[grid][chosen].astype(np.float64), mask[grid][chosen]
+
+
+def _error(values: np.ndarray, classes: np.ndarray) -> float:
+    """Return the classes' mean error when each pixel goes to its likeliest Gaussian."""
+    present = np.unique(classes)
+    values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-30)
+    best, guesses = np.full(len(values), np.inf), np.zeros(len(values), classes.dtype)
+    for number in present:
+        own = values[classes == number]
+        covariance = np.atleast_2d(np.cov(own.T, bias=True)) + 1e-4 * np.eye(values.shape[1])
+        root = np.linalg.cholesky(covariance)
+        whitened = (values - own.mean(axis=0)) @ np.linalg.inv(root).T
+        cost = np.square(whitened).sum(axis=1) + 2 * np.log(root.diagonal()).sum()
+        guesses[cost < best] = number
+        best = np.minimum(best, cost)
+    return float(np.mean([np.mean(guesses[classes == number] != number) for number in present]))
+
+
+def _is_placed(masks: list[np.ndarray], axis: int) -> bool:
+    """Tell whether some class keeps to one side, as the sky or a left lung does."""
+    centres: dict[int, list[float]] = {}
+    for mask in (whole[_grid(whole, _PIXELS_AN_IMAGE)] for whole in masks):
+        for number in np.unique(mask[mask >= 0]).tolist():
+            place = (np.nonzero(mask == number)[axis].mean() + 0.5) / mask.shape[axis]
+            centres.setdefault(number, []).append(place - 0.5)
+    return any(
+        abs(np.mean(own)) > max(_OFF_CENTRE, _STANDARD_ERRORS * np.std(own) / math.sqrt(len(own)))
+        for own in centres.values()
+        if len(own) > 3
+    )
