@@ -52,6 +52,23 @@ def write_cells(folder):
             write_image(folder / "unlabelled" / f"{kind}{number}.tif", cell(kind, random))
 
 
+def write_micrographs(folder):
+    """Write a few images of nuclei with both kinds of mask, and noisy copies of them."""
+    random = np.random.default_rng(0)
+    for number in range(8):
+        rows, columns = np.indices((32, 40))[:, None] - random.uniform(4, 30, (2, 4, 1, 1))
+        distances = np.hypot(rows, columns)
+        objects = np.where(distances.min(0) < 4, distances.argmin(0) + 1, 0).astype(np.uint8)
+        clean = np.where(objects, 180, 30).astype(np.uint8)
+        noisy = random.normal(clean, 10).clip(0, 255).astype(np.uint8)
+        part = folder / "nuclei" / ("train" if number < 6 else "test")
+        write_image(part / "images" / f"{number}.png", noisy)
+        write_image(part / "masks" / f"{number}.png", (objects > 0) * np.uint8(255))
+        write_image(part / "instances" / f"{number}.png", objects)
+        write_image(folder / "noisy" / f"{number}.tif", noisy)
+        write_image(folder / "clean" / f"{number}.tif", clean)
+
+
 def write_all(folder):
     """Write the files that test_docs.py lists."""
     whole, test = datasets.mnist_sample()
@@ -66,6 +83,7 @@ def write_all(folder):
     write_class_folders(folder / "test_images", test.images[:50], test.labels[:50])
     write_photo(folder / "photo.jpg", test.images[test.labels == 3][0])
     write_cells(folder)
+    write_micrographs(folder)
     cnn = CNN(models.mnist_recipe(), seed=0)
     cnn.train(whole, 2)
     cnn.saveModel(folder / "model.cnn")

@@ -220,7 +220,8 @@ def test_outlines_of_one_pixel_are_a_class():
 @pytest.mark.parametrize(
     ("mask", "suffix", "words"),
     [
-        (np.random.default_rng(0).integers(0, 256, (48, 64), np.uint8), ".png", "no class"),
+        (np.random.default_rng(0).integers(0, 256, (48, 64), np.uint8), ".png", "a picture"),
+        (np.random.default_rng(0).integers(9, 40, (48, 64), np.uint8), ".png", "no class"),
         (discs([1, 2]), ".jpg", "JPEG has blurred"),
         (discs([1]) * np.float32(0.5), ".tif", "holds fractions"),
     ],

@@ -9,6 +9,8 @@ the lines of its `sh` and `bash` blocks that start with `cnnrs`. The folder star
     images/, test_images/       200 and 50 digits as 28 × 28 PNGs, in the folders 0 to 9
     photo.jpg                   a colour photo of a 3, dark on light
     cells/, unlabelled/         16-bit TIFFs of 32 × 32, in three unequal classes and loose
+    nuclei/                     train/ and test/, with small images/, masks/ and instances/
+    noisy/, clean/              TIFFs of the same names
     model.cnn                   a trained model for 28 × 28 digits
 
 A comment such as `<!-- needs: torch, mpi4py -->` on the line above a block names the modules

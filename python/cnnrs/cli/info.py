@@ -13,7 +13,7 @@ from cnnrs import CNN, Dataset, auto
 from cnnrs._tables import Table, printable
 from cnnrs.cli import options
 from cnnrs.cli.output import print_json, show
-from cnnrs.cli.pairs import class_lines, remarks, with_inner_part
+from cnnrs.cli.pairs import class_lines, coding_line, remarks, with_inner_part
 from cnnrs.cli.reading import Reading, find_labels, has_tags, taking_part
 from cnnrs.data.copies import originals, warn_of_two_labels
 from cnnrs.data.folders import by_suffix
@@ -48,6 +48,9 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
         lines.append(
             f"{'tags' if has_tags(cnn) else 'classes'}: {', '.join(map(str, cnn.classes))}"
         )
+    if coding := cnn.coding:
+        facts["coding"] = coding
+        return facts, "\n".join(map(printable, [*lines, coding_line(coding)]))
     # A model for signals or for unusual values takes no image files.
     with contextlib.suppress(ValueError):
         facts["preparation"] = fields = cnn.preparation.to_dict()

@@ -71,3 +71,12 @@ def class_lines(facts: dict[str, Any]) -> list[str]:
     if facts["unlabelled_pixels"]:
         footer.append(f"{facts['unlabelled_pixels'] / total:.2%} of the pixels are not labelled")
     return ["", *Table(["class", "images", "pixels", "share"], rows).text().splitlines(), *footer]
+
+
+def coding_line(coding: dict[str, Any]) -> str:
+    """Say what a model writes."""
+    if "classes" not in coding:
+        return f"restores images of any size, to {coding['dtype']}"
+    form = {"grey": "grey values", "rgb": "RGB colours", "palette": "a palette"}[coding["form"]]
+    content = "numbered objects" if coding["instances"] else form
+    return f"segments images of any size, to masks of {content}"

@@ -18,6 +18,7 @@ from cnnrs._tables import printable
 from cnnrs._writing import csv_lines
 from cnnrs.cli import options
 from cnnrs.cli.output import Outputs, check_outputs, note
+from cnnrs.cli.predict_images import gives_images, predict_images
 from cnnrs.cli.reading import (
     Reading,
     has_tags,
@@ -147,7 +148,14 @@ def _write_array(path: Path, array: np.ndarray) -> None:
 @click.command()
 @click.argument("model", type=options.ModelOrName())
 @click.argument("inputs", type=options.INPUT, nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", type=options.OUTPUT, help="Write the CSV here.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False, path_type=Path),
+    help="Write the CSV here. For masks or images, a folder, or one .png or .tif file.",
+)
+@click.option("--overlay", is_flag=True, help="Also write each mask painted over its image.")
+@click.option("--objects", type=options.OUTPUT, help="List the masks' objects in this CSV.")
 @click.option("--kaggle", is_flag=True, help="Write ImageId,Label, counting from 1.")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option(
@@ -167,6 +175,8 @@ def predict(
     model: Path | str,
     inputs: tuple[Path, ...],
     output: Path | None,
+    overlay: bool,
+    objects: Path | None,
     kaggle: bool,
     probabilities: bool,
     top_k: int,
@@ -181,14 +191,20 @@ def predict(
 
     MODEL is a file, or the name of a network with ImageNet's classes, such as mobilenetv3_large.
     An INPUT is an image, a folder of images, or a data file, whose rows are counted from 1.
+    A model that segments or restores writes a mask or an image for each instead.
     """
     if kaggle and (probabilities or top_k > 1 or reading["skip_broken"]):
         raise click.UsageError("--kaggle cannot go with --probabilities, --top-k or --skip-broken")
+    cnn = load_model(model, threads, check_scale, reading["prepare"])
+    if gives_images(cnn, inputs, output):
+        predict_images(cnn, inputs, output, overlay, objects)
+        return
+    if overlay or objects:
+        raise click.UsageError("--overlay and --objects are for a model that segments")
     if as_json and output:
         raise click.UsageError("--json prints its results, so it cannot go with --output")
     outputs: Outputs = [(output, "text"), (embeddings, "binary")]
     check_outputs(outputs, model, inputs)
-    cnn = load_model(model, threads, check_scale, reading["prepare"])
     if top_k > 1 and cnn.classes is None:
         raise ValueError("--top-k is for classifiers, but this model predicts numbers")
 

@@ -13,6 +13,7 @@ import numpy as np
 # A value is a number, or a colour with this bit set. A grey is the number of its level.
 COLOUR = 1 << 62
 UNLABELLED = -1
+_FEW_SHADES = 64
 _AROUND = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
 
 
@@ -91,6 +92,11 @@ class Regions:
         is_rgb = flat.shape[1] == 3
         found = colour_values(firsts) if is_rgb else firsts[:, 0].astype(np.int64)
         values, runs = np.unique(np.maximum(found, UNLABELLED), return_inverse=True)
+        if len(values) > _FEW_SHADES and len(starts) > 0.7 * len(flat):
+            raise ValueError(
+                f"has {len(values):,} shades and no flat areas, so it is a picture and no mask. "
+                "Pass pictures as targets"
+            )
         places = np.repeat(runs.astype(np.min_scalar_type(len(values) - 1)), lengths)
         counts = np.bincount(runs, lengths).astype(np.int64)
         form = "rgb" if is_rgb else "grey"

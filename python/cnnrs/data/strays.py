@@ -57,8 +57,8 @@ def stray_values(masks: Sequence[Regions]) -> set[int]:
         columns = on_edge, on_edge if mask.is_lossy else blends, np.full_like(blends, on_edge.sum())
         for value, row in zip(mask.values.tolist(), np.column_stack(columns), strict=True):
             counts[value] += row
-    # However thin the objects are, their own value is commoner than any blend.
-    rarer = [value for value, _ in totals.most_common() if value > 0][1:]
+    # However thin the objects are, they and their background are commoner than any blend.
+    rarer = [value for value, _ in totals.most_common() if value != UNLABELLED][2:]
     thin = {v for v in rarer if counts[v][0] >= 0.8 * totals[v] and 4 * totals[v] < counts[v][2]}
     strays = {value for value in thin if counts[value][1] >= 0.8 * totals[value]}
     if len(strays) > _FEW_STRAYS:

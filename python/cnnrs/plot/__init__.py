@@ -10,6 +10,7 @@ require("matplotlib", "plot")
 from cnnrs.plot.charts import confusion, history  # noqa: E402
 from cnnrs.plot.evidence import grad_cam  # noqa: E402
 from cnnrs.plot.page import report  # noqa: E402
+from cnnrs.plot.pairs import overlays  # noqa: E402
 from cnnrs.plot.pictures import feature_maps, filters, mistakes, saliency, samples  # noqa: E402
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "grad_cam",
     "history",
     "mistakes",
+    "overlays",
     "report",
     "saliency",
     "samples",

@@ -14,11 +14,17 @@ from cnnrs.training import History
 
 _MOST_COUNTED = 20
 _MOST_CLASSES = 100
-_TITLES = {"loss": "Loss", "accuracy": "Accuracy", "f1": "Mean F1", "iou": "Mean IoU"}
+_TITLES = {
+    "loss": "Loss",
+    "accuracy": "Accuracy",
+    "f1": "Mean F1",
+    "iou": "Mean IoU",
+    "psnr": "PSNR in dB",
+}
 
 
 def history(record: History) -> Figure:
-    """Draw the loss, and any accuracy, F1 score or IoU, by epoch."""
+    """Draw the loss, and any accuracy, F1 score, IoU or PSNR, by epoch."""
     if not record:
         raise ValueError("this history has no epochs")
     measured = record[0].keys()

@@ -20,8 +20,9 @@ from cnnrs._tables import printable_lines
 from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.evaluation import Evaluation, Result, TagEvaluation
+from cnnrs.evaluation import Evaluation, ImageEvaluation, MaskEvaluation, Result, TagEvaluation
 from cnnrs.plot import charts, evidence, pictures
+from cnnrs.plot.pairs import report_parts
 
 _MOST_MISTAKES = 500
 _MOST_PAIRS = 10
@@ -69,8 +70,11 @@ def report(
     check_output(path := file_path("path", path), "text", data, cnn._learner.sources)
     result = result or cnn.evaluate(data)
     some = data[pictures.varied_rows(data, 8)]
-    figures = {"samples": pictures.samples(data, cnn=cnn)}
-    tables = {}
+    figures = {"samples": pictures.samples(data, 6 if data.pairs else 24, cnn=cnn)}
+    tables: dict[str, Any] = {}
+    if isinstance(result, MaskEvaluation | ImageEvaluation):
+        own, tables = report_parts(cnn, data, result)
+        figures |= own
     if history := cnn.history:
         figures["history"] = charts.history(history)
     if pictures.first_convolution(cnn) is not None:
@@ -84,8 +88,9 @@ def report(
     if isinstance(result, Evaluation):
         tables["pairs"] = _commonest_pairs(result)
 
-    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True, finalize=_as_text).render(
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, autoescape=True, finalize=_as_text)
+    page = templates.get_template("page.html").render(
         title=title,
         scores=result.to_dict(),
         layers=repr(cnn),

@@ -17,11 +17,13 @@ from cnnrs.cnn import CNN
 from cnnrs.data import Dataset, is_image_source
 from cnnrs.data.labels import Label, class_numbers
 from cnnrs.data.tags import rarest_tags
+from cnnrs.data.whole import with_channels
 from cnnrs.evaluation import Evaluation, TagEvaluation
 from cnnrs.layers import LayerKey
 from cnnrs.plot.drawing import Tile, grid, shrunk
 
 _MOST_MAPS = 64
+_LARGEST_CORNER = 256
 _MOST_SURVEYED = 1 << 20
 
 
@@ -40,6 +42,9 @@ def _limits(images: np.ndarray) -> tuple[float, float]:
 def _as_seen(cnn: CNN, data: Any, count: int) -> np.ndarray:
     """Return the first samples as the network takes them, before normalisation."""
     count = checked("count", count, 1)
+    if isinstance(data, Dataset) and data.pairs:
+        corner = data.pairs.images[0][:_LARGEST_CORNER, :_LARGEST_CORNER]
+        return with_channels(corner, cnn.input_shape[2])[None]
     if isinstance(data, Dataset):
         first = data[:count]
         data = (first.prepared_as(cnn.preparation) if first.preparation else first).images
@@ -72,6 +77,10 @@ def _listed(tags: list[Label], present: np.ndarray) -> str:
 
 def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure:
     """Draw some samples of each class, with labels and file names; with `cnn`, as it sees them."""
+    if data.pairs:
+        from cnnrs.plot.pairs import paired_samples
+
+        return paired_samples(data, data.pairs, checked("count", count, 1))
     rows = varied_rows(data, checked("count", count, 1))
     if cnn is None:
         images = shaped(data[rows].images, sample_shape(data))
@@ -158,6 +167,10 @@ def mistakes(
     cnn: CNN, data: Dataset, count: int = 24, *, result: Evaluation | TagEvaluation | None = None
 ) -> Figure:
     """Draw the most confident mistakes. `result` saves evaluating the data again."""
+    if cnn._learner.snapshot.structure.keeps_size:
+        from cnnrs.plot.pairs import overlays
+
+        return overlays(cnn, data, count, result=result)
     judged = result or cnn.evaluate(data)
     if not isinstance(judged, Evaluation | TagEvaluation):
         raise ValueError("only a classifier makes mistakes of class, and this network regresses")

@@ -1,0 +1,56 @@
+"""`cnnrs predict` for a model that segments or restores."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from cnnrs import CNN
+from cnnrs.cli.output import note, print_json
+from cnnrs.data.folders import IMAGE_SUFFIXES
+
+_FOR_ROWS = ("kaggle", "probabilities", "top_k", "embeddings")
+
+
+def gives_images(cnn: CNN, inputs: Sequence[Path], output: Path | None) -> bool:
+    """Tell whether the predictions are to be image files, and not rows of a table."""
+    if not cnn._learner.snapshot.structure.keeps_size:
+        return False
+    are_images = all(p.is_dir() or p.name.lower().endswith(IMAGE_SUFFIXES) for p in inputs)
+    if cnn.classes is None:
+        wants_rows = output is None or output.suffix.lower() in (".csv", ".txt")
+        return are_images and (cnn.coding is not None or not wants_rows)
+    if not are_images:
+        raise ValueError("this model segments, so give it image files or folders of them")
+    return True
+
+
+def predict_images(
+    cnn: CNN, inputs: Sequence[Path], output: Path | None, overlay: bool, objects: Path | None
+) -> None:
+    """Write the masks or images, and say what was written."""
+    from cnnrs import predictions
+
+    context = click.get_current_context()
+    for name in _FOR_ROWS:
+        if context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(
+                f"--{name.replace('_', '-')} is not for a model that gives images"
+            )
+    if output is None and (overlay or objects is None):
+        raise click.UsageError("this model gives images, so name their folder or file with -o")
+    skip_broken = context.params["skip_broken"]
+    done = predictions.save(
+        cnn, inputs, output, overlay=overlay, objects=objects, skip_broken=skip_broken
+    )
+    if output:
+        kind = "image" if cnn.classes is None else "mask"
+        note(f"Wrote {len(done):,} {kind}{'s' * (len(done) > 1)} to {output}")
+    if objects:
+        note(f"Listed {sum(one.objects or 0 for one in done):,} objects in {objects}")
+    if context.params["as_json"]:
+        rows = [dataclasses.asdict(one).items() for one in done]
+        print_json([{k: str(v) if isinstance(v, Path) else v for k, v in row} for row in rows])
