@@ -260,6 +260,15 @@ EXACT = {
     "shuffle": ("conv shuffle", case(lambda g: shuffle(g, g.conv("x", maps=6)))),
     "crop": ("slice pad", case(lambda g: g.Slice("x", [1, 2], [99, -1], [1, 3]))),
     "steps": (None, case(lambda g: g.Slice("x", [-1, 1, 6], [-9, 99, 1], [1, 2, 3], [-1, 3, -2]))),
+    "pieces of a split": (
+        "pad pad add",
+        case(
+            lambda g: g.Add(
+                g.SequenceAt(g.SplitToSequence("x", 3, axis=2), -1),
+                g.SequenceAt(g.SplitToSequence("x", [1, 2, 5], axis=2), 1),
+            )
+        ),
+    ),
     "Gather": (None, case(lambda g: g.Gather(g.conv("x", maps=6), [5, 0, 1, -3], axis=1))),
     "pixel shuffle": (None, case(lambda g: g.DepthToSpace(g.conv("x", maps=8), blocksize=2))),
     "SpaceToDepth": (None, case(lambda g: g.SpaceToDepth("x", blocksize=2))),

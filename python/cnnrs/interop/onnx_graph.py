@@ -73,6 +73,7 @@ class Walk:
         self.idioms: list[Idiom] = [Activations(self.folder.evaluate), Norms(), Borders()]
         self.idioms += [Masks()] if training else []
         self.detours = Flattenings(), AdaptivePools(self.folder)
+        self.splits = {n.output[0]: n for n in self.nodes if n.op_type == "SplitToSequence"}
         self.ending = {output.name for output in model.graph.output}
         for node in reversed(self.nodes):
             if node.op_type in (*VIEWS, "Log") and self.ending.intersection(node.output):
@@ -111,8 +112,8 @@ class Walk:
             types: Sequence[tuple[Shape | None, int]] = []
             values: Sequence[Any]
             try:
-                if node.op_type == "If":
-                    self._branch(node)
+                if node.op_type in ("If", "SequenceAt"):
+                    (self._branch if node.op_type == "If" else self._piece)(node)
                     continue
                 types = self._infer(node)
                 values = self._values(node, types)
@@ -143,6 +144,30 @@ class Walk:
         self.visit(branch.node)
         for name, result in zip(node.output, branch.output, strict=True):
             self._keep(name, self.tensors[result.name])
+
+    def _piece(self, node: Any) -> None:
+        """Take one piece of a split as a slice."""
+        split = self.splits.get(node.input[0])
+        given = (
+            [self.tensors[name].value for name in (*split.input[1:], node.input[1])]
+            if split
+            else []
+        )
+        arrays = [value.values for value in given if isinstance(value, Constant)]
+        if not split or len(arrays) != 2:
+            raise ValueError("it must take a fixed piece of a split of fixed sizes")
+        (sizes, index), axis = arrays, _attributes(split).get("axis", 0)
+        side = (self.tensors[split.input[0]].shape or ())[axis]
+        if sizes.ndim:
+            start, size = (sizes.cumsum() - sizes)[index], sizes[index]
+        else:
+            start, size = range(0, side, sizes)[index], sizes
+        bounds = {f"{node.output[0]}/{i}": n for i, n in enumerate([start, start + size, axis])}
+        for name, number in bounds.items():
+            self._keep(name, _Tensor(Constant(np.array([number])), (1,), onnx.TensorProto.INT64))
+        self.visit(
+            [onnx.helper.make_node("Slice", [split.input[0], *bounds], node.output, node.name)]
+        )
 
     def _infer(self, node: Any) -> list[tuple[Shape, int]]:
         if node.domain not in ("", "ai.onnx"):
