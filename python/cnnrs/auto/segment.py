@@ -22,10 +22,11 @@ from cnnrs.training import Augment, History
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
 
-_PATCH = 64
+# Many small patches teach more than a few large ones, unless every class is this wide.
+_PATCH, _WIDE = 64, 48
 _PIXELS_A_STEP = 8 * _PATCH**2
 # Training takes at most this many operations, which is under three minutes on two older cores.
-_MOST_OPERATIONS = 3.4e13
+_MOST_OPERATIONS = 2.6e13
 # Small data sets stop sooner: after so many passes over their pixels, or the fewest steps.
 _MOST_PASSES, _LEAST_STEPS = 100, 400
 _MOST_EPOCHS, _LEAST_EPOCHS = 10, 2
@@ -126,8 +127,10 @@ def choose_for_pairs(
 
 def _patch_and_maps(pairs: Pairs) -> tuple[tuple[int, int], tuple[int, ...]]:
     """Return a patch that most images fill, and the levels that it has room for."""
-    sides = np.median([image.shape[:2] for image in pairs.images], axis=0).clip(max=_PATCH)
-    levels = int(np.clip(math.log2(sides.min()) - 1, 1, len(MAPS)))
+    is_wide = pairs.masks is not None and survey.least_width(pairs) > _WIDE
+    most, maps = (2 * _PATCH, (*MAPS, MAPS[-1])) if is_wide else (_PATCH, MAPS)
+    sides = np.median([image.shape[:2] for image in pairs.images], axis=0).clip(max=most)
+    levels = int(np.clip(math.log2(sides.min()) - 1, 1, len(maps)))
     step = 2 ** (levels - 1)
     height, width = (step * math.ceil(side / step) for side in sides)
-    return (height, width), MAPS[:levels]
+    return (height, width), maps[:levels]

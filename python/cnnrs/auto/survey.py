@@ -1,4 +1,4 @@
-"""What a sample of the training pixels says about normalising and mirroring the images."""
+"""What a sample of the training pixels says about the recipe that suits them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from cnnrs.layers import Layer
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
 
-_IMAGES, _PIXELS_AN_IMAGE = 64, 4096
+_IMAGES, _LINES, _PIXELS_AN_IMAGE = 64, 64, 4096
 # Channels whose ranges differ by more than this are not the colours of one picture.
 _UNLIKE_CHANNELS = 5
 # A class is tied to a place if its centre is this far from the middle, in most images.
@@ -59,6 +59,21 @@ def symmetries(pairs: Pairs, size: tuple[int, int]) -> dict[str, Any]:
     vertical, horizontal = (not _is_placed(masks, axis) for axis in (0, 1))
     turns = vertical and horizontal and size[0] == size[1]
     return {"flip_vertical": vertical, "flip_horizontal": horizontal, "quarter_turns": turns}
+
+
+def least_width(pairs: Pairs) -> float:
+    """Return the mean length of a run of pixels along a line, for the class where it is least.
+
+    A pixel that is not labelled ends a run, so scribbles count as narrow.
+    """
+    assert pairs.masks is not None
+    pixels, runs = np.zeros((2, len(pairs.coding["classes"])))
+    for row in _some(len(pairs)):
+        lines = pairs.masks[row][:: len(pairs.masks[row]) // _LINES or 1]
+        starts = lines[np.diff(lines, prepend=-1) != 0]
+        pixels += np.bincount(lines[lines >= 0], minlength=len(pixels))
+        runs += np.bincount(starts[starts >= 0], minlength=len(runs))
+    return float(min(pixels[runs > 0] / runs[runs > 0], default=0))
 
 
 def _some(count: int) -> list[int]:

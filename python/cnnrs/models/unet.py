@@ -15,7 +15,7 @@ from cnnrs.models.ready import NETWORKS, Network
 from cnnrs.optim import AdamW, OneCycle, Optimizer
 
 MAPS = (16, 32, 64, 128)
-RATE, ENCODER_RATE = 0.01, 0.003
+RATE, ENCODER_RATE = 0.003, 0.002
 # A pretrained network's last stage is most of its weights, and too coarse to help.
 _ENCODER_STRIDES = (2, 4, 8, 16)
 
@@ -66,7 +66,9 @@ def unet(
         first = _input(size, channels, normalize, _ENCODER_STRIDES[-1])
         body = _network(encoder)(2, pretrained, size=first.to_dict()["size"], channels=channels)
         builder, skips = _encoded(first, body, maps[0])
-    _add_way_up(builder, skips, maps)
+    # Adding the skips learns as well as joining them, with a quarter less work.
+    merge = Layer.buildAddLayer() if body is None else Layer.buildConcatLayer()
+    _add_way_up(builder, skips, maps, merge)
     builder.addLayer(Layer.buildPixelOutputLayer(2 * number - 1 if borders else number))
     rate = RATE if body is None or pretrained is False else ENCODER_RATE
     defaults: dict[str, Any] = {"loss": "cross_entropy+dice", "optimizer": optimizer(rate)}
@@ -87,7 +89,7 @@ def restoring_unet(
 ) -> CNN:
     """Return a model from images to images. With as many outputs, it learns their difference."""
     builder, skips = _way_down(size, channels, "standard", maps)
-    _add_way_up(builder, skips, maps)
+    _add_way_up(builder, skips, maps, Layer.buildAddLayer())
     builder.addLayer(Layer.buildConvLayer(outputs, 1, activation="linear"))
     if outputs == channels:
         builder.addLayer(Layer.buildScaleLayer(0.1)).addLayer(Layer.buildAddLayer(), inputs=[0, -1])
@@ -130,12 +132,14 @@ def _encoded(first: Layer, body: CNN, finest: int) -> tuple[LayerBuilder, list[i
     return builder.addLayer(normed(finest), inputs=0), [len(builder) - 1, *skips]
 
 
-def _add_way_up(builder: LayerBuilder, skips: list[int | None], maps: Sequence[int]) -> None:
+def _add_way_up(
+    builder: LayerBuilder, skips: list[int | None], maps: Sequence[int], merge: Layer
+) -> None:
     coarser: LayerKey | None = skips[-1]
     for skip, width in reversed([*zip(skips[:-1], maps, strict=False)]):
         larger = Layer.buildTransposedConvLayer(width, 2, stride=2, activation="linear")
         builder.addLayer(larger, inputs=coarser)
         if skip is not None:
-            builder.addLayer(Layer.buildConcatLayer(), inputs=[skip, -1])
+            builder.addLayer(merge, inputs=[skip, -1])
         builder.addLayer(normed(width))
         coarser = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -38,7 +39,8 @@ class Masks(PixelTask):
             return super().encode_pairs(pairs, channels)
         pairs = pairs.matched(self.coding, self.count)
         assert pairs.masks is not None
-        instances = pairs.instances or [None for _ in pairs.masks]
+        instances: Sequence[np.ndarray | None] = [None] * len(pairs)
+        instances = pairs.instances or instances
         targets = [self.target(*one)[..., None] for one in zip(pairs.masks, instances, strict=True)]
         if self.coding is not None:
             return targets, self
