@@ -50,7 +50,7 @@ def trained():
     cnn = small()
     deep = [image * np.uint16(9) if at % 2 else image for at, image in enumerate(IMAGES)]
     masks = [255 * mask.astype(np.uint8) for mask in MASKS]
-    cnn.train(Dataset(deep, masks=masks), 3, patches=200, augment=Augment(quarter_turns=True))
+    cnn.train(Dataset(deep, masks=masks), 3, patches=600, augment=Augment(quarter_turns=True))
     return cnn
 
 
