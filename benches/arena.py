@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote
 
 from cases import Case
 
@@ -20,6 +21,8 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "cnnrs-benches"
 OURS = "cnnrs"
 TASKS = ("train", "batch", "single")
+# Each of our `train` calls starts by copying the weights, which a real epoch spreads thin.
+LEAST_STEPS = 4
 
 # Without these, glibc hands large blocks back to the kernel and faults them in at every step.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
@@ -53,6 +56,7 @@ CONTENDERS = {
     "openvino": Contender("open_vino", ("batch", "single"), KEEP_MEMORY),
 }
 PEERS = [name for name in CONTENDERS if name != OURS]
+COMPILERS = ("torch.compile", "jax")  # these take minutes over a large network
 
 
 class Process:
@@ -92,7 +96,11 @@ class Arena(ExitStack):
         super().__init__()
         self.names, self.repeats, self.seconds = names, repeats, seconds
         self.processes: dict[str, Process] = {}
-        self.onnx = Path(self.enter_context(TemporaryDirectory())) / "network.onnx"
+        self.folder = Path(self.enter_context(TemporaryDirectory()))
+
+    def file(self, network: str, suffix: str) -> Path:
+        """Where the contenders leave a network for one another."""
+        return self.folder / (quote(network, safe="") + suffix)
 
     def ask(self, name: str, method: str, *arguments: Any) -> Any:
         """Gives a contender one turn."""
@@ -104,27 +112,32 @@ class Arena(ExitStack):
     def race(self, case: Case, task: str, among: Sequence[str] | None = None) -> dict[str, float]:
         """Each contender's images a second: the median of alternating repeats."""
         names = [name for name in among or self.names if task in CONTENDERS[name].tasks]
-        images = case.images_per_unit(task)
-        work = ("training", case) if task == "train" else ("prediction", case, images, self.onnx)
-        if task != "train" and set(names) - {OURS}:
-            self.ask("pytorch", "call", "export", case, images, self.onnx)
+        images, onnx = case.images_per_unit(task), self.file(case.name, ".onnx")
+        work = ("training", case) if task == "train" else ("prediction", case, images, onnx)
+        if task != "train" and set(names) - {OURS} and not onnx.exists():
+            self.ask("pytorch", "call", "export", case, onnx)
         for name in names:
-            self.ask(name, "prepare", self.seconds, *work)
+            least = LEAST_STEPS if (name, task) == (OURS, "train") else 1
+            self.ask(name, "prepare", self.seconds, least, *work)
         rounds = [{name: self.ask(name, "repeat") for name in names} for _ in range(self.repeats)]
         return {name: images * median(rates[name] for rates in rounds) for name in names}
 
 
+def entrants(peers: Sequence[str] | None, compilers: bool) -> list[str]:
+    """cnnrs, and the peers that were named or else the usual ones."""
+    usual = [name for name in PEERS if compilers or name not in COMPILERS]
+    return [OURS, *(usual if peers is None else peers)]
+
+
 def add_race_arguments(
-    parser: argparse.ArgumentParser,
-    tasks: Sequence[str],
-    opt_in: Sequence[str],
-    repeats: int,
-    seconds: float,
+    parser: argparse.ArgumentParser, tasks: Sequence[str], repeats: int, seconds: float
 ) -> None:
     """The options that choose what is raced, by whom, and for how long."""
-    peers = [name for name in PEERS if name not in opt_in]
-    about_peers = f"default: {' '.join(peers)}; name none to run cnnrs alone"
+    about_peers = (
+        f"default: all, but {' and '.join(COMPILERS)} only on the small networks that have names; "
+        "name none to run cnnrs alone"
+    )
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=peers, help=about_peers)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help=about_peers)
     parser.add_argument("--repeats", type=int, default=repeats, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=seconds, help="a repeat's length")

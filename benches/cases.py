@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
 
 @dataclass(frozen=True)
 class Case:
-    """A classifier and its batch sizes. Softmax trains by Adam, sigmoid outputs by plain SGD."""
+    """A network and its batch sizes. Softmax trains by Adam, sigmoid outputs by plain SGD."""
 
     name: str
     layers: tuple[Layer, ...]
@@ -40,14 +41,19 @@ class Case:
         return (*first["size"], first["channels"])
 
     @property
+    def segments(self) -> bool:
+        """Whether each pixel has a label."""
+        return self.descriptions[-1]["kind"] == "pixel_output"
+
+    @property
     def classes(self) -> int:
-        """The number of outputs."""
-        return self.descriptions[-1]["outputs"]
+        """The number of classes."""
+        return self.descriptions[-1]["classes" if self.segments else "outputs"]
 
     @property
     def softmax(self) -> bool:
         """Whether the loss is cross-entropy."""
-        return self.descriptions[-1]["activation"] == "softmax"
+        return self.descriptions[-1].get("activation") != "sigmoid"
 
     def build(self) -> CNN:
         """A fresh cnnrs model."""
@@ -59,7 +65,8 @@ class Case:
         count = count or max(POOL_VALUES // prod(self.shape), 2 * self.batch)
         rng = np.random.default_rng(0)
         images = rng.integers(256, size=(count, *self.shape), dtype=np.uint8)
-        return images, rng.integers(self.classes, size=count)
+        labels = rng.integers(self.classes, size=images.shape[:3] if self.segments else count)
+        return images, labels
 
     def channels_first_input(self, batch: int) -> NDArray[np.float32]:
         """A batch as the exported graph takes it."""
@@ -69,6 +76,20 @@ class Case:
     def images_per_unit(self, task: str) -> int:
         """The images in one training step or one prediction call."""
         return {"train": self.batch, "batch": self.prediction_batch, "single": 1}[task]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published(Case):
+    """A module that `architectures.create` makes from `source`, and its conversion's file."""
+
+    source: str
+    file: Path
+
+    def build(self) -> CNN:
+        """The model that `CNN.from_torch` gave."""
+        cnn = CNN.loadModel(self.file)
+        cnn.batch_size, cnn.optimizer = self.batch, optim.Adam(ADAM_RATE)
+        return cnn
 
 
 @dataclass(frozen=True)
@@ -82,13 +103,6 @@ class Recipe:
     goal: float
 
 
-NETWORKS = {
-    "classic": lambda: Case("classic", models.classic().layers, 50),
-    "lenet5": lambda: Case("lenet5", models.lenet5().layers, 64),
-    "convnet": lambda: Case("convnet", models.convnet().layers, 128),
-    "vgg": lambda: Case("vgg", models.vgg().layers, 128),
-    "resnet18": lambda: Case("resnet18", models.resnet18(10, pretrained=False).layers, 16, 16),
-}
 RECIPES = {
     "mnist": Recipe(Case("MNIST", models.mnist_recipe().layers, 128), "mnist", 1, 0.01, 0.99),
     "fashion": Recipe(

@@ -11,14 +11,32 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from arena import CONTENDERS, OURS, TASKS, Arena, Process, add_race_arguments
-from cases import NETWORKS, RECIPES
-from report import TITLES, draw_chart, machine_peak, measure, preamble, rate_table, table, times
+from arena import CONTENDERS, LEAST_STEPS, OURS, TASKS, Arena, Process, add_race_arguments, entrants
+from cases import RECIPES, Case
+from networks import PUBLISHED, SMALL, add_networks_argument, named_case
+from report import (
+    TITLES,
+    Result,
+    draw_chart,
+    machine_peak,
+    measure,
+    preamble,
+    rate_table,
+    table,
+    times,
+)
 
 Rows = list[dict[str, Any]]
 
-VGG_IMAGES = 512
+# Random images to train on, or else MNIST.
+MEMORY_IMAGES = {"classic": None, "vgg": 512, "mobilenetv3_large_100": 64}
 EPOCHS = {"classic": 60, "lenet5": 60, "convnet": 30}
+
+
+def race(arena: Arena, name: str, task: str, peak: float, options: argparse.Namespace) -> Result:
+    """One network at one task."""
+    among = entrants(options.peers, compilers=name in SMALL)
+    return measure(arena, named_case(name, arena), task, peak, among)
 
 
 def time_to_accuracy(arena: Arena, options: argparse.Namespace) -> Rows:
@@ -49,14 +67,22 @@ def time_to_accuracy(arena: Arena, options: argparse.Namespace) -> Rows:
 
 def peak_memory(arena: Arena, options: argparse.Namespace) -> Rows:
     """A new process each, with the allocator's own settings, which hold the least."""
-    rows = []
-    for network, count in (("classic", None), ("vgg", VGG_IMAGES)):
-        row = {"Training": f"{network}, {f'{count} images' if count else 'one MNIST epoch'}"}
-        for name in {OURS, "pytorch"}.intersection(arena.names):
-            with closing(Process(CONTENDERS[name].module, {})) as process:
-                process.ask("call", "one_epoch", NETWORKS[network](), options.mnist, count)
-                row[f"{name}, MB"] = round(process.ask("peak_megabytes"))
-        rows.append(dict(sorted(row.items())))
+
+    def megabytes(name: str, case: Case, count: int | None) -> float:
+        with closing(Process(CONTENDERS[name].module, {})) as process:
+            process.ask("call", "one_epoch", case, options.mnist, count)
+            return process.ask("peak_megabytes")
+
+    rows, names = [], [name for name in (OURS, "pytorch") if name in arena.names]
+    for network in [name for name in options.networks if name in MEMORY_IMAGES] or options.networks:
+        case = named_case(network, arena)
+        count = MEMORY_IMAGES.get(network, LEAST_STEPS * case.batch)
+        peaks = [megabytes(name, case, count) for name in names]
+        rows.append(
+            {"Training": f"{network}, {f'{count} images' if count else 'one MNIST epoch'}"}
+            | {f"{name}, MB": round(peak) for name, peak in zip(names, peaks, strict=True)}
+            | {"Ratio": times(peaks[0] / peaks[1] if peaks[1:] else None)}
+        )
     return rows
 
 
@@ -78,7 +104,7 @@ def late_epochs(arena: Arena, options: argparse.Namespace) -> Rows:
     """The last five epochs against the first five: denormal numbers would slow them."""
     rows = []
     for network, epochs in EPOCHS.items():
-        seconds = arena.ask(OURS, "call", "epoch_seconds", NETWORKS[network](), epochs)
+        seconds = arena.ask(OURS, "call", "epoch_seconds", SMALL[network], epochs)
         first, last = median(seconds[:5]), median(seconds[-5:])
         rows.append(
             {"Network": network, "Epochs": epochs, "First, ms": round(1000 * first, 1)}
@@ -98,10 +124,9 @@ SECTIONS = {
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
     parser = argparse.ArgumentParser(description=__doc__)
-    add_race_arguments(parser, [*TASKS, *SECTIONS], opt_in=(), repeats=5, seconds=0.25)
+    add_race_arguments(parser, [*TASKS, *SECTIONS], repeats=5, seconds=0.25)
+    add_networks_argument(parser, [*SMALL, *PUBLISHED])
     add = parser.add_argument
-    usual = [name for name in NETWORKS if name != "resnet18"]
-    add("--networks", nargs="+", choices=NETWORKS, default=usual, help="default: not resnet18")
     add("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     add("--seeds", type=int, help="runs of each recipe; default: 3 of MNIST, 1 of Fashion-MNIST")
     add("--mnist", type=Path, help="a folder of MNIST's IDX files; default: download them")
@@ -114,7 +139,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     """Prints each table as soon as it is measured."""
     options, peak, results = parse_arguments(), machine_peak(), []
-    with Arena([OURS, *options.peers], options.repeats, options.seconds) as arena:
+    names = entrants(options.peers, compilers=any(name in SMALL for name in options.networks))
+    with Arena(names, options.repeats, options.seconds) as arena:
         record: dict[str, Any] = {"method": preamble(arena, peak)}
         print(record["method"])
         for task in options.tasks:
@@ -123,8 +149,8 @@ def main() -> None:
                 rows = record[task] = section(arena, options)
                 text = table(list(rows[0]), [list(row.values()) for row in rows])
             else:
-                new = [measure(arena, NETWORKS[name](), task, peak) for name in options.networks]
-                record[task] = [asdict(result) | {"ratio": result.ratio} for result in new]
+                new = [race(arena, name, task, peak, options) for name in options.networks]
+                record[task] = [asdict(r) | {"ratio": r.ratio, "target": r.target} for r in new]
                 title, text = TITLES[task], rate_table(new)
                 results += new
             print(f"### {title}\n\n{text}", flush=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from arena import OURS, Arena
 from cases import Case
 from contenders import CORES
+from networks import target
 
 from cnnrs import _native
 
@@ -37,15 +38,22 @@ class Result:
         """Our rate over the fastest peer's."""
         return self.rates[OURS] / self.rates[self.fastest_peer] if self.fastest_peer else None
 
+    @property
+    def target(self) -> float:
+        """The ratio that it must reach."""
+        return target(self.network, self.task)
+
 
 def machine_peak() -> float:
     """All the cores' GFLOP/s, from the best of a few measurements of one."""
     return CORES * max(_native.peak_gflops() for _ in range(3))
 
 
-def measure(arena: Arena, case: Case, task: str, peak: float) -> Result:
+def measure(
+    arena: Arena, case: Case, task: str, peak: float, among: Sequence[str] | None = None
+) -> Result:
     """Races the contenders. Operations are the direct method's, so a share can pass 100%."""
-    cnn, rates = case.build(), arena.race(case, task)
+    cnn, rates = case.build(), arena.race(case, task, among)
     operations = cnn.training_operations if task == "train" else cnn.operations
     share = rates[OURS] * operations / (peak * 1e9)
     return Result(case.name, task, case.images_per_unit(task), rates, share)
@@ -58,7 +66,8 @@ def preamble(arena: Arena, peak: float) -> str:
     return (
         f"{CORES} × {models[0] if models else os.uname().machine}, {peak:.0f} GFLOP/s at "
         f"peak. Peers: {', '.join(peers) or 'none'}. Rates are images a second, the median of "
-        f"{arena.repeats} alternating repeats of about {arena.seconds} s.\n"
+        f"{arena.repeats} alternating repeats of about {arena.seconds} s. What falls short is in "
+        "bold.\n"
     )
 
 
@@ -78,14 +87,22 @@ def rate(images: float) -> str:
     return f"{float(f'{images:.3g}'):,g}" if images < 1e5 else f"{round(images, -3):,.0f}"
 
 
+def marked(text: str, falls_short: bool) -> str:
+    """A cell, in bold if it falls short."""
+    return f"**{text}**" if falls_short else text
+
+
 def rate_table(results: Sequence[Result]) -> str:
     """One task's results, a network to a row."""
-    header = ["Network", "Batch", *results[0].rates, "Ratio", "Share of peak"]
-    rows = [
-        [r.network, r.batch, *map(rate, r.rates.values()), times(r.ratio), f"{r.share_of_peak:.0%}"]
-        for r in results
-    ]
-    return table(header, rows)
+    names = list(dict.fromkeys(name for result in results for name in result.rates))
+
+    def row(r: Result) -> list[object]:
+        rates = [rate(r.rates[name]) if name in r.rates else "" for name in names]
+        ratio = marked(times(r.ratio), r.ratio is not None and r.ratio < r.target)
+        return [r.network, r.batch, *rates, ratio, f"{r.target:g}×", f"{r.share_of_peak:.0%}"]
+
+    header = ["Network", "Batch", *names, "Ratio", "Must reach", "Share of peak"]
+    return table(header, map(row, results))
 
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:
@@ -94,7 +111,8 @@ def draw_chart(results: Sequence[Result], path: Path) -> None:
 
     results = [result for result in results if result.ratio]
     tasks = list(dict.fromkeys(result.task for result in results))
-    figure = Figure(figsize=(3.2 * len(tasks), 2.6), layout="constrained")
+    height = 1.4 + 0.3 * len({result.network for result in results})
+    figure = Figure(figsize=(3.2 * len(tasks), height), layout="constrained")
     panels = figure.subplots(1, len(tasks), sharex=True, sharey=True, squeeze=False)[0]
     for task, panel in zip(tasks, panels, strict=True):
         ratios = {result.network: result.ratio for result in results if result.task == task}

@@ -3,17 +3,16 @@
 import argparse
 import sys
 
-from arena import OURS, TASKS, Arena, add_race_arguments
-from draws import describe, draw_case
-from report import TITLES, Result, machine_peak, measure, preamble, rate, table, times
+from arena import OURS, TASKS, Arena, add_race_arguments, entrants
+from draws import draw_case
+from report import TITLES, Result, machine_peak, marked, measure, preamble, rate, table, times
 
-TARGETS = {"train": 2.0, "batch": 1.2, "single": 1.0}
 ENOUGH_OF_PEAK = 0.8
 
 
 def margin(result: Result) -> float:
     """1 or more when a result meets its target ratio or runs near enough to the peak."""
-    return max((result.ratio or 0) / TARGETS[result.task], result.share_of_peak / ENOUGH_OF_PEAK)
+    return max((result.ratio or 0) / result.target, result.share_of_peak / ENOUGH_OF_PEAK)
 
 
 def cell(result: Result) -> str:
@@ -22,7 +21,7 @@ def cell(result: Result) -> str:
     if not result.ratio:
         return text
     text += f", {times(result.ratio)} {result.fastest_peer}"
-    return text if margin(result) >= 1 else f"**{text}**"
+    return marked(text, margin(result) < 1)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=20, help="default: %(default)s")
     parser.add_argument("--only", type=int, nargs="+", help="these networks of the draw, from 1")
     parser.add_argument("--plan", action="store_true", help="print the planned stages and stop")
-    add_race_arguments(parser, TASKS, opt_in=("torch.compile", "jax"), repeats=3, seconds=0.12)
+    add_race_arguments(parser, TASKS, repeats=3, seconds=0.12)
     return parser.parse_args()
 
 
@@ -45,23 +44,24 @@ def main() -> None:
         for case in cases:
             for task in options.tasks:
                 stages = case.build().stages(case.images_per_unit(task), training=task == "train")
-                print(f"{case.name}, {task}: {describe(case)}", *stages, sep="\n  ")
+                print(f"{case.name}, {task}: {case.shorthand}", *stages, sep="\n  ")
         return
 
     peak, rows = machine_peak(), []
-    with Arena([OURS, *options.peers], options.repeats, options.seconds) as arena:
+    names = entrants(options.peers, compilers=False)
+    with Arena(names, options.repeats, options.seconds) as arena:
         for case in cases:
             results = [measure(arena, case, task, peak) for task in options.tasks]
-            row = [case.name, describe(case), *map(cell, results)]
+            row = [case.name, case.shorthand, *map(cell, results)]
             rows.append((min(map(margin, results)), row))
             print(*row, sep=" | ", file=sys.stderr)
         print(f"Seed {options.seed}. {preamble(arena, peak)}")
     print("A cell has our rate, its share of the peak, and its ratio to the fastest peer.\n")
     header = ["No.", "Network", *(TITLES[task] for task in options.tasks)]
     print(table(header, [row for _, row in sorted(rows)]))
-    if options.peers:
+    if names != [OURS]:
         passed = sum(worst >= 1 for worst, _ in rows)
-        targets = ", ".join(f"{TARGETS[task]:g}×" for task in options.tasks)
+        targets = ", ".join(f"{result.target:g}×" for result in results)
         print(f"{passed} of {len(rows)} reach {targets} or {ENOUGH_OF_PEAK:.0%} of the peak.")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from wiring import Description, sources_of
 
-Description = dict[str, Any]
 Ends = tuple[int, int]
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -175,7 +175,8 @@ class Norm(nn.BatchNorm2d):
     def normalise(self, x: Tensor) -> Tensor:
         rest = self.weight, self.bias, self.eps
         if self.kind == "layer":
-            return functional.layer_norm(x.movedim(1, -1), x.shape[1:2], *rest).movedim(-1, 1)
+            pixels = functional.layer_norm(x.permute(0, 2, 3, 1), [self.num_features], *rest)
+            return pixels.permute(0, 3, 1, 2)
         if self.kind == "group":
             return functional.group_norm(x, self.groups, *rest)
         return super().forward(x)
@@ -194,8 +195,9 @@ class Scale(nn.Module):
         self.requires_grad_(layer["learned"])
 
     def forward(self, x: Tensor) -> Tensor:
-        y = x.movedim(1, -1) * self.weight
-        return (y if self.bias is None else y + self.bias).movedim(-1, 1)
+        shape = (-1, *[1] * (x.dim() - 2))
+        y = x * self.weight.view(shape)
+        return y if self.bias is None else y + self.bias.view(shape)
 
 
 class Dropout(nn.Dropout):
@@ -260,6 +262,12 @@ def upsample(layer: Description, x: Tensor) -> Tensor:
     return functional.interpolate(x, size, mode=layer["mode"], align_corners=corners)
 
 
+def shuffle(groups: int, x: Tensor) -> Tensor:
+    """As torchvision's ShuffleNet does it, since `nn.ChannelShuffle` has no ONNX export."""
+    batch, channels, *size = x.shape
+    return x.view(batch, groups, channels // groups, *size).transpose(1, 2).flatten(1, 2)
+
+
 def translate(layer: Description, x: Tensor, pool_first: bool) -> nn.Module:
     """The module for one layer, whose first input is shaped like `x`."""
     match layer["kind"]:
@@ -293,7 +301,7 @@ def translate(layer: Description, x: Tensor, pool_first: bool) -> nn.Module:
         case "slice":
             return Function(lambda x: x[:, layer["start"] : layer["stop"]])
         case "shuffle":
-            return Function(partial(on_maps, nn.ChannelShuffle(layer["groups"])))
+            return Function(partial(shuffle, layer["groups"]))
         case "reshape":
             size = () if tuple(layer["size"]) == (1, 1) else layer["size"]
             return Function(lambda x: x.reshape(-1, layer["channels"], *size))
@@ -319,18 +327,6 @@ class Graph(nn.Sequential):
         for index, module in enumerate(self):
             x = values[index] = module(*(values[n] for n in self.sources.get(index, [index - 1])))
         return x
-
-
-def sources_of(layers: Sequence[Description]) -> dict[int, list[int]]:
-    """The indices that each layer reads, where -1 is the input of them all."""
-    named = {layer["name"]: index for index, layer in enumerate(layers) if "name" in layer}
-    return {
-        index: [
-            named[key] if isinstance(key, str) else key + index * (key < 0)
-            for key in layer.get("inputs", [-1])
-        ]
-        for index, layer in enumerate(layers)
-    }
 
 
 def connect(layers: Sequence[Description], x: Tensor, pool_first: bool) -> nn.Sequential:

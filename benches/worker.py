@@ -39,12 +39,12 @@ class Worker:
         """Calls a function of the contender's module."""
         return getattr(self.module, function)(*arguments)
 
-    def prepare(self, seconds: float, function: str, *arguments: Any) -> None:
-        """Keeps the fastest way to do a task, and how much of it fills `seconds`."""
+    def prepare(self, seconds: float, least: int, function: str, *arguments: Any) -> None:
+        """Keeps the fastest way to do a task, and the units that fill `seconds`, or `least`."""
         self.prepared = None
         ways = {work: warm_up(work, seconds) for work in self.call(function, *arguments)}
         fastest = min(ways, key=ways.__getitem__)
-        self.prepared = fastest, max(1, round(seconds / ways[fastest]))
+        self.prepared = fastest, max(least, round(seconds / ways[fastest]))
 
     def repeat(self) -> float:
         """Steps or calls a second, over one repeat of the prepared task."""

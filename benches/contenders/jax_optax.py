@@ -10,10 +10,10 @@ import optax
 from cases import ADAM_RATE, SGD_RATE, Case, standardised
 from jax import Array, lax
 from jax import numpy as jnp
+from wiring import Description, sources_of
 
 from contenders import Work
 
-Description = dict[str, Any]
 Parameters = dict[str, Array]
 
 ACTIVATIONS = {
@@ -21,7 +21,13 @@ ACTIVATIONS = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
     "leaky_relu": jax.nn.leaky_relu,
+    "relu6": jax.nn.relu6,
+    "elu": jax.nn.elu,
     "silu": jax.nn.silu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
+    "hardsigmoid": jax.nn.hard_sigmoid,
+    "hardswish": jax.nn.hard_swish,
     "linear": lambda x: x,
     "softmax": lambda x: x,  # the loss takes logits
 }
@@ -38,7 +44,9 @@ def initial_parameters(case: Case) -> Parameters:
 
 def padding(layer: Description) -> Any:
     """A layer's padding as `lax` takes it."""
-    return "SAME" if layer["padding"] == "same" else [(cells, cells) for cells in layer["padding"]]
+    if layer["padding"] == "same":
+        return "SAME"
+    return [(cells, cells) if isinstance(cells, int) else cells for cells in layer["padding"]]
 
 
 def pool(layer: Description, x: Array) -> Array:
@@ -49,48 +57,88 @@ def pool(layer: Description, x: Array) -> Array:
     return lax.reduce_window(x, 0.0, lax.add, *window) / np.prod(layer["size"])
 
 
+def scale(weights: Parameters, name: str, x: Array) -> Array:
+    """Applies whichever of a factor and a bias there are for each channel."""
+    return x * weights.get(f"{name}.weight", 1) + weights.get(f"{name}.bias", 0)
+
+
 def shift(weights: Parameters, name: str, x: Array) -> Array:
     """The bias, or batch norm (which is spared its running statistics)."""
-    if f"{name}.bias" in weights:
-        return x + weights[f"{name}.bias"]
-    x = jax.nn.standardize(x, axis=(0, 1, 2), epsilon=1e-5)
-    return x * weights[f"{name}.norm.weight"] + weights[f"{name}.norm.bias"]
+    if f"{name}.norm.weight" not in weights:
+        return x + weights.get(f"{name}.bias", 0)
+    return scale(weights, f"{name}.norm", jax.nn.standardize(x, axis=(0, 1, 2), epsilon=1e-5))
+
+
+def normalise(layer: Description, x: Array) -> Array:
+    """A norm of any kind, before its scale."""
+    axes = {"batch": (0, 1, 2), "layer": (3, 4), "group": (1, 2, 4)}[layer["norm"]]
+    grouped = x.reshape(*x.shape[:3], layer["groups"], -1)
+    return jax.nn.standardize(grouped, axes, epsilon=layer["eps"]).reshape(x.shape)
+
+
+def apply(layer: Description, weights: Parameters, name: str, key: Array, *inputs: Array) -> Array:
+    """One layer in training mode, before its activation."""
+    x, kernel = inputs[0], weights.get(f"{name}.weight")
+    match layer["kind"]:
+        case "input" | "activation" if layer.get("slope") is None:
+            return x
+        case "conv":
+            x = lax.conv_general_dilated(
+                x,
+                kernel,
+                layer["stride"],
+                padding(layer),
+                rhs_dilation=layer["dilation"],
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                feature_group_count=layer["groups"],
+            )
+            return shift(weights, name, x)
+        case "transposed_conv" if not np.any(layer["padding"] + layer["output_padding"]):
+            x = lax.conv_transpose(x, kernel, layer["stride"], "VALID", transpose_kernel=True)
+            return shift(weights, name, x)
+        case "dense" | "output":
+            return shift(weights, name, x.reshape(len(x), 1, 1, -1) @ kernel.T)
+        case "pixel_output":
+            return shift(weights, name, x @ kernel[0, 0])
+        case "samp":
+            return pool(layer, x)
+        case "global_samp":
+            return getattr(jnp, layer["mode"])(x, axis=(1, 2), keepdims=True)
+        case "upsample" if not layer["align_corners"]:
+            shape = np.multiply(x.shape, (1, *layer["scale"], 1)).astype(int)
+            return jax.image.resize(x, shape, layer["mode"])
+        case "norm":
+            return scale(weights, name, normalise(layer, x))
+        case "scale":
+            return scale(weights, name, x)
+        case "dropout" if layer["per"] == "value":
+            kept = 1 - layer["rate"]
+            return x * jax.random.bernoulli(key, kept, x.shape) / kept
+        case "slice":
+            return x[..., layer["start"] : layer["stop"]]
+        case "shuffle":
+            return x.reshape(*x.shape[:3], layer["groups"], -1).swapaxes(3, 4).reshape(x.shape)
+        case "concat":
+            return jnp.concatenate(inputs, 3)
+        case "add":
+            return sum(inputs[1:], x)
+        case "multiply":
+            return x * inputs[1]
+        case "residual":
+            parts = ("body", "shortcut")
+            return sum(run(layer[part], weights, x, key, f"{name}.{part}.") for part in parts)
+    raise ValueError(f"there is no JAX twin of {layer}")
 
 
 def run(
     layers: Sequence[Description], weights: Parameters, x: Array, key: Array, prefix: str = ""
 ) -> Array:
     """The layers in training mode, over (N, H, W, C) values."""
-    for index, layer in enumerate(layers):
-        name, own_key = f"{prefix}{index}", jax.random.fold_in(key, index)
-        match layer["kind"]:
-            case "conv":
-                x = lax.conv_general_dilated(
-                    x,
-                    weights[f"{name}.weight"],
-                    layer["stride"],
-                    padding(layer),
-                    dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                    feature_group_count=layer["groups"],
-                )
-                x = shift(weights, name, x)
-            case "dense" | "output":
-                x = x.reshape(len(x), 1, 1, -1) @ weights[f"{name}.weight"].T
-                x = shift(weights, name, x)
-            case "samp":
-                x = pool(layer, x)
-            case "global_samp":
-                x = getattr(jnp, layer["mode"])(x, axis=(1, 2), keepdims=True)
-            case "dropout":
-                kept = 1 - layer["rate"]
-                x = x * jax.random.bernoulli(own_key, kept, x.shape) / kept
-            case "residual":
-                body, shortcut = (
-                    run(layer[part], weights, x, own_key, f"{name}.{part}.")
-                    for part in ("body", "shortcut")
-                )
-                x = body + shortcut
-        x = ACTIVATIONS[layer.get("activation", "linear")](x)
+    values = {-1: x}
+    for index, sources in sources_of(layers).items():
+        layer, inputs = layers[index], [values[source] for source in sources]
+        x = apply(layer, weights, f"{prefix}{index}", jax.random.fold_in(key, index), *inputs)
+        x = values[index] = ACTIVATIONS[layer.get("activation", "linear")](x)
     return x
 
 
@@ -101,7 +149,7 @@ def training(case: Case) -> list[Work]:
     optimizer = optax.adam(ADAM_RATE) if case.softmax else optax.sgd(SGD_RATE)
 
     def loss(weights: Parameters, images: Array, labels: Array, key: Array) -> Array:
-        outputs = run(case.descriptions, weights, images, key)[:, 0, 0]
+        outputs = run(case.descriptions, weights, images, key).reshape(*labels.shape, -1)
         if case.softmax:
             return optax.softmax_cross_entropy_with_integer_labels(outputs, labels).mean()
         return optax.l2_loss(outputs, jax.nn.one_hot(labels, case.classes)).sum(1).mean()

@@ -16,6 +16,7 @@ def prediction(case: Case, batch: int, onnx: Path) -> list[Work]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.add_free_dimension_override_by_name("batch", batch)
         session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
         outputs = [session.get_outputs()[0].name]
         return repeating(session.run, outputs, {session.get_inputs()[0].name: images})

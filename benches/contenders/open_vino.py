@@ -11,7 +11,9 @@ from contenders import CORES, Work, repeating
 
 def prediction(case: Case, batch: int, onnx: Path) -> list[Work]:
     """`infer` on an input already in place, on every core, and for one image on one too."""
-    images = case.channels_first_input(batch)
+    images, core = case.channels_first_input(batch), openvino.Core()
+    model = core.read_model(onnx)
+    model.reshape(list(images.shape))
 
     def on(threads: int) -> Work:
         settings = {
@@ -19,7 +21,7 @@ def prediction(case: Case, batch: int, onnx: Path) -> list[Work]:
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": threads,
         }
-        request = openvino.Core().compile_model(onnx, "CPU", settings).create_infer_request()
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
         request.set_input_tensor(openvino.Tensor(images))
         return repeating(partial(request.infer, share_outputs=True))
 

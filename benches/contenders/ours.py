@@ -1,5 +1,6 @@
 """cnnrs, through its public API."""
 
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -45,6 +46,7 @@ def one_epoch(case: Case, folder: Path | None, count: int | None) -> None:
     """Trains on `count` random images, or else on MNIST."""
     data = Dataset(*case.random_data(count)) if count else datasets.mnist(folder)[0]
     case.build().train(data, 1, progress=False)
+    assert "torch" not in sys.modules, "PyTorch's memory would count as ours"
 
 
 def epoch_seconds(case: Case, epochs: int) -> list[float]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from math import ceil
 from pathlib import Path
 
+import architectures
 import torch
 from cases import (
     ADAM_RATE,
@@ -16,14 +17,16 @@ from cases import (
     SGD_RATE,
     Case,
     Labelled,
+    Published,
     Recipe,
     standardised,
 )
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 from torch_model import build_module, half_squared_error
 
-from cnnrs import Dataset, datasets
+from cnnrs import CNN, Dataset, Layer, datasets
 from contenders import CORES, Work
 
 COMPILED = "BENCH_TORCH_COMPILE" in os.environ
@@ -31,12 +34,19 @@ torch.set_flush_denormal(True)
 torch.set_num_threads(CORES)
 
 
+def module_of(case: Case, pool_first: bool) -> nn.Module:
+    """A published network as its authors wrote it, and any other as the twin of our layers."""
+    if isinstance(case, Published):
+        return architectures.create(case.source)[0]
+    return build_module(case.descriptions, pool_first)
+
+
 class Trainer:
     """A network, its optimiser and its training step."""
 
-    def __init__(self, case: Case, smoothing: float = 0.0) -> None:
+    def __init__(self, case: Case, smoothing: float = 0.0, pool_first: bool = True) -> None:
         self.case, self.smoothing = case, smoothing
-        self.model = build_module(case.descriptions, pool_first=True)
+        self.model = module_of(case, pool_first)
         self.model.to(memory_format=torch.channels_last)
         method, rate = (
             (torch.optim.Adam, ADAM_RATE) if case.softmax else (torch.optim.SGD, SGD_RATE)
@@ -138,13 +148,23 @@ def one_epoch(case: Case, folder: Path | None, count: int | None) -> None:
         trainer.optimizer.step()
 
 
-def export(case: Case, batch: int, path: Path) -> None:
-    """Writes the network for one fixed batch size, which lets the runtimes plan best."""
-    model = build_module(case.descriptions)
-    if case.softmax:
-        model.append(nn.Softmax(1))
-    height, width, channels = case.shape
-    images = torch.zeros(1, channels, height, width)
+def convert(source: str, path: Path) -> tuple[Layer, ...]:
+    """Saves a published network as a cnnrs model, and returns its layers."""
+    module, shape = architectures.create(source)
+    cnn = CNN.from_torch(module, torch.zeros(2, *shape), output="softmax")
+    cnn.saveModel(path)
+    return cnn.layers
+
+
+def export(case: Case, path: Path) -> None:
+    """Writes the network with an open batch size, which each runtime fixes before it plans."""
+    trainer, data = Trainer(case, pool_first=False), case.random_data(2)
+    images, labels = tensors(data, data)
+    # In an untrained network, weights that start at zero are shared and values fade to denormals.
+    trainer.step(images, labels, torch.arange(2))
+    update_bn([images := images.permute(0, 3, 1, 2)], trainer.model)
+    model = nn.Sequential(trainer.model, *[nn.Softmax(1)] * case.softmax).eval()
+    names = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}}
     # The tracing exporter is deprecated, but takes a fraction of the other's time.
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model.eval(), (images.repeat(batch, 1, 1, 1),), path, dynamo=False)
+        torch.onnx.export(model, (images,), path, dynamo=False, **names)
