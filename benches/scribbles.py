@@ -9,16 +9,18 @@ SHARE = 0.02
 
 def strokes(mask: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Keep short straight lines that start in each class alike, and stop at its edge."""
-    kept = np.full_like(mask, -1)
-    starts = [np.argwhere(mask == number) for number in np.unique(mask)]
-    steps, labelled = np.arange(24)[:, None], 0
-    while labelled < SHARE * mask.size:
-        pixels, angle = starts[random.integers(len(starts))], random.uniform(0, 2 * np.pi)
-        line = random.choice(pixels) + steps * [np.sin(angle), np.cos(angle)]
-        y, x = np.rint(line).astype(int).clip(0, np.subtract(mask.shape, 1)).T
-        same = np.logical_and.accumulate(mask[y, x] == mask[y[0], x[0]])
-        labelled += int((kept[y[same], x[same]] < 0).sum())
-        kept[y[same], x[same]] = mask[y[0], x[0]]
+    kept, count = np.full_like(mask, -1), mask.size // 20_000 + 1
+    classes = [np.flatnonzero(mask == number) for number in range(mask.max() + 1)]
+    while np.count_nonzero(kept >= 0) < SHARE * mask.size:
+        chosen = np.concatenate([random.choice(own, count) for own in classes if own.size])
+        angles = random.uniform(0, 2 * np.pi, (len(chosen), 1))
+        starts = np.unravel_index(chosen[:, None], mask.shape)
+        y, x = (
+            np.rint(start + np.arange(24) * step(angles)).astype(int).clip(0, side - 1)
+            for start, step, side in zip(starts, (np.sin, np.cos), mask.shape, strict=True)
+        )
+        same = np.logical_and.accumulate(mask[y, x] == mask[starts], axis=1)
+        kept[y[same], x[same]] = mask[y[same], x[same]]
     return kept
 
 

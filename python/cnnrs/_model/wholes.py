@@ -128,7 +128,7 @@ def _gain(snapshot: Snapshot, array: np.ndarray, is_file: bool = False) -> float
     if snapshot.structure.normalizes_each:
         return 1
     preparation = preparation_of(snapshot)
-    return 1 if preparation.keep == "all" else preparation.white / WHITES[array.dtype]
+    return 1 if preparation.keep in ("all", "masks") else preparation.white / WHITES[array.dtype]
 
 
 def _whole(snapshot: Snapshot, is_file: bool, numbered: tuple[int, np.ndarray]) -> Whole:

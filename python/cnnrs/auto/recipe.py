@@ -122,7 +122,7 @@ def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
     if labels is None:
         raise ValueError("the data has no labels to learn from")
     if labels.ndim > 2:
-        raise ValueError("the labels are images. Build a network for those with LayerBuilder")
+        raise ValueError("the labels are images. Give them to Dataset as masks= or targets=")
     if regress:
         if labels.dtype.kind not in "biuf":
             raise ValueError("the labels are names, and only numbers can be regressed on")

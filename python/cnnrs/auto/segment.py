@@ -93,7 +93,7 @@ def choose_for_pairs(
     assert pairs is not None
     size, maps = _patch_and_maps(pairs)
     channels = pairs.images[0].shape[2]
-    batch = batch_size or min(max(_PIXELS_A_STEP // math.prod(size), 1), 32)
+    batch = batch_size or min(max(_PIXELS_A_STEP // math.prod(size), 4), 32)
     options: dict[str, Any] = {"batch_size": batch, "seed": seed, "threads": threads}
     options["optimizer"] = optimizer(rate or (ENCODER_RATE if encoder and pretrained else RATE))
     if pairs.targets is not None:
