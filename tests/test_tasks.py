@@ -185,3 +185,22 @@ def test_steps_are_an_epoch_in_order():
     np.testing.assert_allclose(losses, trained.train(DATA, 1, shuffle=False).batch_loss, rtol=1e-5)
     np.testing.assert_allclose(stepped.forward(IMAGES), trained.forward(IMAGES), atol=1e-5)
     assert stepped.batch_size == plain().batch_size
+
+
+def test_steps_leave_earlier_weights_to_their_readers():
+    """Each step reuses an old buffer, which must neither be one in use nor lack a change."""
+    layers = [Layer.buildInputLayer(8), conv(batch_norm=True), conv(batch_norm=True)]
+    layers.append(Layer.buildOutputLayer(2, activation="softmax"))
+    cnn, labels = CNN(layers, optimizer=optim.SGD(0.1), seed=0), np.arange(len(SPOTS)) % 2
+    held = []
+    for step, frozen in enumerate([()] * 4 + [[1]] * 8 + [[2]] * 4):
+        cnn.frozen = frozen
+        if step == 9:
+            cnn.load_state_dict({key: value / 2 for key, value in cnn.state_dict().items()})
+        if step % 5 == 0:
+            held.append((cnn._learner.snapshot, cnn.state_dict()))
+        fresh = pickle.loads(pickle.dumps(cnn))
+        assert cnn.step(SPOTS, labels) == fresh.step(SPOTS, labels)
+        np.testing.assert_equal(cnn.state_dict(), fresh.state_dict())
+    for snapshot, state in held:
+        np.testing.assert_equal(snapshot.native.state(), state)

@@ -59,13 +59,14 @@ fn flush<S: Simd, V: Vector<S>>(x: V, below: f32) -> V {
 }
 
 impl Update {
-    /// Steps `weights` against the sum of two `gradients`, of which the second may be empty.
+    /// Steps `weights` against the sum of two `gradients`, of which the second may be empty. The
+    /// results go to `to`, which may be the same slots.
     ///
     /// A weight that would stop being finite keeps its value, and the result is then false.
     pub fn apply(
         &self,
         level: Level,
-        weights: &[Slot],
+        [weights, to]: [&[Slot]; 2],
         gradients: [&[Slot]; 2],
         moments: [&[Slot]; 3],
     ) -> bool {
@@ -81,7 +82,7 @@ impl Update {
                 let gradient = flush(gradient.mul_add(gradient_scale, weight * penalty), NEGLIGIBLE);
                 let stepped = direction.follow(v, gradient, moments, at).mul_add(-rate, weight * retention);
                 let finite = stepped.abs().simd_le(f32::MAX);
-                v.store(weights, at, finite.select(flush(stepped, NEGLIGIBLE), weight));
+                v.store(to, at, finite.select(flush(stepped, NEGLIGIBLE), weight));
                 all_finite &= finite;
             }
             all_finite.all_true()

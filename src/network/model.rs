@@ -48,7 +48,7 @@ pub struct Metadata {
 #[derive(Clone)]
 pub struct Model {
     network: Arc<Network>,
-    parameters: Arc<Buffer>,
+    pub(crate) parameters: Arc<Buffer>,
     loss: Loss,
     task: Task,
     pub(crate) input_fit: Fit,

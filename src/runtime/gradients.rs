@@ -92,10 +92,11 @@ impl Runner {
     }
 
     /// Steps every learned tensor, from the shards' own gradients if the plan streams, and else
-    /// from the gathered one.
+    /// from the gathered one. It starts from any `previous` weights, and else from `parameters`.
     /// False if a weight would have stopped being finite.
     pub fn update(
         &mut self,
+        previous: Option<&Buffer>,
         parameters: &mut Buffer,
         moments: &mut [Buffer],
         update: impl Fn(TensorId) -> Update + Sync,
@@ -106,8 +107,10 @@ impl Runner {
                 // SAFETY: the moments are borrowed exclusively, and pieces do not overlap.
                 moments.get(index).map_or(&[][..], |all| piece.of(unsafe { all.share() }))
             };
-            let weights = piece.of(memory.arena(Arena::Parameters, 0));
-            if !update(tensor).apply(level, weights, terms, [0, 1, 2].map(moment)) {
+            let to = piece.of(memory.arena(Arena::Parameters, 0));
+            // SAFETY: they are only read.
+            let from = previous.map_or(to, |all| piece.of(unsafe { all.share() }));
+            if !update(tensor).apply(level, [from, to], terms, [0, 1, 2].map(moment)) {
                 finite.store(false, Ordering::Relaxed);
             }
         };
@@ -138,14 +141,25 @@ impl Runner {
 
     /// Moves each batch norm's running statistics towards those of the last batch, by the `share`
     /// of the way that its momentum gives.
-    pub fn track_statistics(&mut self, parameters: &mut Buffer, share: impl Fn(f32) -> f32) {
+    pub fn track_statistics(
+        &mut self,
+        previous: Option<&Buffer>,
+        parameters: &mut Buffer,
+        share: impl Fn(f32) -> f32,
+    ) {
         let plan = self.plan.clone();
         for Tracked { statistics, batch } in &plan.results.tracked {
             let (share, channels) =
                 (share(statistics.momentum), plan.network.tensors()[statistics.mean].count());
             let rows = self.kept(*batch).chunks(slots_for(channels));
             for (tensor, batch) in [statistics.mean, statistics.variance].into_iter().zip(rows) {
-                let running = &parameters.slots()[plan.network.tensors()[tensor].slots()];
+                let slots = plan.network.tensors()[tensor].slots();
+                if let Some(previous) = previous {
+                    let values = slots.start * LANES..slots.end * LANES;
+                    parameters.values_mut()[values.clone()]
+                        .copy_from_slice(&previous.values()[values]);
+                }
+                let running = &parameters.slots()[slots];
                 for (running, batch) in floats(running).iter().zip(floats(batch)) {
                     let moved = running.get() + share * (batch.get() - running.get());
                     running.set(if moved.is_finite() { moved } else { running.get() });

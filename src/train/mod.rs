@@ -1,6 +1,7 @@
 //! The training loop, with its optimisers, schedules and augmentation.
 
 mod augment;
+mod double_buffer;
 mod inspect;
 mod optimizer;
 mod options;

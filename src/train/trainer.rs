@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use super::double_buffer::DoubleBuffer;
 use super::state::State;
 use super::{Lesson, Optimizer};
 use crate::compile::Plan;
@@ -54,6 +55,7 @@ pub struct Trainer {
     pub(super) state: State,
     /// Kept from epoch to epoch, so that neither planning nor allocation is repeated.
     runner: Option<Runner>,
+    weights: DoubleBuffer,
 }
 
 impl Trainer {
@@ -66,6 +68,7 @@ impl Trainer {
             engine,
             state: State::new(seed),
             runner: None,
+            weights: DoubleBuffer::default(),
         }
     }
 
@@ -220,11 +223,16 @@ impl Trainer {
             epoch.progress.set(Progress { images: whole.end, loss, accuracy, rate });
         }
         self.runner = Some(runner);
+        self.weights.pause(model);
         Ok(())
     }
 
     fn runner_for(&mut self, model: &Model, options: PlanOptions, watch: &Watch) -> Result<Runner> {
-        match self.runner.take().filter(|runner| runner.plan().serves(model.network(), &options)) {
+        let runner =
+            self.runner.take().filter(|runner| runner.plan().serves(model.network(), &options));
+        let continues = self.weights.resume(model, runner.is_some());
+        match runner {
+            Some(runner) if continues => Ok(runner),
             Some(mut runner) => runner.derive(model.parameters(), watch).map(|()| runner),
             None => Runner::new(self.plan(model, options)?, model.parameters(), watch),
         }
@@ -248,14 +256,15 @@ impl Trainer {
         }
         // A young model's statistics go stale fast, and its first must replace the initial ones.
         let youth = 3.0 / (model.tracked_steps as f32 + 3.0);
+        let previous = self.weights.swap(model)?;
         let (parameters, State { counters, moments }) = (model.parameters_mut()?, &mut self.state);
         for tensor in runner.plan().learned() {
             counters.steps[tensor] += 1;
         }
         let update =
             |tensor: usize| self.optimizer.update(step.rate, counters.steps[tensor], scale as f32);
-        let finite = runner.update(parameters, moments, update);
-        runner.track_statistics(parameters, |momentum| momentum.max(youth) * step.share);
+        let finite = runner.update(previous, parameters, moments, update);
+        runner.track_statistics(previous, parameters, |momentum| momentum.max(youth) * step.share);
         model.tracked_steps += u64::from(!runner.plan().options.fixed_statistics);
         Ok(finite)
     }
