@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use self::tile::{Staging, Strip, Tiles};
+use self::tile::{Ahead, Staging, Strip, Tiles};
 use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
@@ -30,6 +30,8 @@ const FAR_APART: u32 = 64;
 const WORTH_COPYING: usize = 36;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
 pub const ROW_BLOCK: usize = 144;
+/// An operand of more slots than this is unlikely to be in cache.
+const FAR_SLOTS: usize = 4096;
 /// A multiple of the tall tiles' heights.
 const TILE_HEIGHTS: usize = 72;
 
@@ -269,27 +271,31 @@ impl<'a> Gemm<'a> {
         let tall = rows.div_ceil(TALL).saturating_sub(shortened) * TALL;
         let (tall, short) = self.rows.split_at(tall.min(rows));
         let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
+        let tiles = tall.count + short.count;
+        let looks_ahead = tiles > 1 && self.b.slots.len() > FAR_SLOTS;
+        // The strip after one. An empty depth still takes one pass, to write the start.
+        let next = |[repeat, done, column]: [usize; 3]| match () {
+            () if column + width < first + count * width => Some([repeat, done, column + width]),
+            () if done + depth_block < self.depth.len() => Some([repeat, done + depth_block, first]),
+            () => (repeat + 1 < self.repeats).then_some([repeat + 1, 0, first]),
+        };
         simd.vectorize(
             #[inline(always)]
             || {
-                for repeat in 0..self.repeats {
-                    // An empty depth still takes one pass, to write the start.
-                    let mut done = 0;
-                    loop {
-                        let depth = done..self.depth.len().min(done + depth_block);
-                        for column in (0..count).map(|strip| first + strip * width) {
-                            let mut strip = self.locate::<N, HALF>(repeat, &depth, column, V::LEN);
-                            if gather {
-                                strip = strip.gathered::<S, V>(simd, &mut staging);
-                            }
-                            strip.tiles::<S, V, TALL, DEPTHWISE>(simd, &tall);
-                            strip.tiles::<S, V, SHORT, DEPTHWISE>(simd, &short);
-                        }
-                        done = depth.end;
-                        if done == self.depth.len() {
-                            break;
-                        }
+                let mut place = Some([0, 0, first]);
+                while let Some(here) = place {
+                    place = next(here);
+                    let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
+                    let mut ahead = Ahead { b: strip.b, rows: [].chunks(1) };
+                    if let Some(place) = place.filter(|_| looks_ahead) {
+                        let Strip { b, depth, .. } = self.locate::<N, HALF>(place, depth_block, V::LEN);
+                        ahead = Ahead { b, rows: depth.chunks(depth.len().div_ceil(tiles).max(1)) };
                     }
+                    if gather {
+                        strip = strip.gathered::<S, V>(simd, &mut staging);
+                    }
+                    strip.tiles::<S, V, TALL, DEPTHWISE>(simd, &tall, &mut ahead);
+                    strip.tiles::<S, V, SHORT, DEPTHWISE>(simd, &short, &mut ahead);
                 }
             },
         );
@@ -299,11 +305,11 @@ impl<'a> Gemm<'a> {
     #[inline(always)]
     fn locate<const N: usize, const HALF: bool>(
         &self,
-        repeat: usize,
-        depth: &Range<usize>,
-        column: usize,
+        [repeat, done, column]: [usize; 3],
+        depth_block: usize,
         lanes: usize,
     ) -> Strip<'_, N, HALF> {
+        let depth = done..self.depth.len().min(done + depth_block);
         let at = |slots: &[Slot], operand: usize, offset: usize| {
             let first = slots.as_ptr().cast::<f32>().cast_mut();
             first.wrapping_add(repeat * self.repeat_strides[operand] + offset)
@@ -316,6 +322,7 @@ impl<'a> Gemm<'a> {
             b: std::array::from_fn(|n| vector(&self.b, 1, n)),
             c: std::array::from_fn(|n| vector(&self.c, 2, n)),
             depth: &self.depth[depth.clone()],
+            is_c_far: done == 0 && self.c.slots.len() > FAR_SLOTS,
             start: match self.start {
                 _ if depth.start > 0 => Start::Sum,
                 Start::Bias(bias) => Start::Bias(&bias[column..]),

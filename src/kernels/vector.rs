@@ -36,14 +36,23 @@ pub fn pointer(slots: &[Slot]) -> *mut f32 {
 /// Asks for the cache line at a place, which need not exist.
 #[inline(always)]
 pub fn prefetch(slots: &[Slot], at: usize) {
+    prefetch_line::<false>(pointer(slots).wrapping_add(at));
+}
+
+/// The same by address. A line that is wanted `LATER` is kept out of the first-level cache.
+#[inline(always)]
+pub fn prefetch_line<const LATER: bool>(place: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 CPU has SSE.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(pointer(slots).wrapping_add(at).cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match LATER {
+            true => _mm_prefetch::<_MM_HINT_T1>(place.cast()),
+            false => _mm_prefetch::<_MM_HINT_T0>(place.cast()),
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = (slots, at);
+    let _ = place;
 }
 
 /// Reads and writes the widest vectors.

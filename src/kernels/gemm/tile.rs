@@ -6,15 +6,15 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::{DEPTH_BLOCK, STRIP_SLOTS, Start};
-use crate::kernels::vector::{Vector, read, write};
+use crate::kernels::vector::{Vector, prefetch_line, read, write};
 use crate::kernels::{Offsets, unpack};
-use crate::memory::{LANES, Slot};
+use crate::memory::{LANES, PANEL, Slot};
 
 /// Rows, M at a time. A partial tile repeats its last row, and so stores the same sums twice.
 pub(super) struct Tiles<'a, const M: usize> {
     whole: &'a [[[u32; 2]; M]],
     partial: [[u32; 2]; M],
-    count: usize,
+    pub count: usize,
 }
 
 impl<'a, const M: usize> Tiles<'a, M> {
@@ -38,6 +38,13 @@ pub(super) struct Strip<'a, const N: usize, const HALF: bool> {
     pub depth: &'a Offsets,
     pub start: Start<'a>,
     pub clamp_min: f32,
+    pub is_c_far: bool,
+}
+
+/// The next strip's rows of `b`. Each tile asks for a few, so that memory works while it does.
+pub(super) struct Ahead<'a, const N: usize> {
+    pub b: [*mut f32; N],
+    pub rows: std::slice::Chunks<'a, [u32; 2]>,
 }
 
 /// Room for a copy of one strip of `b`, and for the depth table that goes with it.
@@ -102,12 +109,17 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
     }
 
     #[inline(always)]
-    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, tiles: &Tiles<M>)
+    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, tiles: &Tiles<M>, ahead: &mut Ahead<N>)
     where
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
         for index in 0..tiles.count {
+            for &[_, row] in ahead.rows.next().unwrap_or_default() {
+                for n in (0..N).step_by(PANEL / V::LEN) {
+                    prefetch_line::<true>(ahead.b[n].wrapping_add(row as usize));
+                }
+            }
             self.tile::<S, V, M, DEPTHWISE>(simd, tiles.whole.get(index).unwrap_or(&tiles.partial));
         }
     }
@@ -121,6 +133,13 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
     {
         let Self { b, c, .. } = self;
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
+        if self.is_c_far {
+            for row in rows {
+                for n in (0..N).step_by(PANEL / V::LEN) {
+                    prefetch_line::<false>(c[n].wrapping_add(row[1] as usize));
+                }
+            }
+        }
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
         // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
         unsafe {
