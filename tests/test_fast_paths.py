@@ -57,6 +57,27 @@ def test_winograd(points, machine, data):
 
 
 @fewer
+@given(MACHINES, st.sampled_from([4, 6, 8]), st.integers(1, 2), st.data())
+def test_lazy_winograd_kernels(machine, points, stride, data):
+    def middle(drawing):
+        side = stride * drawing.number(2, 3)
+        window = ([1, side], [1, stride]) if drawing.size[0] == 1 else ([side] * 2, [stride] * 2)
+        widen = drawing.pointwise(drawing.choice(3, 8, 17, 72))
+        return [widen, drawing.conv(*window, grouping=(drawing.choice(9, 16, 32, 80), 1))]
+
+    problem, force = draw_problem(data, middle), ["lazy", f"winograd{points}"]
+    assert "lazy" in plan(problem, True, force=force, **machine)
+    check_everything(problem, force=force, **machine)
+
+
+def test_a_very_long_kernel_makes_its_tables_as_it_goes():
+    long = conv(3, (1, 401), "tanh", padding="same")
+    problem = Problem([input_layer((1, 420), 2), conv(12, (1, 1), "tanh"), long], 2)
+    check_forward(problem, force=["direct"])
+    check_gradients(problem, force=["direct"])
+
+
+@fewer
 @given(MACHINES, st.integers(1, 8), st.data())
 def test_pairs_of_outputs(machine, maps, data):
     def middle(drawing):

@@ -276,7 +276,9 @@ impl<'a> Gemm<'a> {
         // The strip after one. An empty depth still takes one pass, to write the start.
         let next = |[repeat, done, column]: [usize; 3]| match () {
             () if column + width < first + count * width => Some([repeat, done, column + width]),
-            () if done + depth_block < self.depth.len() => Some([repeat, done + depth_block, first]),
+            () if done + depth_block < self.depth.len() => {
+                Some([repeat, done + depth_block, first])
+            }
             () => (repeat + 1 < self.repeats).then_some([repeat + 1, 0, first]),
         };
         simd.vectorize(
@@ -288,7 +290,8 @@ impl<'a> Gemm<'a> {
                     let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
                     let mut ahead = Ahead { b: strip.b, rows: [].chunks(1) };
                     if let Some(place) = place.filter(|_| looks_ahead) {
-                        let Strip { b, depth, .. } = self.locate::<N, HALF>(place, depth_block, V::LEN);
+                        let Strip { b, depth, .. } =
+                            self.locate::<N, HALF>(place, depth_block, V::LEN);
                         ahead = Ahead { b, rows: depth.chunks(depth.len().div_ceil(tiles).max(1)) };
                     }
                     if gather {

@@ -32,14 +32,30 @@ pub struct Region {
     /// For each pixel of each image: the first place read, and the place written.
     pixels: Vec<[u32; 2]>,
     per_image: usize,
-    /// For each tap: its distance from the first place read, and its number in the window.
-    pub taps: Vec<[u32; 2]>,
+    /// The number of its first tap in the window.
+    first: usize,
+    /// Down and across: its taps, and the steps between them in the map and in the window.
+    axes: [(usize, usize, isize); 2],
 }
 
 impl Region {
     /// The pixels of the first `images` images.
     pub fn pixels(&self, images: usize) -> &Offsets {
         &self.pixels[..images * self.per_image]
+    }
+
+    pub fn tap_count(&self) -> usize {
+        self.axes[0].0 * self.axes[1].0
+    }
+
+    /// For each tap: its distance from the first place read, and its number in the window.
+    pub fn taps(&self) -> impl Iterator<Item = [usize; 2]> {
+        let [(height, down, row_step), (width, across, column_step)] = self.axes;
+        let cells = (0..height).flat_map(move |y| (0..width).map(move |x| (y, x)));
+        cells.map(move |(y, x)| {
+            let later = y as isize * row_step + x as isize * column_step;
+            [y * down + x * across, self.first.wrapping_add_signed(later)]
+        })
     }
 }
 
@@ -98,10 +114,9 @@ pub fn regions(
     images: usize,
 ) -> Result<Vec<Region>> {
     let [rows, columns] = [window.y, window.x].map(|slide| sort_axis(slide, direction));
-    let [taps_down, taps_across] =
-        [&rows, &columns].map(|kinds| kinds.keys().map(|taps| taps.1).sum::<usize>());
     let [down, across] = [&rows, &columns].map(|kinds| kinds.values().map(Vec::len).sum::<usize>());
-    check_tables(taps_down.saturating_mul(taps_across).saturating_add(images * down * across))?;
+    let region = size_of::<Region>() / size_of::<[u32; 2]>();
+    check_tables(rows.len() * columns.len() * region + images * down * across)?;
 
     let read_width = if direction == Direction::Forward { window.x.input } else { window.x.output };
     let [(apart_y, tap_step_y), (apart_x, tap_step_x)] =
@@ -120,16 +135,12 @@ pub fn regions(
                     }));
                 }
             }
-            let cells = (0..height).flat_map(|y| (0..width).map(move |x| (y, x)));
-            let taps = cells.map(|(y, x)| {
-                let row = first_y.wrapping_add_signed(y as isize * tap_step_y);
-                let column = first_x.wrapping_add_signed(x as isize * tap_step_x);
-                pair(
-                    (y * apart_y * read_width + x * apart_x) * read.pixel,
-                    row * window.x.kernel + column,
-                )
-            });
-            regions.push(Region { pixels, per_image: ys.len() * xs.len(), taps: taps.collect() });
+            let axes = [
+                (height, apart_y * read_width * read.pixel, tap_step_y * window.x.kernel as isize),
+                (width, apart_x * read.pixel, tap_step_x),
+            ];
+            let first = first_y * window.x.kernel + first_x;
+            regions.push(Region { pixels, per_image: ys.len() * xs.len(), first, axes });
         }
     }
     Ok(regions)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::indirection::{Direction, Region, Strides, regions};
+use super::indirection::{Direction, Region, Strides, check_tables, pair, regions};
 use crate::Result;
 use crate::graph::{Pool, PoolMode, Shape};
 use crate::kernels::pool::Windows;
@@ -20,7 +20,8 @@ pub struct Pooling {
     pool: Pool,
     input: Layout,
     pub output: Layout,
-    regions: Vec<Region>,
+    /// Each with its taps.
+    regions: Vec<(Region, Vec<[u32; 2]>)>,
 }
 
 pub fn emit<'a>(
@@ -53,12 +54,13 @@ impl Pooling {
         let output = Layout::padded(Shape::maps(pool.window.output_size(), input.shape.channels));
         let sides =
             [input, output].map(|maps| Strides { pixel: maps.width(), image: maps.slots() });
-        Ok(Self {
-            pool,
-            input,
-            output,
-            regions: regions(&pool.window, Direction::Forward, sides, 1)?,
-        })
+        let regions = regions(&pool.window, Direction::Forward, sides, 1)?;
+        check_tables(regions.iter().map(Region::tap_count).sum())?;
+        let with_taps = |region: Region| {
+            let taps = region.taps().map(|[offset, tap]| pair(offset, tap)).collect();
+            (region, taps)
+        };
+        Ok(Self { pool, input, output, regions: regions.into_iter().map(with_taps).collect() })
     }
 
     pub fn emit_forward(
@@ -89,8 +91,8 @@ impl Pooling {
     /// Calls `pass` for each region of each image, with the share of a window that a tap has.
     fn for_each(&self, work: &Work, pass: impl Fn(usize, Windows, f32)) {
         for image in 0..work.images {
-            for region in &self.regions {
-                let (pixels, taps) = (work.part.of(region.pixels(1)), &region.taps);
+            for (region, taps) in &self.regions {
+                let pixels = work.part.of(region.pixels(1));
                 let counted =
                     if self.pool.count_padding { self.pool.window.taps() } else { taps.len() };
                 pass(

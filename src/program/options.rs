@@ -50,6 +50,8 @@ pub enum Path {
     Winograd6,
     /// Winograd with eight points a side.
     Winograd8,
+    /// A Winograd kernel that learns is transformed a few columns at a time, as it is needed.
+    Lazy,
     /// Direct convolutions over pairs of outputs.
     Pairs,
     /// Winograd over blocks of outputs.

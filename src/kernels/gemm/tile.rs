@@ -109,8 +109,12 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
     }
 
     #[inline(always)]
-    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, tiles: &Tiles<M>, ahead: &mut Ahead<N>)
-    where
+    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(
+        &self,
+        simd: S,
+        tiles: &Tiles<M>,
+        ahead: &mut Ahead<N>,
+    ) where
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {

@@ -67,7 +67,12 @@ impl Method {
             Path::Blocks => {
                 matches!(self, Self::SpaceToDepth(blocked, _) if blocked.output.pixels() > 1)
             }
-            Path::Winners | Path::Streamed | Path::Split | Path::Stretches | Path::Shards => false,
+            Path::Lazy
+            | Path::Winners
+            | Path::Streamed
+            | Path::Split
+            | Path::Stretches
+            | Path::Shards => false,
         }
     }
 

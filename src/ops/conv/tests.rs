@@ -241,7 +241,7 @@ fn winograd_at_every_size_and_partial_tile() {
                 let method = Winograd::new(scheme, IMAGES - 1);
                 let [u, du] = [0, 1].map(|_| zeros(scheme.kernel_slots()));
                 let (transposed, scratch) =
-                    (zeros(scheme.transposed_slots()), zeros(method.scratch()));
+                    (zeros(method.transposed_slots()), zeros(method.scratch()));
                 problem.check(if points < 8 { 1e-5 } else { 3e-5 }, |level, [y, dw, dx]| {
                     let work = work(level, &scratch);
                     clear(&du);

@@ -83,14 +83,14 @@ impl Direct {
                 let x = input.images(x, &images);
                 let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
                 let y = Panels::contiguous(&output.images(y, &images)[first..]);
-                for [pixels, depth] in self.tables.products(work, index, images.len()) {
+                for (pixels, depth) in self.tables.products(work, index, images.len()) {
                     let run = if epilogue.needs_pass() { ROW_BLOCK } else { usize::MAX };
                     for pixels in rows.of(pixels).chunks(run) {
                         Gemm {
                             start: Start::bias(bias, first),
                             clamp_min: epilogue.clamp_min(),
                             depthwise: self.shapes.is_depthwise(),
-                            ..Gemm::new(x, weights, y, pixels, depth, columns.clone())
+                            ..Gemm::new(x, weights, y, pixels, &depth, columns.clone())
                         }
                         .run(work.level);
                         if epilogue.needs_pass() {
@@ -121,7 +121,7 @@ impl Direct {
         // Regions share taps, so rows can be divided, or written afresh, only if there is one.
         let one_region = self.tables.regions.len() == 1 && work.images > 0;
         let one_region =
-            one_region && self.tables.regions[0].taps.len() == self.shapes.window.taps();
+            one_region && self.tables.regions[0].tap_count() == self.shapes.window.taps();
         for (index, band) in self.bands.iter().enumerate() {
             let width = slots_for(band.maps.len());
             let (rows, columns) = match one_region {
@@ -137,12 +137,12 @@ impl Direct {
             for images in pieces(0..work.images, self.turn) {
                 let x = input.images(x, &images);
                 let dy = Panels::contiguous(&output.images(dy, &images)[band.maps.start / LANES..]);
-                for [pixels, taps] in self.tables.products(work, index, images.len()) {
+                for (pixels, taps) in self.tables.products(work, index, images.len()) {
                     let dw = Panels::packed(dw, band.rows);
                     Gemm {
                         start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },
                         depthwise: self.shapes.is_depthwise(),
-                        ..Gemm::new(x, dy, dw, rows.of(taps), pixels, columns.clone())
+                        ..Gemm::new(x, dy, dw, rows.of(&taps), pixels, columns.clone())
                     }
                     .run(work.level);
                 }
@@ -163,8 +163,7 @@ impl Direct {
         [x, dy]: [&[Slot]; 2],
         mut consume: impl FnMut(usize, &[Slot]),
     ) {
-        let (pixels, taps) =
-            (self.tables.regions[0].pixels(work.images), &self.tables.depths[0][0]);
+        let (pixels, taps) = (self.tables.regions[0].pixels(work.images), self.tables.depth(0, 0));
         let (width, row_blocks) = (self.shapes.output.width(), taps.len().div_ceil(STREAM_ROWS));
         for block in work.part.range(width.div_ceil(STREAM_SLOTS) * row_blocks) {
             let (column, row) =

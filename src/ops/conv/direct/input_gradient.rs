@@ -96,7 +96,7 @@ impl InputGradient {
                 for images in pieces(0..work.images, self.turn) {
                     let dy = &self.shapes.output.images(dy, &images)[maps.start / LANES..];
                     let dx = Panels::contiguous(&self.shapes.input.images(dx, &images)[first..]);
-                    for [pixels, depth] in self.tables.products(work, index, images.len()) {
+                    for (pixels, depth) in self.tables.products(work, index, images.len()) {
                         // Only a single tap's maps come in blocks, of which the last may be short.
                         let terms =
                             if self.taps == 1 { depth.len().min(maps.len()) } else { depth.len() };

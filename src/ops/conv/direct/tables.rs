@@ -1,5 +1,6 @@
 //! The indirection buffers of one pass of a direct convolution, and how threads share its work.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::Result;
@@ -13,10 +14,16 @@ use crate::program::{Layout, Part, Work};
 /// Pixels that the tables cover; more images than that are taken in turns.
 const TABLE_PIXELS: usize = 4096;
 
+/// A large kernel has as many regions as taps. Beyond this many entries in all, the tables of the
+/// border are made as they are needed.
+const KEPT_ENTRIES: usize = 1 << 20;
+
 pub(super) struct Tables {
     pub regions: Vec<Region>,
-    /// For each band and region: offsets into the maps read and into the weights.
-    pub depths: Vec<Vec<Vec<[u32; 2]>>>,
+    /// For each band: what each tap expands to, and the weights' rows for a tap.
+    terms: Vec<(Range<usize>, usize)>,
+    /// For each band and region, if it is kept: offsets into the maps read and into the weights.
+    depths: Vec<Vec<Option<Vec<[u32; 2]>>>>,
 }
 
 pub(super) fn strides(layout: Layout) -> Strides {
@@ -51,20 +58,34 @@ impl Tables {
         terms: impl Fn(&Band) -> Range<usize>,
         tap_rows: impl Fn(&Band) -> usize,
     ) -> Result<Self> {
-        let taps: usize = regions.iter().map(|region| region.taps.len()).sum();
-        check_tables(taps * bands.iter().map(|band| terms(band).len()).sum::<usize>())?;
-        let depth = |band: &Band, region: &Region| {
-            let mut depth = Vec::with_capacity(region.taps.len() * terms(band).len());
-            for &[offset, tap] in &region.taps {
-                depth.extend(terms(band).enumerate().map(|(row, term)| {
-                    pair(offset as usize + term, (tap as usize * tap_rows(band) + row) * PANEL)
-                }));
-            }
-            depth
+        let terms: Vec<_> = bands.iter().map(|band| (terms(band), tap_rows(band))).collect();
+        let per_tap: usize = terms.iter().map(|(terms, _)| terms.len()).sum();
+        let taps = || regions.iter().map(Region::tap_count);
+        check_tables(taps().max().unwrap_or(0) * per_tap)?;
+        let keeps_all = taps().sum::<usize>() * per_tap <= KEPT_ENTRIES;
+        let largest = (0..regions.len()).max_by_key(|&index| regions[index].pixels(1).len());
+        let mut tables = Self { regions, terms, depths: Vec::new() };
+        let kept = |band, region| {
+            (keeps_all || Some(region) == largest).then(|| tables.make_depth(band, region))
         };
-        let depths =
-            bands.iter().map(|band| regions.iter().map(|region| depth(band, region)).collect());
-        Ok(Self { depths: depths.collect(), regions })
+        let of_band = |band| (0..tables.regions.len()).map(|region| kept(band, region)).collect();
+        tables.depths = (0..bands.len()).map(of_band).collect();
+        Ok(tables)
+    }
+
+    fn make_depth(&self, band: usize, region: usize) -> Vec<[u32; 2]> {
+        let ((terms, tap_rows), region) = (&self.terms[band], &self.regions[region]);
+        let mut depth = Vec::with_capacity(region.tap_count() * terms.len());
+        for [offset, tap] in region.taps() {
+            let entry = |(row, term)| pair(offset + term, (tap * tap_rows + row) * PANEL);
+            depth.extend(terms.clone().enumerate().map(entry));
+        }
+        depth
+    }
+
+    pub fn depth(&self, band: usize, region: usize) -> Cow<'_, Offsets> {
+        let kept = self.depths[band][region].as_deref();
+        kept.map_or_else(|| self.make_depth(band, region).into(), Cow::Borrowed)
     }
 
     /// A band's products: the pixels of each region, in runs short enough to stop between, and
@@ -74,10 +95,10 @@ impl Tables {
         work: &Work,
         band: usize,
         images: usize,
-    ) -> impl Iterator<Item = [&Offsets; 2]> {
-        self.regions.iter().zip(&self.depths[band]).flat_map(move |(region, depth)| {
+    ) -> impl Iterator<Item = (&Offsets, Cow<'_, Offsets>)> {
+        self.regions.iter().enumerate().flat_map(move |(index, region)| {
             work.until_stopped(region.pixels(images).chunks(TABLE_PIXELS))
-                .map(|pixels| [pixels, depth.as_slice()])
+                .map(move |pixels| (pixels, self.depth(band, index)))
         })
     }
 }

@@ -11,6 +11,7 @@
 //!            dV = dM Uᵀ     dx = output transform of dV, added where tiles overlap
 //! ```
 
+mod kernel;
 mod scheme;
 mod tiles;
 
@@ -19,25 +20,29 @@ use std::sync::Arc;
 pub use self::scheme::Scheme;
 pub use self::tiles::{Backward, Prepare, Winograd};
 use super::{Forward, Job};
-use crate::program::{BufferId, Builder, Cost, Mode, NONE, Storage, Unary, Value};
+use crate::program::{BufferId, Builder, Cost, Mode, NONE, Path, Storage, Unary, Value};
 
 /// Up to this, each shard transforms a kernel for itself sooner than it could fetch another core's.
 const OWN_KERNEL_CYCLES: usize = 16_000;
 
 pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) -> Value {
     let Job { name, shapes, x, weights, bias, epilogue, .. } = job;
+    let scheme = match job.learned {
+        Some(_) => scheme.lazy_for(b.options.batch.div_ceil(b.shards), b.engine.forces(Path::Lazy)),
+        None => scheme,
+    };
     let winograd = Arc::new(Winograd::new(scheme, b.options.batch));
-    let (label, cost) = (format!("{name} winograd{}", scheme.points), scheme.cost());
+    let lazy = if scheme.is_lazy { " lazy" } else { "" };
+    let (label, cost) = (format!("{name} winograd{}{lazy}", scheme.points), scheme.cost());
     let (mode, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
         true => (Mode::BeforeImages, Storage::Own),
         false => job.next_derivation(),
     };
-    let kernel = b.program.buffer(storage, scheme.kernel_slots());
-    let transposed = if x.needs_gradient() {
-        b.program.buffer(storage, scheme.transposed_slots())
-    } else {
-        NONE
-    };
+    let [kernel, transposed] = [
+        (!scheme.is_lazy, scheme.kernel_slots()),
+        (x.needs_gradient(), winograd.transposed_slots()),
+    ]
+    .map(|(needed, slots)| if needed { b.program.buffer(storage, slots) } else { NONE });
     let (prepare, operands) = (winograd.clone(), Prepare { weights, kernel, transposed });
     let step = b.program.step(
         format!("{label} kernel"),
@@ -49,6 +54,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
     );
     step.mode(mode);
 
+    let kernel = if scheme.is_lazy { weights } else { kernel };
     let (y, mode, forward) = (b.maps(shapes.output), b.forward_mode(cost), winograd.clone());
     let own_label = format!("{label}{}", if mode == Mode::InParts { " split" } else { "" });
     let step = b.program.step(
@@ -75,17 +81,27 @@ fn emit_backward(
     dy: BufferId,
 ) {
     let (scheme, dx) = (winograd.scheme, b.input_gradient(job.x));
-    let du = job.learned.map_or(NONE, |_| b.program.buffer(Storage::Sums, scheme.kernel_slots()));
-    let operands =
-        Backward { x: job.learned.map_or(NONE, |_| b.saved(job.x)), dy, transposed, du, dx };
-    let (cost, backward) =
-        (Cost { image: 2 * scheme.cost().image, call: 3 * scheme.cost().call }, winograd.clone());
-    let step =
-        b.program.step(format!("{label} backward"), cost, operands, move |work, operands| {
-            backward.backward(work, operands);
-        });
-    step.scratch(winograd.scratch());
+    let x = job.learned.map_or(NONE, |_| b.saved(job.x));
+    let pass = |b: &mut Builder, du: BufferId| {
+        let Cost { image, call } = scheme.cost();
+        let (cost, backward) = (Cost { image: 2 * image, call: 3 * call }, winograd.clone());
+        let operands = Backward { x, dy, transposed, du, dx };
+        let step =
+            b.program.step(format!("{label} backward"), cost, operands, move |work, operands| {
+                backward.backward(work, operands);
+            });
+        step.scratch(winograd.scratch());
+    };
+    if job.learned.is_none() {
+        pass(b, NONE);
+    }
     job.kernel_gradient(b, false, |b, dw| {
+        if scheme.is_lazy {
+            return pass(b, dw);
+        }
+        let (du, winograd) =
+            (b.program.buffer(Storage::Sums, scheme.kernel_slots()), winograd.clone());
+        pass(b, du);
         let operands = Unary { from: du, to: dw };
         let step = b.program.step(
             format!("{label} kernel gradient"),

@@ -7,12 +7,18 @@ use crate::program::{CACHE_SLOTS, Cost, fetch_cycles};
 /// The rows of the product's usual register tile.
 pub(super) const TILE_ROWS: usize = 6;
 
+/// The most tiles in a block.
+const MOST_TILES: usize = 144;
+
 /// The sizes of one way to do a convolution: enough to cost it, before any table is built.
 #[derive(Clone, Copy)]
 pub struct Scheme {
     pub(super) shapes: Convolution,
     /// Points a side.
     pub points: usize,
+    /// Whether each pass transforms a few columns of the kernel as it needs them. A large kernel
+    /// that changes at every step would otherwise take four times its size through memory.
+    pub is_lazy: bool,
 }
 
 /// An odd number of cache lines, so that the points of a tile fall in different cache sets.
@@ -32,7 +38,7 @@ impl Scheme {
             && (y.kernel == x.kernel || y.kernel == 1)
             && input.pitch.is_multiple_of(LANES)
             && input.pitch * output.pitch <= 1 << 22;
-        fits.then_some(Self { shapes, points })
+        fits.then_some(Self { shapes, points, is_lazy: false })
     }
 
     /// Eight points are a digit less precise than six, which a small kernel does not repay.
@@ -60,24 +66,17 @@ impl Scheme {
         window.y.output.div_ceil(down) * window.x.output.div_ceil(across)
     }
 
-    /// Slots from one point of U to the next.
-    pub(super) fn kernel_stride(&self) -> usize {
-        staggered(self.shapes.weight_slots() / self.shapes.window.taps())
-    }
-
-    pub(super) fn transposed_stride(&self) -> usize {
-        let Convolution { input, output, .. } = self.shapes;
-        staggered(input.width().next_multiple_of(PANEL_SLOTS) * output.pitch)
-    }
-
     /// Slots in U, and in its gradient.
     pub fn kernel_slots(&self) -> usize {
-        self.all_points() * self.kernel_stride()
+        self.all_points() * staggered(self.shapes.weight_slots() / self.shapes.window.taps())
     }
 
-    /// Slots in Uᵀ.
-    pub fn transposed_slots(&self) -> usize {
-        self.all_points() * self.transposed_stride()
+    /// The same, made lazy if it can be, and if that is `forced` or suits a shard's `images`.
+    pub fn lazy_for(self, images: usize, forced: bool) -> Self {
+        let suits = self.kernel_slots() > 8 * CACHE_SLOTS && images * self.tiles() <= MOST_TILES;
+        // Half a panel's gradient would be left unwritten in the scratch.
+        let can = self.shapes.output.width().is_multiple_of(PANEL_SLOTS);
+        Self { is_lazy: can && (suits || forced), ..self }
     }
 
     /// Tiles a block: few enough for V and M to stay in cache, unless U is so large that
@@ -85,11 +84,12 @@ impl Scheme {
     pub(super) fn block(&self) -> usize {
         let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
         let least = match self.kernel_slots() / CACHE_SLOTS {
+            _ if self.is_lazy => MOST_TILES,
             0 => 36,
             1..16 => 48,
             _ => 72,
         };
-        (CACHE_SLOTS / 3 / tile / TILE_ROWS * TILE_ROWS).clamp(least, 144)
+        (CACHE_SLOTS / 3 / tile / TILE_ROWS * TILE_ROWS).clamp(least, MOST_TILES)
     }
 
     /// The cost of the forward pass. Each gradient costs about as much.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::kernel::Kernel;
 use super::scheme::{Scheme, TILE_ROWS, staggered};
 use crate::graph::Slide;
 use crate::kernels::gemm::{Gemm, Panels, Start};
@@ -13,7 +14,8 @@ use crate::ops::indirection::pair;
 use crate::program::{Layout, Part, Work, pieces};
 
 operands! {
-    /// `kernel` is U. Uᵀ is there only if the input gradient is needed.
+    /// `kernel` is U. Uᵀ is there only if the input gradient is needed. A lazy scheme has the
+    /// weights, their transpose and their gradient in place of U, Uᵀ and dU.
     pub struct Prepare { weights: Read, kernel: Write, transposed: Write }
     /// Either of `du` and `dx` may be absent.
     pub struct Backward { x: Read, dy: Read, transposed: Read, du: Update, dx: Write }
@@ -32,7 +34,8 @@ pub struct Winograd {
     block: usize,
     input: Side,
     output: Side,
-    kernel_tiles: Vec<Tile>,
+    kernel: Kernel,
+    transposed: Kernel,
     /// For each tile of a block: its place in V and in M.
     tile_rows: Vec<[u32; 2]>,
     /// The same with the sides swapped.
@@ -93,15 +96,10 @@ impl Side {
 impl Winograd {
     /// Builds the tables for up to `images` at a time.
     pub fn new(scheme: Scheme, images: usize) -> Self {
-        let Convolution { window, input, output, .. } = scheme.shapes;
+        let Convolution { input, output, .. } = scheme.shapes;
         let turn = (TABLE_TILES / scheme.tiles()).clamp(1, images);
         let block = scheme.block().min(turn * scheme.tiles());
         let sizes = [turn, block];
-        let kernel_tile = |panel: usize| Tile {
-            origin: (panel * window.taps() * input.shape.channels * PANEL_SLOTS) as isize,
-            rows: 0..window.y.kernel as u8,
-            columns: 0..window.x.kernel as u8,
-        };
         let rows =
             |from: usize, to: usize| (0..block).map(|tile| pair(tile * from, tile * to)).collect();
         Self {
@@ -112,16 +110,29 @@ impl Winograd {
                 [slide.before, slide.input, step + slide.kernel - 1]
             }),
             output: Side::new(&scheme, output, sizes, |slide, step| [0, slide.output, step]),
-            kernel_tiles: (0..output.pitch.div_ceil(PANEL)).map(kernel_tile).collect(),
+            kernel: Kernel::new(scheme, input.shape.channels, output.width()),
+            transposed: Kernel::new(scheme, output.pitch, input.width()),
             tile_rows: rows(input.pitch, output.pitch),
             tile_rows_back: rows(output.pitch, input.pitch),
             channel_runs: row_runs(0, input.shape.channels).collect(),
         }
     }
 
-    /// Scratch slots for V and M.
+    /// Scratch slots for V and M, and for some columns of a lazy kernel.
     pub fn scratch(&self) -> usize {
+        let lazy = self.kernel.slots().max(self.transposed.slots());
         self.scheme.all_points() * (self.input.point_stride + self.output.point_stride)
+            + if self.scheme.is_lazy { lazy } else { 0 }
+    }
+
+    /// Slots in the `transposed` operand.
+    pub fn transposed_slots(&self) -> usize {
+        let weights = self.scheme.shapes.window.taps() * self.transposed.rows * PANEL_SLOTS;
+        if self.scheme.is_lazy {
+            weights * self.transposed.panels()
+        } else {
+            self.transposed.slots()
+        }
     }
 
     /// Cuts tiles into blocks of nearly equal size, in which only the last row tile is partial.
@@ -131,8 +142,11 @@ impl Winograd {
         groups.map(move |groups| edge(groups.start)..edge(groups.end))
     }
 
-    fn domains<'a>(&self, work: &Work<'a>) -> (&'a [Slot], &'a [Slot]) {
-        work.scratch.split_at(self.scheme.all_points() * self.input.point_stride)
+    /// V, M, and the rest of the scratch.
+    fn domains<'a>(&self, work: &Work<'a>) -> [&'a [Slot]; 3] {
+        let (v, rest) = work.scratch.split_at(self.scheme.all_points() * self.input.point_stride);
+        let (m, rest) = rest.split_at(self.scheme.all_points() * self.output.point_stride);
+        [v, m, rest]
     }
 
     fn transform<'a>(
@@ -156,43 +170,55 @@ impl Winograd {
         }
     }
 
-    /// Each panel of the kernel is a tile, whose cells are all the rows of one tap.
-    fn kernel_transform<'a>(
-        &'a self,
-        panels: Range<usize>,
-        kernel: &'a [Slot],
-        domain: &'a [Slot],
-    ) -> Transform<'a> {
-        let tap = self.input.channels.len() * PANEL_SLOTS;
-        let width = self.scheme.shapes.window.x.kernel;
-        Transform {
-            points: self.scheme.points,
-            width,
-            square: self.scheme.square(),
-            domain: &domain[panels.start * tap..],
-            tiles: &self.kernel_tiles[panels],
-            channels: 0..tap,
-            cells: kernel,
-            cell_strides: [width * tap, tap],
-            domain_strides: [self.scheme.kernel_stride(), tap],
-        }
-    }
-
     fn at_every_point(&self, work: &Work, product: Gemm, slot_strides: [usize; 3]) {
         let repeat_strides = slot_strides.map(|slots| slots * LANES);
         Gemm { repeats: self.scheme.all_points(), repeat_strides, ..product }.run(work.level);
     }
 
+    /// Calls `product` with some of a kernel's `columns` in the domain, until it has had them all.
+    fn for_columns(
+        &self,
+        work: &Work,
+        (kernel, slots): (&Kernel, &[Slot]),
+        columns: Range<usize>,
+        product: impl Fn(Panels, Range<usize>),
+    ) {
+        for columns in kernel.turns(columns) {
+            let points = if self.scheme.is_lazy {
+                let [.., points] = self.domains(work);
+                kernel.transform(&columns, slots, points).input_transform(work.level);
+                points
+            } else {
+                &slots[columns.start * kernel.rows..]
+            };
+            product(Panels::packed(points, kernel.rows), columns);
+        }
+    }
+
     /// Writes U, and Uᵀ unless it is empty.
     pub fn prepare(&self, work: &Work, Prepare { weights, kernel, transposed }: Prepare<&[Slot]>) {
-        let output = self.output.layout;
-        for panel in work.part.range(self.kernel_tiles.len()) {
-            self.kernel_transform(panel..panel + 1, weights, kernel).input_transform(work.level);
-            let maps = panel * PANEL_SLOTS..output.width().min((panel + 1) * PANEL_SLOTS);
-            let points = kernel.chunks(self.scheme.kernel_stride());
-            for (from, to) in points.zip(transposed.chunks(self.scheme.transposed_stride())) {
-                let from = Panels::packed(from, self.input.channels.len());
-                let to = Panels::packed(&to[panel * PANEL * PANEL_SLOTS..], output.pitch);
+        let (rows, rows_back) = (self.kernel.rows, self.transposed.rows);
+        // The matrices to transpose lie one after another within each panel, or each on its own.
+        let (from, steps, per_panel) = match self.scheme.is_lazy {
+            true => (
+                weights,
+                [rows, rows_back].map(|rows| rows * PANEL_SLOTS),
+                self.scheme.shapes.window.taps(),
+            ),
+            false => (kernel, [self.kernel.stride, self.transposed.stride], 1),
+        };
+        let matrices = if self.scheme.is_lazy { per_panel } else { self.scheme.all_points() };
+        for panel in work.part.range(self.kernel.panels()) {
+            let maps =
+                panel * PANEL_SLOTS..self.output.layout.width().min((panel + 1) * PANEL_SLOTS);
+            if !self.scheme.is_lazy {
+                let points = &kernel[maps.start * rows..];
+                self.kernel.transform(&maps, weights, points).input_transform(work.level);
+            }
+            for matrix in (0..matrices).filter(|_| !transposed.is_empty()) {
+                let from = Panels::packed(&from[matrix * steps[0]..], per_panel * rows);
+                let to = &transposed[matrix * steps[1] + panel * PANEL * PANEL_SLOTS..];
+                let to = Panels::packed(to, per_panel * rows_back);
                 transpose(work.level, from, &self.channel_runs, maps.clone(), to);
             }
         }
@@ -205,7 +231,7 @@ impl Winograd {
         Forward { x, weights: kernel, bias, y }: Forward<&[Slot]>,
         clamp_min: f32,
     ) {
-        let (input, output, (v, m)) = (&self.input, &self.output, self.domains(work));
+        let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
         let width = output.layout.width();
         // With few tiles, threads divide U between them, though each must then make all of V.
         let few_tiles = work.images * self.scheme.tiles() < work.part.count * 2 * TILE_ROWS;
@@ -213,7 +239,6 @@ impl Winograd {
             true => (Part::WHOLE, work.part.lines(width)),
             false => (work.part, 0..width),
         };
-        let u = Panels::packed(kernel, input.channels.len());
         for images in pieces(0..work.images, self.turn) {
             let (x, y) = (input.layout.images(x, &images), output.layout.images(y, &images));
             for tiles in
@@ -221,11 +246,14 @@ impl Winograd {
             {
                 self.transform(input, &tiles, x, v).input_transform(work.level);
                 let rows = &self.tile_rows[..tiles.len()];
-                self.at_every_point(
-                    work,
-                    Gemm::new(v, u, Panels::contiguous(m), rows, &input.channels, columns.clone()),
-                    [input.point_stride, self.scheme.kernel_stride(), output.point_stride],
-                );
+                self.for_columns(work, (&self.kernel, kernel), columns.clone(), |u, columns| {
+                    let m = Panels::contiguous(&m[columns.start..]);
+                    self.at_every_point(
+                        work,
+                        Gemm::new(v, u, m, rows, &input.channels, 0..columns.len()),
+                        [input.point_stride, self.kernel.stride, output.point_stride],
+                    );
+                });
                 Transform { channels: columns.clone(), ..self.transform(output, &tiles, y, m) }
                     .output_transform(work.level, Finish::Store { bias, clamp_min });
             }
@@ -234,7 +262,7 @@ impl Winograd {
 
     /// Adds to `du` and writes `dx`, each unless it is empty.
     pub fn backward(&self, work: &Work, Backward { x, dy, transposed, du, dx }: Backward<&[Slot]>) {
-        let (input, output, (v, m)) = (&self.input, &self.output, self.domains(work));
+        let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
         clear(dx);
         for images in pieces(0..work.images, self.turn) {
             for tiles in work.until_stopped(self.blocks(0..images.len() * self.scheme.tiles())) {
@@ -243,28 +271,23 @@ impl Winograd {
                 if !du.is_empty() {
                     self.transform(input, &tiles, input.layout.images(x, &images), v)
                         .input_transform(work.level);
-                    let (dm, du) =
-                        (Panels::contiguous(m), Panels::packed(du, input.channels.len()));
-                    let (depth, columns) =
-                        (&self.tile_rows[..tiles.len()], 0..output.layout.width());
-                    self.at_every_point(
-                        work,
-                        Gemm {
-                            start: Start::Sum,
-                            ..Gemm::new(v, dm, du, &input.channels, depth, columns)
-                        },
-                        [input.point_stride, output.point_stride, self.scheme.kernel_stride()],
-                    );
+                    self.add_kernel_gradient(work, tiles.len(), du);
                 }
                 if !dx.is_empty() {
-                    let (u, dv) =
-                        (Panels::packed(transposed, output.layout.pitch), Panels::contiguous(v));
                     let (rows, columns) =
                         (&self.tile_rows_back[..tiles.len()], 0..input.layout.width());
-                    self.at_every_point(
+                    self.for_columns(
                         work,
-                        Gemm::new(m, u, dv, rows, &output.channels, columns),
-                        [output.point_stride, self.scheme.transposed_stride(), input.point_stride],
+                        (&self.transposed, transposed),
+                        columns,
+                        |u, columns| {
+                            let dv = Panels::contiguous(&v[columns.start..]);
+                            self.at_every_point(
+                                work,
+                                Gemm::new(m, u, dv, rows, &output.channels, 0..columns.len()),
+                                [output.point_stride, self.transposed.stride, input.point_stride],
+                            );
+                        },
                     );
                     self.transform(input, &tiles, input.layout.images(dx, &images), v)
                         .output_transform(work.level, Finish::Add);
@@ -273,10 +296,34 @@ impl Winograd {
         }
     }
 
+    /// Adds what a block of so many `tiles` gives, from V and dM.
+    fn add_kernel_gradient(&self, work: &Work, tiles: usize, du: &[Slot]) {
+        let (input, output, [v, dm, spare]) = (&self.input, &self.output, self.domains(work));
+        let (points, start) =
+            if self.scheme.is_lazy { (spare, Start::Zero) } else { (du, Start::Sum) };
+        for columns in self.kernel.turns(0..output.layout.width()) {
+            let (dm, sums) = (
+                Panels::contiguous(&dm[columns.start..]),
+                Panels::packed(points, self.kernel.rows),
+            );
+            let depth = &self.tile_rows[..tiles];
+            self.at_every_point(
+                work,
+                Gemm { start, ..Gemm::new(v, dm, sums, &input.channels, depth, 0..columns.len()) },
+                [input.point_stride, output.point_stride, self.kernel.stride],
+            );
+            if self.scheme.is_lazy {
+                self.kernel
+                    .transform(&columns, du, points)
+                    .output_transform(work.level, Finish::Add);
+            }
+        }
+    }
+
     /// Writes the kernel's gradient from U's.
     pub fn finish(&self, work: &Work, du: &[Slot], dw: &[Slot]) {
         let finish = Finish::Store { bias: &[], clamp_min: f32::NEG_INFINITY };
-        self.kernel_transform(0..self.kernel_tiles.len(), dw, du)
-            .output_transform(work.level, finish);
+        let columns = 0..self.output.layout.width();
+        self.kernel.transform(&columns, dw, du).output_transform(work.level, finish);
     }
 }
