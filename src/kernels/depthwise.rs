@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::vector::{Vector, pointer, read, write};
+use super::vector::{Vector, pointer, prefetch_line, read, write};
 use crate::graph::{Slide, Window};
 use crate::memory::{LANES, PANEL, Slot};
 
@@ -152,6 +152,10 @@ impl Depthwise<'_> {
                     if backward { step + (K - 1) / STRIDE } else { TILE },
                     across.output,
                 );
+                // By the backward pass, `x` has left the caches.
+                if pass == Pass::WeightGradient {
+                    self.prefetch_rows(row, input, TILE * STRIDE);
+                }
                 let (mut channel, end) = (self.channels.start * LANES, self.channels.end * LANES);
                 while channel < end && (x_mask != 0 || !backward) {
                     let at = |slots, column: isize| {
@@ -178,6 +182,20 @@ impl Depthwise<'_> {
                         self.tile::<S, f32x8<S>, K, STRIDE>(simd, pass, row, tile)
                     };
                 }
+            }
+        }
+    }
+
+    /// Asks for some columns of the rows of `x` that the output's next `row` will be first to read.
+    #[inline(always)]
+    fn prefetch_rows(&self, row: usize, first: isize, columns: usize) {
+        let (Window { y: down, x: across }, pitch) = (self.window, self.width * LANES);
+        for tap in down.kernel.saturating_sub(down.stride)..down.kernel {
+            let Some(input) = self.input_row(row + 1, tap) else { continue };
+            let pixel = (input * across.input) as isize + first;
+            let start = pointer(self.x).wrapping_offset(pixel * pitch as isize);
+            for at in (0..columns * pitch).step_by(PANEL) {
+                prefetch_line::<true>(start.wrapping_add(at));
             }
         }
     }

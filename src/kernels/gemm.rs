@@ -272,7 +272,11 @@ impl<'a> Gemm<'a> {
         let (tall, short) = self.rows.split_at(tall.min(rows));
         let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
         let tiles = tall.count + short.count;
-        let looks_ahead = tiles > 1 && self.b.slots.len() > FAR_SLOTS;
+        // A weight gradient reads `a` across its rows, which the CPU does not foresee.
+        let [top, bottom] = [0, rows - 1].map(|row| self.rows[row][0]);
+        let is_across = bottom.wrapping_sub(top) as usize == rows - 1 && self.a.len() > FAR_SLOTS;
+        let lines_of_a = if is_across { rows.div_ceil(PANEL) } else { 0 };
+        let looks_ahead = tiles > 1 && (is_across || self.b.slots.len() > FAR_SLOTS);
         // The strip after one. An empty depth still takes one pass, to write the start.
         let next = |[repeat, done, column]: [usize; 3]| match () {
             () if column + width < first + count * width => Some([repeat, done, column + width]),
@@ -288,11 +292,13 @@ impl<'a> Gemm<'a> {
                 while let Some(here) = place {
                     place = next(here);
                     let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
-                    let mut ahead = Ahead { b: strip.b, rows: [].chunks(1) };
+                    let mut ahead = Ahead { a: (strip.a, 0), b: strip.b, rows: [].chunks(1) };
                     if let Some(place) = place.filter(|_| looks_ahead) {
-                        let Strip { b, depth, .. } =
+                        let Strip { a, b, depth, .. } =
                             self.locate::<N, HALF>(place, depth_block, V::LEN);
-                        ahead = Ahead { b, rows: depth.chunks(depth.len().div_ceil(tiles).max(1)) };
+                        let lines = if place[2] == first { lines_of_a } else { 0 };
+                        let rows = depth.chunks(depth.len().div_ceil(tiles).max(1));
+                        ahead = Ahead { a: (a.wrapping_add(top as usize), lines), b, rows };
                     }
                     if gather {
                         strip = strip.gathered::<S, V>(simd, &mut staging);

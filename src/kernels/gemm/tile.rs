@@ -41,8 +41,10 @@ pub(super) struct Strip<'a, const N: usize, const HALF: bool> {
     pub is_c_far: bool,
 }
 
-/// The next strip's rows of `b`. Each tile asks for a few, so that memory works while it does.
+/// The next strip's depth. Each tile asks for a little, so that memory works while it does.
 pub(super) struct Ahead<'a, const N: usize> {
+    /// The first row of `a`, and the cache lines to fetch from there at each depth.
+    pub a: (*mut f32, usize),
     pub b: [*mut f32; N],
     pub rows: std::slice::Chunks<'a, [u32; 2]>,
 }
@@ -119,7 +121,10 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         V: SimdFloat<S, Element = f32>,
     {
         for index in 0..tiles.count {
-            for &[_, row] in ahead.rows.next().unwrap_or_default() {
+            for &[into_a, row] in ahead.rows.next().unwrap_or_default() {
+                for line in 0..ahead.a.1 {
+                    prefetch_line::<true>(ahead.a.0.wrapping_add(into_a as usize + line * PANEL));
+                }
                 for n in (0..N).step_by(PANEL / V::LEN) {
                     prefetch_line::<true>(ahead.b[n].wrapping_add(row as usize));
                 }
