@@ -174,9 +174,8 @@ impl Depthwise<'_> {
                         y_mask,
                         channel,
                     };
-                    channel += if const { S::f32s::LEN <= LANES } {
-                        self.tile::<S, S::f32s, K, STRIDE>(simd, pass, row, tile)
-                    } else if channel.is_multiple_of(PANEL) && channel + PANEL <= end {
+                    let fits = channel.is_multiple_of(PANEL) && channel + PANEL <= end;
+                    channel += if const { S::f32s::LEN <= LANES } || fits {
                         self.tile::<S, S::f32s, K, STRIDE>(simd, pass, row, tile)
                     } else {
                         self.tile::<S, f32x8<S>, K, STRIDE>(simd, pass, row, tile)

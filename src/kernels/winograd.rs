@@ -269,12 +269,10 @@ impl Transform<'_> {
                     [cells, points].map(|first| black_box(first.wrapping_add(channel)));
                 let cursor =
                     Cursor { row, point, strides: [down, across, point_stride], masks, square };
-                if const { S::f32s::LEN > LANES } {
-                    if channel + 1 < end {
-                        pass.run::<S, S::f32s, P, W>(simd, cursor, channel);
-                        channel += 2;
-                        continue;
-                    }
+                if const { S::f32s::LEN > LANES } && channel + 1 < end {
+                    pass.run::<S, S::f32s, P, W>(simd, cursor, channel);
+                    channel += 2;
+                    continue;
                 }
                 pass.run::<S, f32x8<S>, P, W>(simd, cursor, channel);
                 channel += 1;
