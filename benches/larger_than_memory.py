@@ -54,13 +54,20 @@ def bytes_from_disk():
 
 
 def epoch(cnn, data, stored=None):
-    """Return an epoch's images a second, and the bytes that it read from disk for each."""
-    if stored is not None:
-        drop_from_cache(stored)
-    before = bytes_from_disk()
+    """Return an epoch's images a second, and the bytes that it read from disk for each.
+
+    The second is timed, since training starts with a look at every image, which fills the cache.
+    """
+    read = []
+
+    def between(*_):
+        if stored is not None:
+            drop_from_cache(stored)
+        read.append(bytes_from_disk())
+
     augment = Augment(flip_horizontal=True)
-    history = cnn.train(data, 1, augment=augment, progress=False, check_scale=False)
-    return len(data) / history.seconds[0], (bytes_from_disk() - before) / len(data)
+    history = cnn.train(data, 2, augment=augment, callback=between, progress=False)
+    return len(data) / history.seconds[1], (read[1] - read[0]) / len(data)
 
 
 def main():
@@ -68,7 +75,7 @@ def main():
     parser.add_argument("photos", type=Path)
     parser.add_argument("--count", type=int, default=30_000)
     parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--timed", type=int, default=1024, help="images in a timed run")
+    parser.add_argument("--timed", type=int, default=512, help="images in a timed run")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (int(options.gigabytes * 1e9),) * 2)
@@ -88,7 +95,6 @@ def main():
     print("| Network | Images a second in memory | From disk | Share | kB read an image |")
     print("| --- | --- | --- | --- | --- |")
     for name, cnn in networks.items():
-        epoch(cnn, in_memory[:128])
         runs = [
             (epoch(cnn, in_memory)[0], *epoch(cnn, on_disk, stored)) for _ in range(options.repeats)
         ]
