@@ -155,6 +155,26 @@ fn prefer_huge_pages(storage: &[UnsafeCell<f32>]) {
 #[cfg(not(target_os = "linux"))]
 fn prefer_huge_pages(_: &[UnsafeCell<f32>]) {}
 
+/// Asks the system to start reading `values` from disk, in case they lie in a mapped file.
+#[cfg(target_os = "linux")]
+pub fn read_ahead<T>(values: &[T]) {
+    /// Linux reads no more than its read-ahead window for one call, and this is the default.
+    const WINDOW: usize = 128 << 10;
+    // SAFETY: this only reads a constant of the system.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let address = values.as_ptr().addr();
+    let end = address + size_of_val(values);
+    for start in (address / page * page..end).step_by(WINDOW) {
+        let pages = values.as_ptr().with_addr(start).cast_mut().cast();
+        // SAFETY: each of these pages holds some of `values`, and this advice changes no content.
+        unsafe { libc::madvise(pages, WINDOW.min(end - start), libc::MADV_WILLNEED) };
+    }
+}
+
+/// Elsewhere, pages are read when they are touched.
+#[cfg(not(target_os = "linux"))]
+pub fn read_ahead<T>(_: &[T]) {}
+
 /// A vector of zeros, or an error that says that `what` does not fit.
 pub fn zeros<T: bytemuck::Zeroable>(length: usize, what: &'static str) -> Result<Vec<T>> {
     let bytes = length.saturating_mul(size_of::<T>());

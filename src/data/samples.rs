@@ -16,6 +16,9 @@ use crate::simd::Level;
 const SURVEYED_VALUES: usize = 1 << 28;
 /// A search for rare samples reads more, but not so much that Ctrl-C goes unanswered for long.
 const SEARCHED_VALUES: usize = u32::MAX as usize;
+/// Fewer or smaller images are not worth a system call each.
+const MANY_VALUES: usize = 1 << 25;
+const LARGE_IMAGE_VALUES: usize = 1 << 15;
 
 /// A type that pixels can be stored in. Its values keep their meaning: 200 is 200.0.
 pub trait Pixel: Copy + Sync {
@@ -44,9 +47,18 @@ pixel_types!(None; i8 i16 u32 i32 u64 i64 f32 f64);
 pub(super) trait Source: Sync {
     /// Fills `into` with whole lines of an image, from `line`.
     fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]);
+
+    /// Says that an image will soon be read.
+    fn read_ahead(&self, _row: usize) {}
 }
 
 impl<T: Pixel> Source for ArrayView4<'_, T> {
+    fn read_ahead(&self, row: usize) {
+        if let Some(values) = self.index_axis(Axis(0), row).as_slice_memory_order() {
+            memory::read_ahead(values);
+        }
+    }
+
     fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]) {
         let image = self.index_axis(Axis(0), row);
         let (_, width, channels) = image.dim();
@@ -128,6 +140,16 @@ impl<'a> Samples<'a> {
         self.white
     }
 
+    /// Says that these samples will soon be read. From a mapped file they then arrive while others
+    /// are worked on, and without the neighbours that a page fault would bring along.
+    pub(crate) fn read_ahead(&self, indices: impl IntoIterator<Item = usize>) {
+        if self.len() * self.values() >= MANY_VALUES && self.values() >= LARGE_IMAGE_VALUES {
+            for index in indices.into_iter().take_while(|&index| index < self.len()) {
+                self.source.read_ahead(self.rows.map_or(index, |rows| rows[index]));
+            }
+        }
+    }
+
     pub(super) fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
         self.source.read(level, self.rows.map_or(index, |rows| rows[index]), line, into);
     }
@@ -174,6 +196,7 @@ impl<'a> Samples<'a> {
         let mut buffer = Buffer::zeroed(slots_for(values), "an image")?;
         let count = self.len().min(limit.max(1));
         for index in (0..count).map(|number| number * self.len() / count) {
+            self.read_ahead([index]);
             for (line, into) in memory::floats(buffer.slots())[..values].chunks(run).enumerate() {
                 self.read_floats(Level::new(), index, line * step, into);
             }

@@ -194,6 +194,8 @@ impl Trainer {
         for step in 0..steps {
             let whole = step * size..images.len().min((step + 1) * size);
             let own = Part { index: rank, count: ranks }.range(whole.len());
+            let next = if step == 0 { 0 } else { whole.end }..images.len().min(whole.end + size);
+            images.read_ahead(order[next].iter().copied());
             let mut batch = Batch::new(&feed, whole.start + own.start..whole.start + own.end);
             (batch.total_images, batch.ranks) = (whole.len(), epoch.ranks);
             batch.loss_function = loss_function.as_deref();
