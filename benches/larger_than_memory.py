@@ -75,7 +75,7 @@ def main():
     parser.add_argument("photos", type=Path)
     parser.add_argument("--count", type=int, default=30_000)
     parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--timed", type=int, default=512, help="images in a timed run")
+    parser.add_argument("--timed", type=int, default=1024, help="images in a timed run")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (int(options.gigabytes * 1e9),) * 2)

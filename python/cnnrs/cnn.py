@@ -20,7 +20,7 @@ from cnnrs._model.paired import Paired, read_samples
 from cnnrs._model.settings import SETTINGS, no_such_setting
 from cnnrs._model.snapshot import Loss, Snapshot
 from cnnrs._model.summary import Summary, layer_table
-from cnnrs._model.wholes import read_any
+from cnnrs._model.wholes import answered, read_any
 from cnnrs._tables import Printable, Table
 from cnnrs._writing import answer_lines, check_output
 from cnnrs.data import Dataset, Preparation, prepare_images
@@ -228,9 +228,11 @@ class CNN(Printable):
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         index = snapshot.structure.last if layer is None else snapshot.structure.index(layer)
-        return prediction.outputs_of(
-            snapshot, read_any(snapshot, data, prepare, check), index, check
-        )
+
+        def outputs(snapshot: Snapshot, images: Any, check: bool) -> Any:
+            return prediction.outputs_of(snapshot, images, index, check)
+
+        return answered(outputs, snapshot, data, prepare, check)
 
     def predict(
         self,
@@ -251,7 +253,7 @@ class CNN(Printable):
             data, path = inputs.unpacked(data), file_path("path", path)
             check_output(path, "text", data, self._learner.sources)
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
-        answers = prediction.predictions(snapshot, read_any(snapshot, data, prepare, check), check)
+        answers = answered(prediction.predictions, snapshot, data, prepare, check)
         if path is not None:
             stacks = [one[None] for one in answers] if isinstance(answers, list) else [answers]
             _native.write_atomically(path, b"".join(chain(*map(answer_lines, stacks))))
@@ -267,7 +269,7 @@ class CNN(Printable):
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         if not snapshot.task.count:
             raise snapshot.task.refusal("predict_proba", "predict")
-        return prediction.probabilities(snapshot, read_any(snapshot, data, prepare, check), check)
+        return answered(prediction.probabilities, snapshot, data, prepare, check)
 
     def predict_objects(self, data: Any, *, check_scale: bool = True) -> tuple[Any, Any]:
         """Return what `predict` does for a model of masks, and each pixel's object, from 1.

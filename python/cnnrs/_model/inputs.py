@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from cnnrs._arrays import ENGINE_TYPES, shaped
 from cnnrs._model.snapshot import UNSTATED, Snapshot
 from cnnrs.data import Dataset, Preparation, is_image_source
 from cnnrs.data.depth import check_depth
-from cnnrs.data.images import in_pieces, listed_images, read_all
+from cnnrs.data.images import listed_images, read_all
 
 Images = tuple[np.ndarray, np.ndarray | None]
 """An (N, height, width, channels) array, and the rows of it to use."""
@@ -111,14 +111,6 @@ def read_images(
         return images
     _refuse_style(style)
     return shaped(data, structure.input, lone=True, any_size=structure.takes_any_size), None
-
-
-def in_parts(snapshot: Snapshot, data: Any, answer: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """Return `answer(data)`. Many image files are read and answered a few at a time."""
-    if not is_image_source(data := unpacked(data)) or snapshot.structure.keeps_size:
-        return answer(data)
-    pieces = in_pieces(listed_images(data), snapshot.structure.input)
-    return np.concatenate([answer(piece) for piece in pieces])
 
 
 def unpacked(data: Any) -> Any:

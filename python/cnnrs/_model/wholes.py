@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from cnnrs._model.patches import Patches, Whole, top_left
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._model.tiling import runs_as_it_is
 from cnnrs.data import Dataset, Preparation, is_image_source
-from cnnrs.data.images import listed_images
+from cnnrs.data.images import in_pieces, listed_images
 
 WHITES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _CHECKED_IMAGES, _CHECKED_SIDE = 256, 128
@@ -44,6 +44,30 @@ def read_any(
     if is_ready or not array.size:
         return images
     return wholes_of(snapshot, list(array) if rows is None else [array[at] for at in rows], check)
+
+
+def answered(
+    answer: Callable[[Snapshot, Any, bool], Any],
+    snapshot: Snapshot,
+    data: Any,
+    style: str | None,
+    check: bool,
+) -> Any:
+    """Return `answer` to what `read_any` gives. Many image files are read a few at a time."""
+    may_be_files = type(data) is not np.ndarray or data.ndim == 1
+    if (
+        may_be_files
+        and is_image_source(data := unpacked(data))
+        and not snapshot.structure.keeps_size
+    ):
+        pieces = in_pieces(listed_images(data), snapshot.structure.input)
+        return np.concatenate(
+            [
+                answer(snapshot, read_images(snapshot, piece, style, check), check)
+                for piece in pieces
+            ]
+        )
+    return answer(snapshot, read_any(snapshot, data, style, check), check)
 
 
 def wholes_of(
