@@ -8,6 +8,7 @@ from toys import bits
 
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, auto, models, optim
 from cnnrs.auto import segment
+from cnnrs.auto.priors import correct_priors
 
 RNG = np.random.default_rng(0)
 SHAPES = [(40, 52), (33, 21), (9, 60), (5, 7), (48, 48), (30, 41)]
@@ -200,6 +201,18 @@ def test_the_default_finds_a_class_of_one_percent(quick):
     assert "patches of 16 × 16" in str(recipe)
     recipe.train()
     assert recipe.cnn.evaluate(Dataset(images[10:], masks=masks[10:])).iou > 0.85
+
+
+def test_a_class_that_is_scribbled_on_more_does_not_spread():
+    cnn, ramp = pixelwise(2), np.tile(np.arange(100.0) - 79.5, (40, 1))
+    cnn.load_state_dict({"1.weight": np.reshape([0, 1], (2, 1, 1, 1)), "1.bias": [0, 0]})
+    scribbles = np.full(ramp.shape, -1)
+    scribbles[:2, :80], scribbles[:8, 80:] = 0, 1
+    whole = Dataset([ramp], masks=[ramp > 0])
+    correct_priors(cnn, whole)
+    assert not cnn.state_dict()["1.bias"].any()
+    correct_priors(cnn, Dataset([ramp], masks=[scribbles]))
+    assert cnn.state_dict()["1.bias"] == pytest.approx([0, -0.8 * np.log(4)])
 
 
 def test_copies_of_an_image_stay_on_one_side():

@@ -13,6 +13,7 @@ from cnnrs import optim
 from cnnrs._checks import count
 from cnnrs._tables import Table
 from cnnrs.auto import survey
+from cnnrs.auto.priors import correct_priors
 from cnnrs.auto.recipe import Recipe
 from cnnrs.auto.validation import image_sides
 from cnnrs.data import Dataset
@@ -46,12 +47,16 @@ class PatchRecipe(Recipe):
 
     def train(self, **options: Any) -> History:
         """Train `cnn`. `options` go to `CNN.train`."""
-        return super().train(**{"patches": self.patches, "label_smoothing": 0.0} | options)
+        history = super().train(**{"patches": self.patches} | options)
+        correct_priors(self.cnn, self.training)
+        return history
+
+    def _task(self) -> str:
+        return "segment" if self.cnn.classes else "restore"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the choices as plain JSON values."""
         return super().to_dict() | {
-            "task": "segment" if self.cnn.classes else "restore",
             "patches": self.patches,
             "normalize": self.cnn.layers[0].to_dict()["normalize"],
             "borders": self.cnn._learner.snapshot.metadata.borders,
