@@ -116,18 +116,23 @@ def _segmented(
 ) -> list[np.ndarray]:
     shown, truth, answer = _fitted(displayed(image)), _fitted(truth), _fitted(answer)
     errors = np.select([(truth < 0) | (truth == answer), answer == 0, truth == 0], [0, 1, 2], 3)
-    faint = np.repeat(shown.mean(axis=2, keepdims=True) / 2, 3, axis=2).astype(np.uint8)
     return [
         shown,
         _true(shown, truth, coding),
-        paint(shown.copy(), answer, class_colours(coding)),
-        np.where(errors[..., None] > 0, _ERRORS[errors], faint),
+        paint(_grey(shown), answer, class_colours(coding)),
+        np.where(errors[..., None] > 0, _ERRORS[errors], _grey(shown) // 2),
     ]
 
 
+def _grey(shown: np.ndarray) -> np.ndarray:
+    """Take out the image's own colours, which would be confused with the classes'."""
+    return with_channels(with_channels(shown, 1), 3)
+
+
 def _true(shown: np.ndarray, mask: np.ndarray, coding: Coding, objects: Any = None) -> np.ndarray:
-    """Paint a mask, with grey over what is not labelled."""
-    veiled = np.where(mask[..., None] < 0, shown // 4 + 96, shown)
+    """Paint a mask, with a veil over what is not labelled."""
+    grey = _grey(shown)
+    veiled = np.where(mask[..., None] < 0, grey // 4 + 96, grey)
     return paint(veiled, mask, class_colours(coding), objects)
 
 
