@@ -162,6 +162,20 @@ def test_restored_images_have_the_inputs_size_and_the_targets_type(dtype, scale)
     assert "PSNR of" in run("evaluate m.cnn set --targets clean --min-psnr 500", 3).stderr
 
 
+def test_a_denoiser_of_plain_arrays_writes_images_too():
+    images = np.array([SHADES[mask, 1] for mask in TRUTH])
+    builder = LayerBuilder(Layer.buildInputLayer((48, 64)))
+    builder.addLayer(Layer.buildConvLayer(1, 1, activation="linear"))
+    cnn = CNN(builder, 4, optimizer=optim.Adam(0.1), seed=0, threads=1)
+    cnn.train(Dataset(images, images), 120)
+    cnn.saveModel("m.cnn")
+    save("large.png", large := np.tile(images[0], (3, 2)))
+    run("predict m.cnn large.png -o clean.png")
+    np.testing.assert_allclose(read("clean.png").astype(int), large, atol=3)
+    assert "-o" in run("predict m.cnn large.png", 2).stderr
+    assert len(run("predict m.cnn set/images/0.png").stdout.splitlines()) == 2
+
+
 def test_train_takes_parts_and_scribbles():
     for at, mask in enumerate(TRUTH):
         scribbles = np.where(np.indices(mask.shape)[0] % 8 == 0, mask, 9).astype(np.uint8)

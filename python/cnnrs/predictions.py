@@ -102,13 +102,17 @@ def save(
 
 def coding_of(cnn: CNN) -> Coding:
     """Return how a model's masks or images are written, even if it has not kept that."""
-    if not cnn._learner.snapshot.structure.keeps_size:
+    snapshot = cnn._learner.snapshot
+    if not snapshot.structure.keeps_size:
         raise ValueError("this model neither segments nor restores images of any size")
     if cnn.coding:
         return cnn.coding
     if cnn.classes:
         return numbered(len(cnn.classes))
-    return {"dtype": "float32", "channels": 1}
+    return {
+        "dtype": snapshot.metadata.target_type or "float32",
+        "channels": snapshot.structure.sides(-1)[2],
+    }
 
 
 @dataclasses.dataclass(frozen=True)

@@ -61,6 +61,9 @@ class Labelled(Batch):
         targets, task = snapshot.task.encode(labels, samples, output)
         if len(targets) != samples:
             raise ValueError(f"there are {samples} images but {len(targets)} labels")
+        is_first = task is not snapshot.task and isinstance(task, Values)
+        if is_first and snapshot.structure.keeps_size and isinstance(labels, np.ndarray):
+            snapshot = snapshot.with_metadata(target_type=labels.dtype.name)
         return cls(images, targets), snapshot.with_task(task)
 
     def __len__(self) -> int:

@@ -49,11 +49,16 @@ class Metadata:
     frozen: tuple[int, ...] = ()
     coding: dict[str, Any] | None = None
     borders: bool = False
+    target_type: str | None = None
+    """That of target images that came as plain arrays. The file keeps it in `coding`."""
 
     def to_json(self) -> str:
         """Return it as the file has it."""
         of_borders = self.classes[1:] if self.borders else []
-        return to_json("the model", asdict(self) | {"classes": self.classes + of_borders})
+        fields = asdict(self) | {"classes": self.classes + of_borders}
+        if (dtype := fields.pop("target_type")) and not self.coding:
+            fields["coding"] = {"dtype": dtype}
+        return to_json("the model", fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,9 @@ class Snapshot:
         )
         if fields["borders"]:
             snapshot = snapshot.with_borders()
-        if (coding := fields["coding"]) is not None:
+        if (coding := fields["coding"]) is not None and list(coding) == ["dtype"]:
+            snapshot = snapshot.with_metadata(target_type=coding["dtype"])
+        elif coding is not None:
             if len(coding.get("classes", ())) != snapshot.task.count:
                 raise ValueError("its coding does not fit its last layer")
             snapshot = snapshot.with_metadata(coding=coding)

@@ -18,7 +18,7 @@ from cnnrs._tables import printable
 from cnnrs._writing import csv_lines
 from cnnrs.cli import options
 from cnnrs.cli.output import Outputs, check_outputs, note
-from cnnrs.cli.predict_images import gives_images, predict_images
+from cnnrs.cli.predict_images import check_not_resized, gives_images, predict_images
 from cnnrs.cli.reading import (
     Reading,
     has_tags,
@@ -216,6 +216,7 @@ def predict(
     vectors = []
     for path, part in _parts(cnn, inputs, reading):
         check_outputs(outputs, part)
+        check_not_resized(cnn, part)
         data = suit_to_photos(cnn, part, reading)
         with naming(path):
             answers += _answers(cnn, data, probabilities, top_k)

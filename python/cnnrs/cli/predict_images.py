@@ -8,10 +8,11 @@ from pathlib import Path
 
 import click
 
-from cnnrs import CNN
+from cnnrs import CNN, Dataset
 from cnnrs.cli.output import note, print_json
 from cnnrs.data.folders import IMAGE_SUFFIXES
 
+_ASK_FOR_OUTPUT = "this model gives images, so name their folder, or a .png or .tif file, with -o"
 _FOR_ROWS = ("kaggle", "probabilities", "top_k", "embeddings")
 
 
@@ -28,6 +29,14 @@ def gives_images(cnn: CNN, inputs: Sequence[Path], output: Path | None) -> bool:
     return True
 
 
+def check_not_resized(cnn: CNN, data: Dataset) -> None:
+    """Refuse to make rows of images that a model would restore at their own, other size."""
+    sizes = data._select(data._all.sizes)
+    keeps_size = cnn._learner.snapshot.structure.keeps_size
+    if keeps_size and sizes is not None and (sizes != cnn.input_shape[:2]).any():
+        raise click.UsageError(_ASK_FOR_OUTPUT)
+
+
 def predict_images(
     cnn: CNN, inputs: Sequence[Path], output: Path | None, overlay: bool, objects: Path | None
 ) -> None:
@@ -41,7 +50,7 @@ def predict_images(
                 f"--{name.replace('_', '-')} is not for a model that gives images"
             )
     if output is None and (overlay or objects is None):
-        raise click.UsageError("this model gives images, so name their folder or file with -o")
+        raise click.UsageError(_ASK_FOR_OUTPUT)
     skip_broken = context.params["skip_broken"]
     done = predictions.save(
         cnn, inputs, output, overlay=overlay, objects=objects, skip_broken=skip_broken
