@@ -14,12 +14,14 @@ from traceback import walk_stack
 from types import FrameType
 
 INTERVAL = 0.004
-# The first of these that matches any `module:function` on the stack names the part.
+# The first of these to match names the part. It is tried on each `module:function` of the stack,
+# and on the innermost two of cnnrs, which show what a wait for other threads is for.
 PARTS = {
     "Arithmetic": r"^__main__:arithmetic$",
     "Start-up": r"^importlib\._bootstrap:|:load_?[mM]odel$|^cnnrs\.(models|interop)\.",
-    "Writing": r"^cnnrs.*:(save(Model|_\w+)|_?write\w*|_print\w+|csv_lines)$|\.checkpoint:",
-    "Reading": r"^cnnrs.*:(_?load\w*|read_whole|prepare_images)$",
+    "Writing": r"^cnnrs.*:(save(Model|_\w+)|_?write\w*|_print\w+|csv_lines)$|\.checkpoint:"
+    r"|in_threads < predictions:save",
+    "Reading": r"^cnnrs.*:(_?load\w*|read_whole|prepare_images)$|in_threads < predictions:answers",
 }
 OTHER = "Other"
 
@@ -41,9 +43,10 @@ class Sampler:
         """Each part and function, with its seconds."""
         seconds: Counter[tuple[str, str]] = Counter()
         for stack, taken in self.stacks.items():
-            parts = (part for part, rule in PARTS.items() if any(re.search(rule, f) for f in stack))
             ours = [name.removeprefix("cnnrs.") for name in stack if name.startswith("cnnrs.")]
-            seconds[next(parts, OTHER), " < ".join(list(dict.fromkeys(ours))[:2])] += taken
+            names = [place := " < ".join(list(dict.fromkeys(ours))[:2]), *stack]
+            parts = (part for part, rule in PARTS.items() if any(re.search(rule, n) for n in names))
+            seconds[next(parts, OTHER), place or "importing"] += taken
         return [(*key, taken) for key, taken in seconds.items()]
 
 
