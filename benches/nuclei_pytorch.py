@@ -14,38 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from architectures import UNet
 from PIL import Image
-from torch import nn
 from torch.nn import functional
 
-MAPS, PATCH, BATCH, RATE = (16, 32, 64, 128), 128, 8, 0.003
-
-
-def two_convolutions(channels, maps):
-    layers = []
-    for inputs in (channels, maps):
-        convolution = nn.Conv2d(inputs, maps, 3, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(maps), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers)
-
-
-class UNet(nn.Module):
-    def __init__(self):
-        super().__init__()
-        finer = MAPS[-2::-1]
-        self.down = nn.ModuleList(map(two_convolutions, (1, *MAPS), MAPS))
-        self.larger = nn.ModuleList(nn.ConvTranspose2d(2 * maps, maps, 2, 2) for maps in finer)
-        self.up = nn.ModuleList(two_convolutions(2 * maps, maps) for maps in finer)
-        self.output = nn.Conv2d(MAPS[0], 2, 1)
-
-    def forward(self, x):
-        skips = [self.down[0](x)]
-        for block in self.down[1:]:
-            skips.append(block(functional.max_pool2d(skips[-1], 2)))
-        x = skips.pop()
-        for larger, block in zip(self.larger, self.up, strict=True):
-            x = block(torch.cat([skips.pop(), larger(x)], 1))
-        return self.output(x)
+PATCH, BATCH, RATE = 128, 8, 0.003
 
 
 def read(folder):
