@@ -131,6 +131,16 @@ def test_evaluate_matches_classes_and_judges_by_iou():
     assert "--min-iou" in run("evaluate m.cnn test --min-accuracy 0.5", 1).stderr
 
 
+def test_a_fourth_channel_is_kept_for_a_model_that_learned_from_it():
+    for at, mask in enumerate(TRUTH):
+        save(f"set/images/{at}.png", np.dstack([SHADES[0 * mask], SHADES[mask, 0]]))
+        save(f"set/masks/{at}.png", mask == 1)
+    segmenter(channels=4)
+    run("evaluate m.cnn set --min-iou 0.99")
+    run("predict m.cnn set/images/0.png -o mask.png")
+    np.testing.assert_array_equal(read("mask.png"), (TRUTH[0] == 1) * 255)
+
+
 def test_the_worst_image_comes_first():
     plot = pytest.importorskip("cnnrs.plot", exc_type=ImportError)
     cnn = segmenter()

@@ -139,7 +139,9 @@ def load_for(cnn: CNN, path: Path, reading: Reading) -> Dataset:
     # A model that cannot take image files says so itself, if it is given some.
     with contextlib.suppress(ValueError):
         prepare = cnn.preparation
-    data = load_unseen(path, reading | {"prepare": prepare, "coding": cnn.coding})
+    if coding := cnn.coding:
+        reading = reading | {"coding": coding, "channels": cnn.input_shape[2]}
+    data = load_unseen(path, reading | {"prepare": prepare})
     if _may_hide_labels(data, reading) and data.images.shape[1] == math.prod(cnn.input_shape) + 1:
         data = _with_label_column(data, path)
     return data
