@@ -48,7 +48,7 @@ def stopped(monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(sys.modules["cnnrs.cli.train"], "_log_epoch", interrupt)
+        patch.setattr(sys.modules["cnnrs.cli.train"], "EpochLog", lambda *_: interrupt)
         return run(f"{TRAIN} --quiet", 130).stderr
 
 
