@@ -17,6 +17,7 @@ RATE = 0.01
 _MAPS = (32, 48, 64, 64)
 _PLACE_MAPS = 32
 _FEW_SAMPLES = 1000
+_SHORT = 50
 _SAMPLES_COMPARED = 200
 _VALUES_COMPARED = 4096
 
@@ -29,9 +30,11 @@ def is_signal(shape: Shape) -> bool:
 def plan(data: Dataset, shape: Shape, output: Layer) -> tuple[LayerBuilder, Augment]:
     """Return the layers, which end in `output`, and the changes to make to training signals."""
     length, activation = shape[1], output.to_dict()["activation"]
-    # A gap could hide the very thing that is measured or tagged.
-    gap = length // 12 if activation == "softmax" else 0
-    if activation != "softmax" or len(data) >= _FEW_SAMPLES or may_need_places(data, shape):
+    # A gap could hide the very thing that is measured or tagged, or a short signal's one clue.
+    if activation != "softmax" or length < _SHORT:
+        return network(shape, output, sees_places=True), Augment()
+    gap = length // 12
+    if len(data) >= _FEW_SAMPLES or may_need_places(data, shape):
         return network(shape, output, sees_places=True), Augment(cutout=gap)
     return network(shape, output, sees_places=False), Augment(shift=length // 25, cutout=gap)
 
