@@ -14,8 +14,7 @@ import numpy as np
 
 from cnnrs import Dataset, auto
 
-# The mean accuracy of ResNet in Ismail Fawaz and others, "Deep learning for time series
-# classification: a review", 2019, and its later runs on the archive's 128 sets.
+# The published mean accuracies of a ResNet.
 PUBLISHED = {
     "ACSF1": 0.916,
     "ArrowHead": 0.838,
