@@ -13,6 +13,7 @@ from cnnrs.data.checks import as_array
 Shape = tuple[int, ...]
 
 ENGINE_TYPES = frozenset(map(np.dtype, "u1 i1 u2 i2 u4 i4 u8 i8 f4 f8".split()))  # noqa: SIM905
+WHITES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
 def without_ones(shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs._arrays import shaped
+from cnnrs._arrays import WHITES, shaped
 from cnnrs._model.inputs import Images, preparation_of, read_images, unpacked
 from cnnrs._model.patches import Patches, Whole, top_left
 from cnnrs._model.snapshot import Snapshot
@@ -18,7 +18,6 @@ from cnnrs._model.tiling import runs_as_it_is
 from cnnrs.data import Dataset, Preparation, is_image_source
 from cnnrs.data.images import in_pieces, listed_images
 
-WHITES = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _CHECKED_IMAGES, _CHECKED_SIDE = 256, 128
 
 

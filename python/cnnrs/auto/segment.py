@@ -92,7 +92,7 @@ def choose_for_pairs(
     seed: int,
     threads: int | None,
 ) -> PatchRecipe:
-    """Choose whatever is not given. `auto.choose` documents the arguments."""
+    """Choose whatever is not given. `docs/segmentation.md` has the rules."""
     training, held_out = image_sides(data, validation, seed)
     pairs = training.pairs
     assert pairs is not None

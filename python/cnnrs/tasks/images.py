@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from cnnrs._arrays import WHITES
 from cnnrs.evaluation import ImageEvaluation
 from cnnrs.tasks.task import PixelTask
 from cnnrs.tasks.values import Values
 
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
-
-_WHITES = {"uint8": 255, "uint16": 65535}
 
 
 class Images(PixelTask, Values):
@@ -24,7 +23,9 @@ class Images(PixelTask, Values):
 
     def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
         targets, task = super().encode_pairs(pairs, channels)
-        own, given = (_WHITES.get(one["dtype"]) for one in (task.coding or {}, pairs.coding))
+        own, given = (
+            WHITES.get(np.dtype(one["dtype"])) for one in (task.coding or {}, pairs.coding)
+        )
         if own and given and own != given:
             dtype = np.min_scalar_type(own)
             targets = [np.rint(one * np.float32(own / given)).astype(dtype) for one in targets]
@@ -54,7 +55,7 @@ class Images(PixelTask, Values):
         varies = (low < high) & (variance > 0)
         r2 = np.where(varies, 1 - squares / np.where(varies, variance, 1), squares == 0)
         are_fractions = low.min() >= 0 and high.max() <= 1
-        peak = _WHITES.get(dtype.name) or (1 if are_fractions else high.max() - low.min() or 1)
+        peak = WHITES.get(dtype) or (1 if are_fractions else high.max() - low.min() or 1)
         rmse, mae, explained = map(float, (np.sqrt(squares.mean()), errors.mean(), r2.mean()))
         image_mse = by_image[:, 1].sum(axis=1) / by_image[:, 0].sum(axis=1)
         return ImageEvaluation(
