@@ -195,8 +195,16 @@ def test_a_pretrained_network_is_fine_tuned():
     start = write_weights(models.resnet18, "w.bin")
     run("train test_images -o a.cnn --pretrained resnet18 --weights w.bin --size 32 --epochs 1")
     cnn = CNN.loadModel("a.cnn")
-    assert (cnn.preparation.shape, cnn.preparation.crop) == ((32, 32, 3), 0.95)
-    assert 0 < np.abs(cnn.state_dict()["1.weight"] - start["1.weight"]).max() < 0.01
+    assert (cnn.input_shape, len(cnn.classes), cnn.frozen) == ((32, 32, 1), 10, ())
+    # Layer 1 enlarges the images.
+    np.testing.assert_array_equal(cnn.state_dict()["4.body.0.weight"], start["3.body.0.weight"])
+
+
+def test_a_saved_model_is_trained_further_in_place():
+    CNN.loadModel("model.cnn").saveModel("more.cnn")
+    done = run("train test_images -o more.cnn --pretrained more.cnn --epochs 1")
+    assert "the saved model" in done.stderr
+    assert CNN.loadModel("more.cnn").test(TEST) > 0.8
 
 
 def test_top_k_ranks_the_classes():
@@ -210,7 +218,7 @@ def test_top_k_ranks_the_classes():
 
 def test_a_ready_network_names_imagenets_classes(monkeypatch):
     write_weights(models.mobilenetv3_small, "w.bin")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "w.bin")
+    monkeypatch.setattr("cnnrs.interop.timm.Weights.download", lambda _: "w.bin")
     [row] = json.loads(run("predict mobilenetv3_small photo.jpg --top-k 5 --json").stdout)
     names = models.imagenet_classes()
     assert row["label"] == names[models.mobilenetv3_small(pretrained=True).predict("photo.jpg")[0]]

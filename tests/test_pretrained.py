@@ -191,9 +191,10 @@ def test_a_failed_download_of_the_pinned_weights_is_a_plain_error(monkeypatch):
     class ProxyError(Exception):
         pass
 
-    def refuse(*_, revision):
-        raise ProxyError(f"403 for {revision}")
+    def refuse(url):
+        raise ProxyError(f"403 for {url.split('/')[-2]}")
 
-    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda **_: None)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
     with pytest.raises(OSError, match=r"cannot download .*403 for [0-9a-f]{40}\. If you have"):
         models.resnet18(pretrained=True)

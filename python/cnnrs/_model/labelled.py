@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from cnnrs._checks import wrong_type
-from cnnrs._model.inputs import Images, image_count
+from cnnrs._model.inputs import Images, image_count, some_of
 from cnnrs._model.patches import Patches
 from cnnrs._model.snapshot import Snapshot
+from cnnrs._progress import counting
 from cnnrs.data import Dataset
+from cnnrs.data.memory import release, roomy_array
 from cnnrs.tasks import Values
+
+_VALUES_AT_A_TIME = 1 << 23
 
 EngineLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
@@ -81,8 +85,17 @@ class Labelled(Batch):
 
     def features(self, snapshot: Snapshot, layer: int) -> Labelled:
         """Return the same samples as they leave a layer."""
-        outputs = snapshot.native.forward(self.images, self.entry, layer, False)
-        shaped = outputs.reshape(-1, *snapshot.structure.sides(layer))
+        shaped = roomy_array((len(self), *snapshot.structure.sides(layer)), np.float32)
+        step = max(_VALUES_AT_A_TIME // max(self.images[0][0].size, shaped[0].size), 1)
+        with counting("features", len(self)) as finished:
+            for start in range(0, len(self), step):
+                part = slice(start, start + step)
+                outputs = snapshot.native.forward(
+                    some_of(self.images, part), self.entry, layer, False
+                )
+                shaped[part] = outputs.reshape(shaped[part].shape)
+                release(self.images[0])
+                finished(len(outputs))
         return replace(self, images=(shaped, None), entry=layer)
 
     def outputs_and_loss(self, snapshot: Snapshot) -> tuple[np.ndarray, float, float]:

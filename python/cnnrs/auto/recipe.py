@@ -1,31 +1,40 @@
-"""The choice of split, batch, rate, epochs, augmentation and class weights."""
+"""A model with all the choices for its training, and the training itself."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import os
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from cnnrs import models, optim
-from cnnrs._arrays import Shape
+from cnnrs import optim
 from cnnrs._tables import Printable, Table
-from cnnrs.auto import signals
-from cnnrs.auto.network import network_for
-from cnnrs.auto.rows import check_no_row_numbers, sample_shape
-from cnnrs.auto.validation import sides
+from cnnrs.auto.calibration import best_sharpness
+from cnnrs.auto.output import output_weights, outputs_and_targets, set_output_weights
+from cnnrs.auto.validation import FEW_SAMPLES
+from cnnrs.auto.wishes import label_counts
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.labels import Label, canonical_label
-from cnnrs.layers import Layer, LayerBuilder
 from cnnrs.training import Augment, History
 from cnnrs.training.options import ClassWeight
 
-_LEAST_STEPS = 200
 _MOST_BALANCED_CLASSES = 20
+# Learning from the held-out samples takes this share of the epochs and of the rate.
+_LAST_STAGE = 1 / 3
+# It also goes over this many of the other samples for each of them, so as not to forget those.
+_REHEARSED = 2
+
+
+def one_cycle(peak: float, tunes: bool = False) -> optim.AdamW:
+    """Return the optimiser for a new network, or for one that `tunes` what it knows."""
+    if tunes:
+        return optim.AdamW(optim.OneCycle(peak), betas=(0.9, 0.99))
+    return optim.AdamW(optim.OneCycle(peak), betas=(0.8, 0.95), weight_decay=0.05)
+
+
+def joined(first: Dataset, second: Dataset) -> Dataset:
+    """Return two subsets of one Dataset as one."""
+    return Dataset._of(first._all, np.r_[first.stored()[1], second.stored()[1]])
 
 
 @dataclasses.dataclass(repr=False)
@@ -38,6 +47,9 @@ class Recipe(Printable):
         epochs, augment: As in `CNN.train`.
         balance: Whether each class weighs the same in the loss, however few samples it has. Over
             20 classes, samples get the square root of that weight.
+        fixed_statistics: As in `CNN.train`.
+        start: What the weights start from, in words.
+        remarks: What there is to say of the training, once it has run.
     """
 
     cnn: CNN
@@ -46,24 +58,110 @@ class Recipe(Printable):
     epochs: int
     augment: Augment
     balance: bool
+    _: dataclasses.KW_ONLY
+    fixed_statistics: bool = False
+    start: str = "nothing"
+    remarks: list[str] = dataclasses.field(default_factory=list)
+    _seed: int = 0
+    _held_out: Dataset | None = None
+    _is_spare: bool = False
+    _sharpness: float = 1.0
 
     def __setattr__(self, name: str, value: object) -> None:
         if name not in (known := [field.name for field in dataclasses.fields(self)]):
+            public = ", ".join(field for field in known if not field.startswith("_"))
             raise AttributeError(
-                f"{name} is not a setting of a Recipe, which has {', '.join(known)}. The rate and "
+                f"{name} is not a setting of a Recipe, which has {public}. The rate and "
                 "the batch are recipe.cnn.optimizer and recipe.cnn.batch_size"
             )
         super().__setattr__(name, value)
 
+    def split_as(self, validation: Dataset | float | None) -> Self:
+        """Note whether the validation samples were given, asked for by their share, or neither."""
+        self._held_out = None if isinstance(validation, Dataset) else self.validation
+        self._is_spare = validation is None
+        return self
+
     def train(self, **options: Any) -> History:
-        """Train `cnn`. `options` go to `CNN.train`."""
+        """Train `cnn`, and calibrate it if samples were held out. `options` go to `CNN.train`."""
+        history, self._sharpness = self._run(self.training, self.epochs, options), 1.0
+        if (held_out := self._own_validation()) is not None and self._has_confidences():
+            self._calibrate(*outputs_and_targets(self.cnn, held_out))
+        return history
+
+    def finish(self) -> None:
+        """After `train`, also learn from the samples that were held out of a small set by default.
+
+        They then join `training`, and `validation` becomes None, so measure the model first.
+        """
+        if self.will_take_back:
+            assert self.validation is not None
+            self._learn_from(self.validation, self.training)
+            self.training, self.validation = joined(self.training, self.validation), None
+        self.cnn.frozen = ()
+
+    @property
+    def will_take_back(self) -> bool:
+        """Whether `finish` will learn from the validation samples."""
+        held_out = self._held_out
+        if held_out is None or held_out is not self.validation or not self._is_spare:
+            return False
+        is_same_data = held_out._all is self.training._all and self.training.stored()[1] is not None
+        return is_same_data and self._takes_back(len(self.training) + len(held_out))
+
+    def _takes_back(self, samples: int) -> bool:
+        return samples < FEW_SAMPLES
+
+    def _own_validation(self) -> Dataset | None:
+        return self._held_out if self._held_out is self.validation else None
+
+    def _run(self, data: Dataset, epochs: int, options: dict[str, Any]) -> History:
         chosen: dict[str, Any] = {
             "validation": self.validation,
             "augment": None if self.augment == Augment() else self.augment,
             "class_weight": self._class_weight(),
             "label_smoothing": 0.1 if self._task() == "classify" else 0.0,
+            "fixed_statistics": self.fixed_statistics,
         }
-        return self.cnn.train(self.training, self.epochs, **chosen | options)
+        return self.cnn.train(data, epochs, **chosen | options)
+
+    def _learn_from(self, new: Dataset, old: Dataset) -> None:
+        """Train on gently, and keep the temperature and the curves of the main stage."""
+        cnn, optimizer = self.cnn, self.cnn.optimizer
+        curves = cnn._learner.snapshot.metadata.history
+        peak = getattr(optimizer.rate, "peak", getattr(optimizer.rate, "rate", optimizer.rate))
+        assert isinstance(peak, float)
+        if len(old) > _REHEARSED * len(new):
+            old = old.split(_REHEARSED * len(new) / len(old), seed=self._seed)[1]
+        self._sharpen(1 / self._sharpness)
+        cnn.optimizer = dataclasses.replace(optimizer, rate=optim.OneCycle(_LAST_STAGE * peak))
+        try:
+            epochs = max(round(_LAST_STAGE * self.epochs), 1)
+            self._run(joined(old, new), epochs, {"validation": None, "progress": False})
+        finally:
+            cnn.optimizer = optimizer
+            self._sharpen(self._sharpness)
+        self._keep_history(curves)
+
+    def _keep_history(self, curves: dict[str, Any] | None) -> None:
+        with self.cnn._learner.held() as learner:
+            learner.snapshot = learner.snapshot.with_metadata(history=curves)
+
+    def _has_confidences(self) -> bool:
+        """Tell whether the output layer's weights can take a temperature."""
+        task = self.cnn._learner.snapshot.task
+        is_dense = self.cnn.layers[-1].to_dict()["kind"] == "output"
+        return is_dense and (task.name == "tags" or task.is_softmax)
+
+    def _calibrate(self, outputs: np.ndarray, targets: np.ndarray) -> None:
+        if self._has_confidences():
+            task = self.cnn._learner.snapshot.task.name
+            self._sharpness = best_sharpness(outputs, targets, task)
+            self._sharpen(self._sharpness)
+
+    def _sharpen(self, factor: float) -> None:
+        if factor != 1:
+            set_output_weights(self.cnn, *(factor * part for part in output_weights(self.cnn)))
 
     def _task(self) -> str:
         if self.cnn._learner.snapshot.task.name == "tags":
@@ -77,13 +175,14 @@ class Recipe(Printable):
             return "balanced"
         # With many rare classes, a sample or two would rule each batch. The steps are then so noisy
         # that the network learns less than with no weights, or nothing.
-        return {label: size**-0.5 for label, size in _classes(self.training, False).items()}
+        return {label: size**-0.5 for label, size in label_counts(self.training, False).items()}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the choices as plain JSON values."""
         return {
             "input": list(self.cnn.input_shape),
             "task": self._task(),
+            "start": self.start,
             "training_samples": len(self.training),
             "validation_samples": len(self.validation or ()),
             "epochs": self.epochs,
@@ -93,10 +192,15 @@ class Recipe(Printable):
             "balance": self.balance,
         }
 
+    def _schedule(self) -> str:
+        rate = self.cnn.optimizer.rate
+        peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
+        return f"{self.epochs} epochs in batches of {self.cnn.batch_size}{peak}"
+
     def _table(self) -> Table:
         height, width, channels = self.cnn.input_shape
         kind = f"signals of {width} values" if height == 1 else f"images of {height} × {width}"
-        classes, rate = self.cnn.classes, self.cnn.optimizer.rate
+        classes = self.cnn.classes
         changes = [
             name.replace("_", " ") + ("" if value is True else f" {value:g}")
             for name, value in self.to_dict()["augment"].items()
@@ -104,127 +208,14 @@ class Recipe(Printable):
         held_out = len(self.validation or ())
         how = "equally" if self._class_weight() == "balanced" else "towards the rare ones"
         weights = f", weighted {how}" if self.balance else ""
-        peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
+        later = ", and then to learn from" if self.will_take_back else ""
         answers = "tags" if self._task() == "tag" else f"classes{weights}"
         rows = [
             ["output", f"{len(classes)} {answers}" if classes else "numbers (regression)"],
-            ["split", f"{len(self.training):,} to train on, {held_out:,} to validate"],
-            ["training", f"{self.epochs} epochs in batches of {self.cnn.batch_size}{peak}"],
+            ["split", f"{len(self.training):,} to train on, {held_out:,} to validate{later}"],
+            ["start from", self.start],
+            ["training", self._schedule()],
             ["augment", ", ".join(changes) or "nothing"],
         ]
         header = ["input", kind + (f" with {channels} channels" if channels > 1 else "")]
         return Table(header, rows, text_columns=2)
-
-
-def _classes(data: Dataset, regress: bool | None) -> dict[Label, int]:
-    """Count the samples of each class or tag. Targets to regress on have none."""
-    labels = data.labels
-    if labels is None:
-        raise ValueError("the data has no labels to learn from")
-    if labels.ndim > 2:
-        raise ValueError("the labels are images. Give them to Dataset as masks= or targets=")
-    if regress:
-        if labels.dtype.kind not in "biuf":
-            raise ValueError("the labels are names, and only numbers can be regressed on")
-        return {}
-    if (tags := data._tag_counts()) is not None:
-        if len(tags) < 2:
-            raise ValueError(
-                "at least two tags are needed. For one, give two classes: with and without"
-            )
-        return tags
-    counts = data._class_counts() or {}
-    if not counts and regress is False and labels.size == len(labels):
-        values, sizes = np.unique(labels, return_counts=True)
-        counts = dict(zip(map(canonical_label, values), sizes.tolist(), strict=True))
-    if len(counts) == 1:
-        [only] = counts
-        raise ValueError(f"every sample has the label {only!r}, and two classes are needed")
-    return counts
-
-
-def _shift(shape: Shape, epochs: int) -> int:
-    """Shifts pay only when each image is seen often."""
-    side = min(shape[:2])
-    return round(side / 16) if side >= 16 and epochs >= 8 else 0
-
-
-def choose(
-    data: Dataset,
-    *,
-    validation: Dataset | float | None = None,
-    epochs: int | None = None,
-    batch_size: int | None = None,
-    rate: float | None = None,
-    regress: bool | None = None,
-    network: Callable[[tuple[int, int], int, int], LayerBuilder] | None = None,
-    pretrained: bool | str | os.PathLike[str] = False,
-    seed: int = 0,
-    threads: int | None = None,
-) -> Recipe:
-    """Choose whatever is not given. Images are never flipped or turned, which can change a label.
-
-    Args:
-        validation: Other data, or the share of `data` to hold out; 0 for none. Copies of a
-            sample stay on one side.
-        rate: The peak learning rate.
-        regress: Whether the labels are measurements. By default they are if they are fractions,
-            or whole numbers of which many occur only once or twice.
-        network: A function from `cnnrs.models`.
-        pretrained: Fine-tune `models.resnet18`, which takes this argument, at the data's size.
-    """
-    if data.pairs is not None:
-        from cnnrs.auto.segment import choose_for_pairs
-
-        return choose_for_pairs(
-            data,
-            validation=validation,
-            epochs=epochs,
-            batch_size=batch_size,
-            rate=rate,
-            encoder=network or ("resnet18" if pretrained else None),
-            pretrained=pretrained,
-            seed=seed,
-            threads=threads,
-        )
-    counts = _classes(data, regress)
-    check_no_row_numbers(data)
-    if not counts and (network or pretrained):
-        raise ValueError("the ready networks classify, but these labels are measurements")
-    if network and pretrained:
-        raise ValueError("choose either a network or the pretrained one")
-    training, held_out = sides(data, validation, len(counts), seed)
-
-    samples, classes = len(training), list(counts) or None
-    height, width, channels = shape = sample_shape(data)
-    batch = min(max(2 ** round(math.log2(samples) / 2), 8), 128)
-    options: dict[str, Any] = {"seed": seed, "threads": threads}
-    if has_tags := bool(counts and data._tags):
-        options["loss"] = "binary_cross_entropy"
-    augment, least_steps = None, _LEAST_STEPS
-    if pretrained:
-        options |= {"size": (height, width), "channels": channels}
-        cnn = models.resnet18(list(counts), pretrained, batch_size=batch_size or 16, **options)
-        epochs = epochs or min(max(round(100 / math.sqrt(samples)), 2), 10)
-    else:
-        outputs = len(counts) or np.asarray(data.labels)[0].size
-        if network is None:
-            layers = network_for(shape, outputs, regress=not counts, tags=has_tags)
-        else:
-            layers = network((height, width), channels, outputs)
-            if has_tags:
-                layers = LayerBuilder([*layers.layers[:-1], Layer.buildOutputLayer(outputs)])
-        if network is None and signals.is_signal(shape):
-            layers, augment = signals.plan(training, shape, layers.layers[-1])
-            batch, least_steps = max(batch, signals.LEAST_BATCH), signals.LEAST_STEPS
-            rate = rate or signals.RATE
-        cnn = CNN(layers, batch_size or batch, classes=classes, **options)
-        rate = rate or 0.008 * math.sqrt(min(cnn.batch_size, 128) / 128)
-        enough = math.ceil(least_steps / math.ceil(samples / cnn.batch_size))
-        epochs = epochs or max(min(round(900 / math.sqrt(samples)), 50), enough, 3)
-    if rate:
-        cnn.optimizer = optim.AdamW(optim.OneCycle(rate), betas=(0.8, 0.95), weight_decay=0.05)
-
-    augment = augment or Augment(shift=_shift(cnn.input_shape, epochs) if counts else 0)
-    balance = bool(counts) and not has_tags and max(counts.values()) >= 2 * min(counts.values())
-    return Recipe(cnn, training, held_out, epochs, augment, balance)

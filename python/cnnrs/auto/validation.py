@@ -11,6 +11,7 @@ from cnnrs.data import Dataset
 from cnnrs.data.copies import copied_from, first_places, originals, warn_of_two_labels
 from cnnrs.data.splitting import split_rows
 
+FEW_SAMPLES = 500
 _MOST_HELD_OUT = 5000
 _LEAST_IMAGES, _MOST_HELD_OUT_PIXELS = 8, 5_000_000
 
@@ -67,4 +68,4 @@ def _warn_of_copies(data: Dataset, validation: Dataset) -> None:
 def _share_to_hold_out(samples: int, classes: int) -> float:
     if samples < max(20, 5 * classes):
         return 0
-    return 0.2 if samples < 500 else min(0.1, _MOST_HELD_OUT / samples)
+    return 0.2 if samples < FEW_SAMPLES else min(0.1, _MOST_HELD_OUT / samples)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cnnrs import Dataset, Preparation, auto, models
+from cnnrs import CNN, Dataset, auto, models
 from cnnrs._progress import wanted
+from cnnrs.auto.fine_tuning import tuning_epochs
 from cnnrs.cli import options
 from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, keeping
 from cnnrs.cli.epochs import EpochLog
@@ -26,8 +29,10 @@ from cnnrs.cli.output import (
 from cnnrs.cli.reading import Reading
 from cnnrs.cli.sides import load_sides
 from cnnrs.interop import timm
+from cnnrs.models.ready import NETWORKS
 
 _NETWORKS = ["classic", "lenet5", "convnet", "vgg", "small_resnet"]
+_MOST_LAYERS_SHOWN = 40
 _FLIPS = {
     "horizontal": ["flip_horizontal"],
     "vertical": ["flip_vertical"],
@@ -47,15 +52,34 @@ def _share_or_path(text: str) -> float | Path:
     return share
 
 
-def _as_resnet18_reads(reading: Reading) -> Preparation:
-    height, width = reading["size"] or (224, 224)
-    channels, style = reading["channels"] or 3, reading["prepare"] or "plain"
-    return dataclasses.replace(models.resnet18.preparation(height, width, channels), style=style)
+def _starting_point(
+    network: str | None, pretrained: Path | str | None, weights: Path | None, from_scratch: bool
+) -> dict[str, Any]:
+    """Return the arguments of `auto.choose` that say what to start from."""
+    if pretrained and (network or from_scratch):
+        raise click.UsageError("--pretrained cannot go with --network or --from-scratch")
+    if weights and not isinstance(pretrained, str):
+        raise click.UsageError("--weights needs --pretrained, with the name of their network")
+    if isinstance(pretrained, str):
+        return {"network": NETWORKS[pretrained], "pretrained": weights or True}
+    if pretrained:
+        return {"pretrained": CNN.loadModel(pretrained)}
+    if network or from_scratch:
+        return {"network": network and getattr(models, network), "pretrained": False}
+    return {}
 
 
-def _are_few_photos(data: Dataset) -> bool:
-    files = data.preparation
-    return files is not None and files.channels == 3 and files.height >= 64 and len(data) < 5000
+def _reading_for(pretrained: Any, reading: Reading) -> Reading:
+    """Read image files at the size that the recipe will want, so that they are decoded once."""
+    if not isinstance(pretrained, CNN):
+        is_photo = pretrained is not False and not reading["prepare"]
+        return reading | {"prepare": "photo"} if is_photo else reading
+    if reading["size"] or reading["channels"] or reading["prepare"]:
+        raise click.UsageError("a saved model has its own --size, --channels and --prepare")
+    # A model that cannot take image files says so itself, if it is given some.
+    with contextlib.suppress(ValueError):
+        return reading | {"prepare": pretrained.preparation}
+    return reading
 
 
 def _has_whole_labels(data: Dataset) -> bool:
@@ -78,10 +102,14 @@ def _has_whole_labels(data: Dataset) -> bool:
 @click.option("--epochs", type=POSITIVE, metavar="N", help="Passes over the data.")
 @click.option("--batch-size", type=POSITIVE, metavar="N", help="Samples in a step.")
 @click.option("--rate", type=click.FloatRange(0, min_open=True), help="The peak learning rate.")
-@click.option("--network", type=click.Choice(_NETWORKS), help="A ready network.")
+@click.option("--network", type=click.Choice(_NETWORKS), help="A small network, from nothing.")
 @click.option(
-    "--pretrained", type=click.Choice(["resnet18"]), help="Fine-tune this; it is downloaded once."
+    "--pretrained",
+    type=options.ModelOrName(),
+    metavar="NAME|MODEL",
+    help=f"Go on from a saved model, or fine-tune one of {', '.join(NETWORKS)}.",
 )
+@click.option("--from-scratch", is_flag=True, help="Start from nothing, and download nothing.")
 @click.option("--weights", type=options.INPUT, help="A local copy of the pretrained weights.")
 @options.switch("--regress/--classify", "Whether the labels are measurements or classes.")
 @options.switch("--balance/--no-balance", "Whether samples of rare classes weigh more.")
@@ -89,6 +117,7 @@ def _has_whole_labels(data: Dataset) -> bool:
 @click.option("--shift", type=click.IntRange(0), metavar="PIXELS", help="Move images at random.")
 @click.option("--rotation", type=float, metavar="DEGREES", help="Turn images at random.")
 @click.option("--zoom", type=float, metavar="SHARE", help="Enlarge or shrink images at random.")
+@click.option("--crop", type=float, metavar="SHARE", help="Crop to this area or more; 0 for never.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="By default, 0.")
 @options.threads
 @options.quiet
@@ -107,7 +136,8 @@ def train(
     check_scale: bool,
     resume: bool,
     network: str | None,
-    pretrained: str | None,
+    pretrained: Path | str | None,
+    from_scratch: bool,
     weights: Path | None,
     balance: bool | None,
     flip: str | None,
@@ -123,29 +153,23 @@ def train(
     """
     choices = {name: reading.pop(name) for name in ("epochs", "batch_size", "rate", "regress")}
     choices |= {name: reading.pop(name) for name in ("seed", "threads")}
-    changes = {name: reading.pop(name) for name in ("shift", "rotation", "zoom")}
+    changes = {name: reading.pop(name) for name in ("shift", "rotation", "zoom", "crop")}
     changes |= dict.fromkeys(_FLIPS.get(flip or "", []), True)
-    if weights and not pretrained:
-        raise click.UsageError("--weights needs --pretrained")
+    start = _starting_point(network, pretrained, weights, from_scratch)
     checkpoint = checkpoint_beside(output)
     outputs: Outputs = [(output, "model"), (checkpoint, "model"), (report, "text"), (log, "text")]
     check_outputs(outputs, data, validation, weights and timm.weights_file(weights))
     write_report = report_writer(report)
 
-    if pretrained:
-        reading["prepare"] = _as_resnet18_reads(reading)
+    reading = _reading_for(start.get("pretrained"), reading)
     samples, held_out = load_sides(data, validation, reading, is_gated=min_accuracy is not None)
-    recipe = auto.choose(
-        samples,
-        validation=held_out,
-        network=getattr(models, network) if network else None,
-        pretrained=weights or bool(pretrained),
-        **choices,
-    )
+    recipe = auto.choose(samples, validation=held_out, **start, **choices)
     cnn = recipe.cnn
     cnn.check_scale = check_scale
     given = {name: value for name, value in changes.items() if value is not None}
     recipe.augment = dataclasses.replace(recipe.augment, **given)
+    if any(given.values()) and not recipe.epochs:
+        recipe.epochs = tuning_epochs(len(recipe.training))
     recipe.balance = recipe.balance if balance is None else balance
     # Only now is it known which images a list names.
     check_outputs(outputs, samples, recipe.validation)
@@ -155,13 +179,13 @@ def train(
             f"--min-{min_accuracy.figure} needs samples to validate on. Give --validation"
         )
 
-    note(f"{recipe}\n\n{cnn}\n")
+    # Of a deep network's table, only the totals are shown. `cnnrs info` has the rest.
+    layers = cnn if len(cnn.layers) <= _MOST_LAYERS_SHOWN else cnn._table().footer
+    note(f"{recipe}\n\n{layers}\n")
     if choices["regress"] is None and cnn.classes is None and _has_whole_labels(samples):
         note(
             "Many labels are rare, so they are taken for measurements; --classify makes classes.\n"
         )
-    if not pretrained and _are_few_photos(samples):
-        note("With so few photos, --pretrained resnet18 is likely to do much better.\n")
     shows_bar = wanted(None)
     with keeping(checkpoint, resume):
         history = recipe.train(
@@ -172,20 +196,28 @@ def train(
             resume=resume,
         )
         result = cnn.evaluate(recipe.validation) if recipe.validation else None
+        for remark in recipe.remarks:
+            note(remark)
+        plan, when = recipe.to_dict(), ", before it learned from them too" * recipe.will_take_back
+        measured, shown = (
+            copy.copy(cnn) if write_report else cnn,
+            recipe.validation or recipe.training,
+        )
         if not (failure := shortfall(result, min_accuracy)):
+            recipe.finish()
             cnn.saveModel(output)
     if not failure:
-        note(f"\nSaved {output}." + (" On the validation samples:\n" if result else ""))
+        note(f"\nSaved {output}." + (f" On the validation samples{when}:\n" if result else ""))
     if write_report:
         title = f"{output.name} on its {'validation' if result else 'training'} samples"
-        write_report(cnn, recipe.validation or recipe.training, title=title)
+        write_report(measured, shown, title=title)
     if as_json:
         figures: dict[str, Any] = {
             "validation": result and result.to_dict(),
             "seconds": sum(history.seconds),
         }
         figures["history"] = list(history)
-        print_json({"model": None if failure else str(output), **figures, **recipe.to_dict()})
+        print_json({"model": None if failure else str(output), **figures, **plan})
     elif result:
         show(result)
     if failure:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cnnrs.data.checks import checked_images, checked_labels, pieces
-from cnnrs.data.images import read_all
+from cnnrs.data.images import default_size, read_all
 from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
@@ -112,7 +112,8 @@ class Dataset:
             channels: 1 for grey or 3 for colour. By default, colour if any file is. With it, an
                 array of (N, length, channels) is signals.
             skip_broken: Leave out the image files that cannot be read. `describe` lists them.
-            prepare: "digit" makes photos of digits look like MNIST. A `Preparation` is followed
+            prepare: "digit" makes photos of digits look like MNIST. "photo" makes the default
+                size up to 224 × 224, for a pretrained network. A `Preparation` is followed
                 exactly, in place of `size` and `channels`.
             header: Whether the text has column names, if that is not to be found from it.
             decimal: "." or ",", for text in which 1,250 could mean two things.
@@ -208,9 +209,17 @@ class Dataset:
         if paths is None or self._all.pairs or preparation == self.preparation:
             return self
         decoded = read_all(paths.tolist(), preparation)
+        notes = self._all.notes | {"usual_size": None}
         return self._of(
-            Loaded(decoded.images, self.labels, paths, decoded.sizes, preparation, self._all.notes)
+            Loaded(decoded.images, self.labels, paths, decoded.sizes, preparation, notes)
         )
+
+    def _at_default_size(self, style: str) -> Dataset:
+        """Return image files at the size that `load` gives a style, unless theirs was stated."""
+        if (usual := self._all.notes.get("usual_size")) is None or self.preparation is None:
+            return self
+        height, width = default_size(usual, style)
+        return self.prepared_as(dataclasses.replace(self.preparation, height=height, width=width))
 
     def split(
         self, test_fraction: float, *, groups: Any = None, seed: int = 0

@@ -33,6 +33,7 @@ Source = TypeVar("Source")
 
 _FILES_SURVEYED = 24
 _LARGEST_DEFAULT_AREA = 128 * 128
+_PHOTO_SIDE = 224
 _TINY_FILE_BYTES = 4096
 _VALUES_IN_A_TASK = 1 << 18
 _VALUES_IN_A_PIECE = 1 << 25
@@ -48,6 +49,8 @@ class Decoded:
     """Each file's own height and width."""
     broken: dict[int, str]
     """Why a file could not be read, by its position. Its image is undefined."""
+    usual_size: tuple[int, int] | None = None
+    """The files' median size, if that is what the images' size was chosen from."""
 
 
 def is_image_source(value: object) -> bool:
@@ -136,13 +139,16 @@ def read_unknown_images(
     if style == "digit":
         return read_images(paths, Preparation(*size or (28, 28), channels or 1, style=style))
     kinds, sizes = _survey(paths, channels)
-    size = size or _default_size(sizes)
+    heights, widths = (sorted(sides) for sides in zip(*sizes, strict=True))
+    usual = None if size else (heights[len(sizes) // 2], widths[len(sizes) // 2])
+    size = size or default_size(usual or (1, 1), style)
+    style = "plain" if style == "photo" else style
     while True:
         # A file that the survey missed may be deeper, or in colour. Then the reading starts again.
         job = _Job(paths, _preparation_for(kinds, size, channels, style), kinds, channels)
         decoded = job.run()
         if not job.outgrown:
-            return decoded
+            return dataclasses.replace(decoded, usual_size=usual)
         kinds = [*kinds, job.outgrown]
 
 
@@ -173,9 +179,14 @@ def _survey(
     return kinds or [_Kind(1, 255)], sizes or [(1, 1)]
 
 
-def _default_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
-    height, width = (sorted(sides)[len(sides) // 2] for sides in zip(*sizes, strict=True))
-    scale = min(1, math.sqrt(_LARGEST_DEFAULT_AREA / (height * width)))
+def default_size(usual: tuple[int, int], style: str) -> tuple[int, int]:
+    """Return the size for files of about this one, which is larger for the style "photo"."""
+    height, width = usual
+    area = _PHOTO_SIDE**2 if style == "photo" else _LARGEST_DEFAULT_AREA
+    scale = min(1, math.sqrt(area / (height * width)))
+    # Photographs are both upright and wide, and pretrained networks learned from squares.
+    if style == "photo" and 2 * height * width > area and max(usual) < 1.8 * min(usual):
+        return _PHOTO_SIDE, _PHOTO_SIDE
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
@@ -218,7 +229,9 @@ class _Job:
         self.unbounded: dict[int, str] = {}
         shape = (len(sources), *preparation.shape)
         with memory_for(f"an array of {len(sources)} images at this size"):
-            images = roomy_array(shape, preparation.dtype)
+            # Images this large are mostly for a network whose frozen layers read them once.
+            is_large = preparation.height * preparation.width > 2 * _LARGEST_DEFAULT_AREA
+            images = roomy_array(shape, preparation.dtype, is_seldom_read=is_large)
         self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
 
     def run(self) -> Decoded:

@@ -311,5 +311,8 @@ def _load_images(
         np.array(paths, object)[kept],
         decoded.sizes[kept],
         decoded.preparation,
-        {"skipped": [{"path": paths[at], "reason": broken[at]} for at in sorted(broken)]},
+        {
+            "skipped": [{"path": paths[at], "reason": broken[at]} for at in sorted(broken)],
+            "usual_size": decoded.usual_size,
+        },
     )

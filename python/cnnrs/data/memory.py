@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import math
+import mmap
 import os
 from pathlib import Path
 
@@ -13,8 +14,22 @@ from numpy.typing import DTypeLike
 
 _ASSUMED_BYTES = 8 << 30
 _ALWAYS_FITS = 1 << 24
+_MOST_IDLE_BYTES = 1 << 27
 _GROUPS = Path("/sys/fs/cgroup")
 _MOUNTS = Path("/proc/self/mountinfo")
+
+
+class _Scratch(mmap.mmap):
+    """A shared map of a temporary file, whose pages can be dropped without loss."""
+
+
+def release(array: np.ndarray) -> None:
+    """Give back the memory of a `roomy_array` that is in a file. Its values stay as they are."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, _Scratch) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def fits_easily(size: int) -> bool:
@@ -22,14 +37,17 @@ def fits_easily(size: int) -> bool:
     return size <= _ALWAYS_FITS or size <= _allowed() // 8
 
 
-def roomy_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def roomy_array(
+    shape: tuple[int, ...], dtype: DTypeLike, is_seldom_read: bool = False
+) -> np.ndarray:
     """Return an empty array: in memory if it fits easily, and otherwise in a mapped file.
 
-    The file has no name, so the system removes it with the array, however the process ends.
+    The file has no name, so the system removes it with the array, however the process ends. An
+    array that `is_seldom_read` goes there sooner, so that `release` can free its memory.
     """
-    if fits_easily(size := math.prod(shape) * np.dtype(dtype).itemsize):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if fits_easily(size) and not (is_seldom_read and size > _MOST_IDLE_BYTES):
         return np.empty(shape, dtype)
-    import mmap
     import tempfile
 
     folders = [tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~")]  # noqa: PTH111
@@ -39,7 +57,7 @@ def roomy_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
                 continue
             with tempfile.TemporaryFile(dir=folder) as file:
                 file.truncate(size)
-                content = mmap.mmap(file.fileno(), size)
+                content = _Scratch(file.fileno(), size)
                 # A disk that filled up later would end the process with a bus error.
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), 0, size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,16 @@ CLASSES = 1000
 MEAN = 255 * np.array([0.485, 0.456, 0.406])
 STD = 255 * np.array([0.229, 0.224, 0.225])
 INTERPOLATION = "bicubic"
+_ADVICE = ". If you have the file, give its path with pretrained=PATH"
 
 
 class DownloadError(OSError):
     """The weights are neither in Hugging Face's cache nor to be had from it."""
+
+    @property
+    def reason(self) -> str:
+        """What failed, without the advice."""
+        return str(self).removesuffix(_ADVICE)
 
 
 def weights_file(source: str | os.PathLike[str]) -> Path:
@@ -48,15 +54,22 @@ class Weights(NamedTuple):
 
     def download(self) -> Path:
         """Return their file in Hugging Face's cache, which asks the network only if it lacks it."""
-        from huggingface_hub import hf_hub_download
+        import huggingface_hub as hub
 
+        file: dict[str, Any] = {
+            "repo_id": self.repository,
+            "filename": FILE,
+            "revision": self.revision,
+        }
         try:
-            return Path(hf_hub_download(self.repository, FILE, revision=self.revision))
+            if not isinstance(hub.try_to_load_from_cache(**file), str):
+                # This fails at once without a network, where a download would retry for long.
+                hub.get_hf_file_metadata(hub.hf_hub_url(**file))
+            return Path(hub.hf_hub_download(**file))
         except Exception as error:
             # The Hub's client lets through the errors of whichever HTTP library it uses.
             raise DownloadError(
-                f"cannot download {FILE} of {self.repository} from Hugging Face: {error}. If you "
-                "have the file, give its path with pretrained=PATH"
+                f"cannot download {FILE} of {self.repository} from Hugging Face: {error}{_ADVICE}"
             ) from error
 
     def state(

@@ -114,6 +114,11 @@ class Network:
             cnn.loss, cnn.optimizer = options["loss"], options["optimizer"]
         return cnn
 
+    def description(self, pretrained: bool | str | os.PathLike[str]) -> str:
+        """Say which weights it starts from."""
+        own = f"{self.weights.repository} ({self.weights.megabytes} MB, downloaded once)"
+        return f"{self.name}, with the weights of {own if pretrained is True else pretrained}"
+
     def preparation(self, height: int, width: int, channels: int) -> Preparation:
         """Return how the weights' makers prepared image files."""
         return Preparation(height, width, channels, 255, timm.INTERPOLATION, self.weights.crop)

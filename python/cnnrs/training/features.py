@@ -11,7 +11,9 @@ _MOST_BYTES = 512 << 20
 
 
 def cached_layer(structure: Structure, frozen: tuple[int, ...], samples: int) -> int:
-    """Return the last layer whose outputs never change and fit in memory, or 0 if none pays."""
+    """Return the last layer whose outputs never change and can be kept, or 0 if none pays."""
+    # Outputs that take no more room than the images' bytes can go wherever those went.
+    room = max(_MOST_BYTES, samples * math.prod(structure.input))
     found, saves_work = 0, False
     for index in range(1, structure.last):
         has_weights = (
@@ -23,11 +25,8 @@ def cached_layer(structure: Structure, frozen: tuple[int, ...], samples: int) ->
         is_bottleneck = all(
             read >= index for node in structure.nodes[index + 1 :] for read in node["inputs"]
         )
-        if (
-            saves_work
-            and is_bottleneck
-            and 4 * samples * math.prod(structure.sides(index)) <= _MOST_BYTES
-        ):
+        size = 4 * samples * math.prod(structure.sides(index))
+        if saves_work and is_bottleneck and size <= room:
             found = index
     return found
 
