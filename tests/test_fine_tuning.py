@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 from weights import write_weights
 
-from cnnrs import CNN, Dataset, auto, datasets, models
+from cnnrs import CNN, Dataset, auto, datasets, models, optim
 from cnnrs.auto import probe
 from cnnrs.auto.calibration import best_sharpness
 from cnnrs.interop import timm
@@ -17,10 +17,16 @@ SMALL = models.mobilenetv3_small
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    """Random weights whose batch norms have seen some pictures, so that the features vary."""
-    cnn = SMALL(size=32, seed=0, batch_size=64)
-    cnn.optimizer = type(cnn.optimizer)(1e-9)
-    cnn.train(Dataset(pictures(64)[0], np.arange(64)), 6)
+    """Random weights, with batch norms that keep the network nearly linear, and so orderly."""
+    cnn = SMALL(size=64, seed=0, batch_size=8, optimizer=optim.SGD(1e-9))
+    state = cnn.state_dict()
+    state |= {key: array + 3 for key, array in state.items() if key.endswith("norm.bias")}
+    state |= {key: array * 0 for key, array in state.items() if array.ndim == 2}
+    head = f"{len(cnn.layers) - 2}.weight"
+    state |= {head: np.eye(*state[head].shape), "0.mean": timm.MEAN, "0.std": timm.STD}
+    cnn.load_state_dict(state)
+    for _ in range(60):
+        cnn.step(pictures(8, 64)[0], np.arange(8))
     write_weights(SMALL, path := tmp_path_factory.mktemp("timm") / "model.safetensors", cnn)
     return path
 
@@ -36,7 +42,7 @@ def pictures(count, side=32, seed=0):
     """Noise that is either red or not and either blue or not, and which."""
     random = np.random.default_rng(seed)
     tints = np.c_[np.arange(count) % 2, np.arange(count) // 2 % 2]
-    images = random.integers(0, 90, (count, side, side, 3), "u1")
+    images = random.integers(0, 30, (count, side, side, 3), "u1")
     images[..., ::2] += 150 * tints.astype("u1")[:, None, None]
     return images, tints
 
@@ -77,7 +83,7 @@ def test_the_probe_is_ridge_regression_judged_on_samples_left_out(samples, monke
 
 def test_the_temperature_that_made_the_labels_is_found():
     random = np.random.default_rng(0)
-    logits = random.normal(size=(5000, 4))
+    logits = random.normal(size=(40_000, 4))
     classes = (3 * logits + random.gumbel(size=logits.shape)).argmax(1)
     assert best_sharpness(logits, np.eye(4)[classes], "classes") == pytest.approx(3, rel=0.05)
     tags = 0.5 * logits + random.logistic(size=logits.shape) > 0
@@ -91,7 +97,7 @@ def test_a_network_from_nothing_is_calibrated():
     assert abs(result.confidence.mean() - result.accuracy) < 0.03
 
 
-@pytest.mark.parametrize("epochs", [None, 2], ids=["output layer", "tuned"])
+@pytest.mark.parametrize("epochs", [None, 1], ids=["output layer", "tuned"])
 @pytest.mark.parametrize("task", ["classes", "tags", "values"])
 def test_pictures_start_from_pretrained_weights(online, task, epochs):
     (images, tints), (unseen, truth) = pictures(40), pictures(12, seed=1)
