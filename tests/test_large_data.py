@@ -100,7 +100,9 @@ def test_prediction_reads_files_in_pieces(sample_files, monkeypatch, method):
     whole, made = answer(sample_files / "images"), []
     monkeypatch.setattr(images, "_VALUES_IN_A_PIECE", 7 * 28 * 28)
     monkeypatch.setattr(
-        images, "roomy_array", lambda shape, dtype: made.append(shape[0]) or np.empty(shape, dtype)
+        images,
+        "roomy_array",
+        lambda shape, dtype, _: made.append(shape[0]) or np.empty(shape, dtype),
     )
     np.testing.assert_allclose(answer(sample_files / "images"), whole, atol=1e-5)
     assert (max(made), sum(made)) == (7, len(whole))

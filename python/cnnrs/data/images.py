@@ -231,7 +231,7 @@ class _Job:
         with memory_for(f"an array of {len(sources)} images at this size"):
             # Images this large are mostly for a network whose frozen layers read them once.
             is_large = preparation.height * preparation.width > 2 * _LARGEST_DEFAULT_AREA
-            images = roomy_array(shape, preparation.dtype, is_seldom_read=is_large)
+            images = roomy_array(shape, preparation.dtype, is_large)
         self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
 
     def run(self) -> Decoded:
