@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from problems import Problem, problems
 from reference.optimizers import SGD
-from strategies import networks_around
+from strategies import networks, networks_around
 
 from cnnrs import _native, models
 
@@ -236,6 +236,25 @@ def test_work_divided_within_a_layer(path, training, machine, threads, data):
     problem, machine = draw_problem(data, middle), machine | {"threads": threads}
     assert path in plan(problem, training, 8 if training else 1, force=[path], **machine)
     check_everything(problem, force=[path], **machine)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(MACHINES, st.integers(3, 5), FORCED, st.data())
+def test_training_on_fewer_images_than_threads(machine, threads, force, data):
+    problem = data.draw(problems(networks(), st.integers(1, 2), freezes=False), label="problem")
+    machine, force = machine | {"threads": threads}, ["split", "shards", *force]
+    assume("whole batch" in plan(problem, True, force=force, **machine))
+    check_gradients(problem, force=force, **machine)
+    optimizer, options = problem.draw_training(data.draw)
+    check_training(problem, 2, optimizer, options=options, force=force, **machine)
+
+
+@pytest.mark.parametrize(("size", "kernel"), [((40, 36), (3, 3)), ((1, 300), (1, 5))])
+def test_winograd_backward_in_bands(size, kernel):
+    layers = [input_layer(size, 2), conv(9, (1, 1), "tanh"), conv(9, kernel, "tanh", padding="same")]
+    problem, force = Problem(layers, 2), ["split", "shards", "winograd6"]
+    assert "winograd6 clear" in plan(problem, True, force=force, threads=4)
+    check_gradients(problem, force=force, threads=4)
 
 
 @fewer

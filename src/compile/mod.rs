@@ -96,8 +96,11 @@ impl Plan {
         Arc::ptr_eq(&self.network, network) && self.options == *options
     }
 
-    /// The shards that get images.
+    /// The shards that have sums, for a batch of so many images.
     pub fn busy_shards(&self, images: usize) -> usize {
+        if self.schedule.sums_in_parts {
+            return self.shards;
+        }
         let cycles =
             self.schedule.phases.iter().map(|phase| phase.cost.image * images).sum::<usize>();
         // Several times the usual work, since a helper may have to be woken.

@@ -74,6 +74,9 @@ pub struct Schedule {
     pub places: Vec<Place>,
     /// The most images in a run.
     pub batch: usize,
+    /// Whether any step in parts adds to a shard's own sums. Every shard then takes part in every
+    /// phase, even with no images.
+    pub sums_in_parts: bool,
     /// Slots at the start of each shard's arena.
     pub scratch: usize,
     pub derived_slots: usize,
@@ -92,6 +95,9 @@ impl Schedule {
         });
         let phases = cut(&steps);
         let scratch = steps.iter().map(|step| step.scratch).fold(scratch, usize::max);
+        let in_parts = steps.iter().filter(|step| step.mode == Mode::InParts);
+        let sums_in_parts =
+            in_parts.flat_map(Step::buffers).any(|id| buffers[id.0].storage == Storage::Sums);
         let unused = Place {
             arena: Arena::Parameters,
             offset: 0,
@@ -106,6 +112,7 @@ impl Schedule {
             buffers,
             places,
             batch,
+            sums_in_parts,
             scratch,
             derived_slots: 0,
             batch_slots: 0,

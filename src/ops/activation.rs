@@ -42,7 +42,7 @@ pub fn finish<'a>(
     let y = if applied || activation.is_none() { x.buffer } else { b.maps(layout) };
     if y != x.buffer {
         let cost = cost(activation, layout);
-        let (mode, operands) = (b.forward_mode(cost), Unary { from: x.buffer, to: y });
+        let (mode, operands) = (b.mode_for(cost), Unary { from: x.buffer, to: y });
         let step =
             b.program.step(format!("{name} activation"), cost, operands, move |work, maps| {
                 activate(work.level, activation, work.share(maps.from), work.share(maps.to));
@@ -58,10 +58,11 @@ pub fn finish<'a>(
         };
         let operands = Backward { saved, dy, dx, bias_gradient };
         let (label, cost) = (format!("{name} {what}"), Cost::per_image(2 * layout.slots()));
+        let mode = b.mode_for(cost);
         let step = b.program.step(label, cost, operands, move |work, operands| {
             let Backward { saved, dy, dx, bias_gradient } = operands;
             let totals = &work.scratch[..layout.width()];
-            for run in layout.summable(dy.len()) {
+            for run in layout.summable(work.part, dy.len()) {
                 clear(totals);
                 match dx {
                     [] => sum_columns(work.level, &dy[run], totals),
@@ -75,7 +76,7 @@ pub fn finish<'a>(
                 accumulate(work.level, bias_gradient, totals);
             }
         });
-        step.scratch(layout.width());
+        step.scratch(layout.width()).mode(mode);
         if dx != NONE {
             step.in_place(dy, dx);
         }

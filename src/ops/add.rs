@@ -12,7 +12,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, first: Value, second: Value
     let inner = if applied { node.activation } else { Nonlinearity::NONE };
     let operands = Binary { a: first.buffer, b: second.buffer, y: b.maps(layout) };
     let cost = activation::cost(inner, layout);
-    let mode = b.forward_mode(cost);
+    let mode = b.mode_for(cost);
     let step = b.program.step(format!("{} add", node.name), cost, operands, move |work, maps| {
         add(work.level, inner, work.share(maps.a), work.share(maps.b), work.share(maps.y));
     });

@@ -31,7 +31,7 @@ pub(super) fn permute(
     check_available(pairs.len().saturating_mul(Permutation::BYTES), "a layer's plan")?;
     let permutation = Permutation::new([from_width, to_width], pairs.collect(), fresh);
     let cost = Cost::per_image(count * permutation.cycles());
-    let mode = b.forward_mode(cost);
+    let mode = b.mode_for(cost);
     let step = b.program.step(label, cost, Move { from, to }, move |work, Move { from, to }| {
         let Range { start, end } = work.part.range(work.images * count);
         permutation.run(

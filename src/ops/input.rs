@@ -14,7 +14,7 @@ pub fn emit(b: &mut Builder, graph: &Graph, node: &Node) -> Value {
         && readers.all(|reader| matches!(reader.op, Op::Conv(Conv { groups: 1, .. })));
     let layout = if compact { Layout::compact } else { Layout::padded }(node.shape);
     let (x, cost) = (b.maps(layout), Cost::per_image(100 + 3 * layout.slots()));
-    let mode = if compact { b.forward_mode(cost) } else { Mode::ByImage };
+    let mode = if compact && !b.options.training { b.mode_for(cost) } else { Mode::ByImage };
     let step =
         b.program.step(format!("{} load", node.name), cost, Load { x }, move |work, load| {
             for (position, image) in work.positions().zip(load.x.chunks(layout.slots())) {

@@ -24,7 +24,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, eps: f64, x
     let rows = Normalizer::by_channel(layout, Nonlinearity::NONE, affine);
     let coefficients = scale::coefficients(b, name, rows, affine);
     let cost = Cost::per_image(20 * layout.shape.pixels() + 4 * layout.slots());
-    let (y, mode) = (b.maps(layout), b.forward_mode(cost));
+    let (y, mode) = (b.maps(layout), b.mode_for(cost));
     let operands = Apply { x: x.buffer, coefficients, y };
     let step =
         b.program.step(format!("{name} layer norm"), cost, operands, move |work, operands| {
@@ -46,7 +46,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, eps: f64, x
             operands,
             move |work, operands| {
                 let (weight, bias) = work.scratch[..2 * layout.width()].split_at(layout.width());
-                for run in layout.summable(operands.x.len()) {
+                for run in layout.summable(work.part, operands.x.len()) {
                     let [x, dy, dx] =
                         [operands.x, operands.dy, operands.dx].map(|maps| &maps[run.clone()]);
                     [weight, bias].into_iter().for_each(clear);

@@ -35,7 +35,7 @@ fn product(
     [x, factor]: [BufferId; 2],
 ) -> BufferId {
     let (y, cost) = (b.maps(layout), Cost::per_image(2 * layout.slots()));
-    let mode = b.forward_mode(cost);
+    let mode = b.mode_for(cost);
     let step = b.program.step(label, cost, Binary { a: x, b: factor, y }, move |work, maps| {
         if !is_gate {
             return multiply(
@@ -69,7 +69,7 @@ fn gate_gradient(
         clear(maps.y);
         for (image, sums) in maps.y.chunks(layout.width()).enumerate() {
             let [x, dy] = [maps.a, maps.b].map(|maps| layout.image(maps, image));
-            for run in layout.summable(x.len()) {
+            for run in layout.summable(work.part, x.len()) {
                 clear(totals);
                 dot_columns(work.level, &x[run.clone()], &dy[run], totals);
                 accumulate(work.level, sums, totals);

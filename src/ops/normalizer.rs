@@ -118,7 +118,7 @@ impl Normalizer {
     /// Adds each channel's Σx and Σx² to `sums`.
     pub fn measure(&self, work: &Work, x: &[Slot], sums: &[Slot]) {
         let (first, second) = self.split(sums);
-        for run in self.layout.summable(x.len()) {
+        for run in self.layout.summable(work.part, x.len()) {
             // Floats suffice for distances from a typical pixel; the raw moments need doubles.
             let count = run.len() / self.layout.width();
             let (pivot, totals) = (self.row(&x[run.clone()], count / 2), self.fresh_totals(work));
@@ -175,7 +175,7 @@ impl Normalizer {
     /// `fixed` statistics the input's.
     pub fn measure_back(&self, work: &Work, fixed: bool, operands: MeasureBack<&[Slot]>) {
         let MeasureBack { x, dy, coefficients, result, sums } = operands;
-        for run in self.layout.summable(x.len()) {
+        for run in self.layout.summable(work.part, x.len()) {
             let (maps, totals) =
                 ([x, dy, result].map(|maps| &maps[run.clone()]), self.fresh_totals(work));
             self.affine(coefficients).activate_back(
@@ -222,7 +222,7 @@ impl Normalizer {
         }
     }
 
-    /// Writes `dx`.
+    /// Writes its part of `dx`.
     pub fn apply_back(
         &self,
         work: &Work,
@@ -231,6 +231,7 @@ impl Normalizer {
         let [scale, shift] =
             [GRADIENT_SCALE, GRADIENT_SHIFT].map(|row| self.row(coefficients, row));
         let forward = self.affine(coefficients);
-        Affine { scale, shift, ..forward }.add_weighted(work.level, forward.scale, [x, inner, dx]);
+        let maps = [x, inner, dx].map(|maps| self.layout.pixels(maps, work.part));
+        Affine { scale, shift, ..forward }.add_weighted(work.level, forward.scale, maps);
     }
 }

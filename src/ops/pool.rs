@@ -74,7 +74,7 @@ impl Pooling {
         let (y, winners) =
             (b.maps(self.output), if needs_winners { b.maps(self.output) } else { NONE });
         let (operands, this, mode) =
-            (Forward { x: x.buffer, gains, y, winners }, self.clone(), b.forward_mode(self.cost()));
+            (Forward { x: x.buffer, gains, y, winners }, self.clone(), b.mode_for(self.cost()));
         let step =
             b.program.step(format!("{name} pool"), self.cost(), operands, move |work, operands| {
                 this.forward(work, operands);

@@ -54,7 +54,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, axes: [Sampling; 2], x: Val
     let blends = matches!(axes[0], Sampling::Linear { .. });
     let cost =
         Cost::per_image((output.slots() + 2 * node.shape.pixels()) * if blends { 4 } else { 1 });
-    let (y, mode, forward) = (b.maps(output), b.forward_mode(cost), tables.clone());
+    let (y, mode, forward) = (b.maps(output), b.mode_for(cost), tables.clone());
     let operands = Unary { from: x.buffer, to: y };
     let step = b.program.step(format!("{name} resample"), cost, operands, move |work, maps| {
         let (whole, rows) =

@@ -36,7 +36,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, x: Value) -
     let (norm, cost) =
         (Normalizer::by_channel(layout, node.activation, affine), Normalizer::cost(layout));
     let coefficients = coefficients(b, name, norm, affine);
-    let (y, mode) = (b.maps(layout), b.forward_mode(cost));
+    let (y, mode) = (b.maps(layout), b.mode_for(cost));
     let operands = Apply { x: x.buffer, coefficients, y };
     let step = b.program.step(format!("{name} scale"), cost, operands, move |work, operands| {
         norm.apply(work, operands);
@@ -54,7 +54,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, x: Value) -
                 norm.measure_back(work, true, operands);
             },
         );
-        step.in_place(dy, dx).scratch(norm.scratch());
+        step.in_place(dy, dx).scratch(norm.scratch()).mode(mode);
         if learns {
             let [weight, bias] =
                 [affine.weight, affine.bias].map(|tensor| b.parameter_gradient(tensor, false));

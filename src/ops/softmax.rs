@@ -12,7 +12,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value) -> Value {
     let (layout, channels) = (x.layout, node.shape.channels);
     let (y, cost) =
         (b.maps(layout), Cost::per_image(20 * layout.shape.pixels() + 12 * layout.slots()));
-    let (mode, operands) = (b.forward_mode(cost), Unary { from: x.buffer, to: y });
+    let (mode, operands) = (b.mode_for(cost), Unary { from: x.buffer, to: y });
     let step = b.program.step("softmax".into(), cost, operands, move |work, Unary { from, to }| {
         softmax(work.level, channels, layout.pixels(from, work.part), layout.pixels(to, work.part));
     });

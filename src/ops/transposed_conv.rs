@@ -21,7 +21,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
     job.regroup(b)?;
     let (forward, cost) =
         (InputGradient::new(mirror, b.options.batch, false)?, Direct::cost(&mirror));
-    let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.forward_mode(cost) };
+    let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.mode_for(cost) };
     let (y, scratch, epilogue) = (b.maps(layout), forward.scratch(), job.epilogue.in_registers());
     let operands =
         InputGradientOperands { dy: x.buffer, weights: job.weights, bias: job.bias, dx: y };
@@ -42,30 +42,34 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
 fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
     let Job { name, shapes: mirror, x, weights, .. } = job;
     let (direct, cost) = (Arc::new(Direct::new(mirror, b.options.batch)?), Direct::cost(&mirror));
-    let dx = b.input_gradient(x);
+    let (dx, mode) = (b.input_gradient(x), b.mode_for(cost));
     if dx != NONE {
         let (direct, operands) = (direct.clone(), Forward { x: dy, weights, bias: NONE, y: dx });
-        b.program.step(
-            format!("{name} transposed input gradient"),
-            cost,
-            operands,
-            move |work, operands| {
-                direct.forward(work, operands, Epilogue::NONE);
-            },
-        );
+        b.program
+            .step(
+                format!("{name} transposed input gradient"),
+                cost,
+                operands,
+                move |work, operands| {
+                    direct.forward(work, operands, Epilogue::NONE);
+                },
+            )
+            .mode(mode);
     }
     if job.learned.is_some() {
         let saved = with_zero_padding(b, name, x)?;
         job.kernel_gradient(b, false, |b, dw| {
             let operands = WeightGradient { x: dy, dy: saved, dw };
-            b.program.step(
-                format!("{name} transposed weight gradient"),
-                cost,
-                operands,
-                move |work, operands| {
-                    direct.weight_gradient(work, operands, false);
-                },
-            );
+            b.program
+                .step(
+                    format!("{name} transposed weight gradient"),
+                    cost,
+                    operands,
+                    move |work, operands| {
+                        direct.weight_gradient(work, operands, false);
+                    },
+                )
+                .mode(mode);
         });
     }
     b.pass_back(name, x, dx);

@@ -156,10 +156,14 @@ impl<'a> Builder<'a> {
         if x.needs_gradient() { self.maps(x.layout) } else { NONE }
     }
 
-    /// The mode of a forward step that can work in parts. With fewer images than threads, one
-    /// that is large enough is divided between them.
-    pub fn forward_mode(&self, cost: Cost) -> Mode {
-        let few = self.options.learning.is_empty() && self.options.batch < self.shards;
+    /// The mode of a step that can work in parts. With fewer images than threads, one that is
+    /// large enough is divided between them.
+    pub fn mode_for(&self, cost: Cost) -> Mode {
+        // A training step in parts loses more of its cache, so it must gain more threads.
+        let few = match self.options.learning.is_empty() {
+            true => self.options.batch < self.shards,
+            false => 3 * self.options.batch <= 2 * self.shards,
+        };
         let large = self.divides_images && cost.of(self.options.batch) > SPLIT_CYCLES;
         if few && (large || self.engine.forces(Path::Split)) {
             Mode::InParts
@@ -223,10 +227,11 @@ impl<'a> Builder<'a> {
             let operands = Binary { a: gradient, b: earlier, y: self.maps(to.layout) };
             let (label, cost) =
                 (format!("{name} add gradients"), Cost::per_image(2 * to.layout.slots()));
+            let mode = self.mode_for(cost);
             let step = self.program.step(label, cost, operands, |work, Binary { a, b, y }| {
-                add(work.level, Nonlinearity::NONE, a, b, y);
+                add(work.level, Nonlinearity::NONE, work.share(a), work.share(b), work.share(y));
             });
-            step.in_place(operands.a, operands.y);
+            step.in_place(operands.a, operands.y).mode(mode);
             gradient = operands.y;
         }
         self.tape[index].0 = Some(gradient);

@@ -39,10 +39,11 @@ impl Layout {
         slots_for(self.shape.pixels() * self.pitch)
     }
 
-    /// Cuts `slots` of maps into runs of whole pixels, each short enough to sum in floats.
-    pub fn summable(&self, slots: usize) -> impl Iterator<Item = Range<usize>> {
+    /// Cuts a part of `slots` of maps into runs of whole pixels, each short enough to sum in floats.
+    pub fn summable(&self, part: Part, slots: usize) -> impl Iterator<Item = Range<usize>> {
         let width = self.width();
-        pieces(0..slots / width, 1024).map(move |pixels| pixels.start * width..pixels.end * width)
+        pieces(part.range(slots / width), 1024)
+            .map(move |pixels| pixels.start * width..pixels.end * width)
     }
 
     /// The slots of one of a buffer's images. An absent buffer has none.

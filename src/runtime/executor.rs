@@ -177,10 +177,11 @@ impl Runner {
             }
             let count = match phase.mode {
                 Mode::ByImage => busy_shards,
+                Mode::InParts if plan.schedule.sums_in_parts => busy_shards,
                 Mode::Serial => 1,
                 _ => plan.engine.worth(plan.shards, phase.cost.of(images)),
             };
-            // The check is a system batch, which a small run on one thread would feel.
+            // The check is a system call, which a small run on one thread would feel.
             if count > 1 && !std::mem::replace(&mut threads_checked, true) {
                 threads.survive_fork();
             }
@@ -209,11 +210,11 @@ struct Shard<'a> {
 impl Shard<'_> {
     fn run(&self, phase: &Phase, images: usize) {
         let steps = &self.memory.plan.schedule.steps[phase.steps.clone()];
-        if phase.mode != Mode::ByImage {
-            return self.perform(steps, phase.mode, 0..images, 0, self.part);
-        }
         for &id in &phase.cleared {
             clear(self.memory.slots(id, self.part.index, &(0..0)));
+        }
+        if phase.mode != Mode::ByImage {
+            return self.perform(steps, phase.mode, 0..images, 0, self.part);
         }
         self.perform(steps, Mode::BeforeImages, 0..0, 0, Part::WHOLE);
         for block in pieces(self.part.range(images), phase.block) {

@@ -38,7 +38,7 @@ impl Convolution {
         }
     }
 
-    /// Does all of a pass of the backward step.
+    /// Does its part of a pass of the backward step.
     pub(super) fn slide_back(
         &self,
         work: &Work,
@@ -50,7 +50,8 @@ impl Convolution {
         let rows =
             if pass == Pass::InputGradient { self.window.y.input } else { self.window.y.output };
         for image in work.until_stopped(0..work.images) {
-            Depthwise { rows: 0..rows, ..self.sliding(image, x, weights, y) }.run(work.level, pass);
+            Depthwise { rows: work.part.range(rows), ..self.sliding(image, x, weights, y) }
+                .run(work.level, pass);
         }
     }
 
@@ -80,7 +81,7 @@ impl Convolution {
 pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
     let Job { name, shapes, x, weights, bias, epilogue, .. } = job;
     let (y, cost) = (b.maps(shapes.output), cost(&shapes));
-    let (operands, mode) = (Forward { x: x.buffer, weights, bias, y }, b.forward_mode(cost));
+    let (operands, mode) = (Forward { x: x.buffer, weights, bias, y }, b.mode_for(cost));
     let step = b.program.step(
         format!("{name} depthwise sliding"),
         cost,
@@ -96,9 +97,11 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
                 format!("{name} depthwise weight gradient"),
                 WeightGradient { x: b.saved(x), dy, dw },
             );
-            b.program.step(label, cost, operands, move |work, WeightGradient { x, dy, dw }| {
-                shapes.slide_back(work, Pass::WeightGradient, x, dw, dy);
-            });
+            b.program
+                .step(label, cost, operands, move |work, WeightGradient { x, dy, dw }| {
+                    shapes.slide_back(work, Pass::WeightGradient, x, dw, dy);
+                })
+                .mode(mode);
         });
         let dx = b.input_gradient(x);
         if dx != NONE {
@@ -106,9 +109,11 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
                 format!("{name} depthwise input gradient"),
                 InputGradientOperands { dy, weights, bias: NONE, dx },
             );
-            b.program.step(label, cost, operands, move |work, maps| {
-                shapes.slide_back(work, Pass::InputGradient, maps.dx, maps.weights, maps.dy);
-            });
+            b.program
+                .step(label, cost, operands, move |work, maps| {
+                    shapes.slide_back(work, Pass::InputGradient, maps.dx, maps.weights, maps.dy);
+                })
+                .mode(mode);
         }
         b.pass_back(name, x, dx);
         Ok(())

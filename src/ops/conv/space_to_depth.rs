@@ -193,7 +193,7 @@ impl Blocking {
                 true => (self.blocked, "space-to-depth into blocks"),
                 false => (self.fine, "depth-to-space out of blocks"),
             };
-            let (to, mode) = (b.maps(layout), b.forward_mode(self.cost()));
+            let (to, mode) = (b.maps(layout), b.mode_for(self.cost()));
             let pass = if gather { Self::gather } else { Self::scatter };
             let step = b.program.step(
                 format!("{name} {what}"),

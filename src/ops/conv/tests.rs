@@ -263,6 +263,7 @@ fn winograd_at_every_size_and_partial_tile() {
                             du: &du,
                             dx,
                         },
+                        None,
                     );
                     method.finish(&work, &du, dw);
                 });

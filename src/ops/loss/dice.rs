@@ -39,7 +39,7 @@ impl Dice<'_> {
             overlaps[class].update(|sum| sum + f64::from(floats(pixel)[class].get()));
             sizes[class].update(|sum| sum + 1.0);
         }
-        for run in layout.summable(probabilities.len()) {
+        for run in layout.summable(work.part, probabilities.len()) {
             clear(anywhere);
             sum_columns(work.level, &probabilities[run], anywhere);
             sizes

@@ -96,7 +96,7 @@ impl Criterion {
                 [sample.outputs, targets, sample.gradient].map(|maps| &maps[run.clone()]);
             Comparison { channels, outputs, targets, gradient, scale }
         };
-        let runs = layout.summable(layout.slots());
+        let runs = layout.summable(work.part, layout.slots());
         let mut total = factor
             * match loss {
                 Loss::CrossEntropy | Loss::CrossEntropyDice => {

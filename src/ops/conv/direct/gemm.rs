@@ -110,7 +110,7 @@ impl Direct {
         }
     }
 
-    /// Adds to `dw`, or with `overwrite` replaces it. Only then may the work be in parts.
+    /// Adds its part of the pixels to `dw`, or with `overwrite` replaces its part of `dw`.
     pub fn weight_gradient(
         &self,
         work: &Work,
@@ -125,6 +125,7 @@ impl Direct {
         for (index, band) in self.bands.iter().enumerate() {
             let width = slots_for(band.maps.len());
             let (rows, columns) = match one_region {
+                _ if !overwrite => (Part::WHOLE, 0..width),
                 true => share(work.part, width, true),
                 false => (Part::WHOLE, work.part.lines(width)),
             };
@@ -138,6 +139,7 @@ impl Direct {
                 let x = input.images(x, &images);
                 let dy = Panels::contiguous(&output.images(dy, &images)[band.maps.start / LANES..]);
                 for (pixels, taps) in self.tables.products(work, index, images.len()) {
+                    let pixels = if overwrite { pixels } else { work.part.of(pixels) };
                     let dw = Panels::packed(dw, band.rows);
                     Gemm {
                         start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },

@@ -25,7 +25,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>) -> Result<Value> {
     let direct = Arc::new(Direct::new(shapes, b.options.batch)?);
     job.regroup(b)?;
     let cost = Direct::cost(&shapes);
-    let (kind, mode) = match b.forward_mode(cost) {
+    let (kind, mode) = match b.mode_for(cost) {
         mode if shapes.is_depthwise() => ("depthwise", mode),
         Mode::InParts => ("direct split", Mode::InParts),
         _ if job.is_heavy(b) => ("direct shared", Mode::InParts),
@@ -52,7 +52,7 @@ fn emit_backward(
     let (Job { name, shapes, x, weights, learned, .. }, heavy) = (job.clone(), job.is_heavy(b));
     let cost = Direct::cost(&shapes);
     let cost = Cost { call: cost.call + 2 * shapes.weight_slots(), ..cost };
-    let (mode, dx) = (if heavy { Mode::InParts } else { Mode::ByImage }, b.input_gradient(x));
+    let (mode, dx) = (if heavy { Mode::InParts } else { b.mode_for(cost) }, b.input_gradient(x));
     if dx != NONE {
         let gradient = InputGradient::new(shapes, b.options.batch, shapes.is_dense())?;
         let (scratch, operands) =
@@ -65,7 +65,7 @@ fn emit_backward(
                 gradient.run(work, operands, f32::NEG_INFINITY);
             },
         );
-        step.scratch(scratch).mode(mode);
+        step.scratch(scratch).mode(if shapes.is_depthwise() { Mode::ByImage } else { mode });
     }
     // A gradient that is too large for the caches goes straight into the update.
     let large = shapes.weight_slots() > 2 * CACHE_SLOTS || b.engine.forces(Path::Streamed);

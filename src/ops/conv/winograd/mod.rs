@@ -20,6 +20,7 @@ use std::sync::Arc;
 pub use self::scheme::Scheme;
 pub use self::tiles::{Backward, Prepare, Winograd};
 use super::{Forward, Job};
+use crate::memory::clear;
 use crate::program::{BufferId, Builder, Cost, Mode, NONE, Path, Storage, Unary, Value};
 
 /// Up to this, each shard transforms a kernel for itself sooner than it could fetch another core's.
@@ -34,10 +35,12 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
     let winograd = Arc::new(Winograd::new(scheme, b.options.batch));
     let lazy = if scheme.is_lazy { " lazy" } else { "" };
     let (label, cost) = (format!("{name} winograd{}{lazy}", scheme.points), scheme.cost());
-    let (mode, storage) = match job.changes && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
-        true => (Mode::BeforeImages, Storage::Own),
-        false => job.next_derivation(),
-    };
+    let is_by_image = b.mode_for(cost) == Mode::ByImage;
+    let (mode, storage) =
+        match job.changes && is_by_image && scheme.kernel_cycles() < OWN_KERNEL_CYCLES {
+            true => (Mode::BeforeImages, Storage::Own),
+            false => job.next_derivation(),
+        };
     let [kernel, transposed] = [
         (!scheme.is_lazy, scheme.kernel_slots()),
         (x.needs_gradient(), winograd.transposed_slots()),
@@ -55,7 +58,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
     step.mode(mode);
 
     let kernel = if scheme.is_lazy { weights } else { kernel };
-    let (y, mode, forward) = (b.maps(shapes.output), b.forward_mode(cost), winograd.clone());
+    let (y, mode, forward) = (b.maps(shapes.output), b.mode_for(cost), winograd.clone());
     let own_label = format!("{label}{}", if mode == Mode::InParts { " split" } else { "" });
     let step = b.program.step(
         own_label,
@@ -82,15 +85,32 @@ fn emit_backward(
 ) {
     let (scheme, dx) = (winograd.scheme, b.input_gradient(job.x));
     let x = job.learned.map_or(NONE, |_| b.saved(job.x));
+    let mode = b.mode_for(scheme.cost());
+    if mode == Mode::InParts && dx != NONE {
+        let (cost, operands) =
+            (Cost::per_image(job.x.layout.slots()), Unary { from: NONE, to: dx });
+        let step = b.program.step(format!("{label} clear"), cost, operands, |work, maps| {
+            clear(work.share(maps.to));
+        });
+        step.mode(mode);
+    }
     let pass = |b: &mut Builder, du: BufferId| {
         let Cost { image, call } = scheme.cost();
-        let (cost, backward) = (Cost { image: 2 * image, call: 3 * call }, winograd.clone());
-        let operands = Backward { x, dy, transposed, du, dx };
-        let step =
-            b.program.step(format!("{label} backward"), cost, operands, move |work, operands| {
-                backward.backward(work, operands);
-            });
-        step.scratch(winograd.scratch());
+        let (cost, operands) =
+            (Cost { image: 2 * image, call: 3 * call }, Backward { x, dy, transposed, du, dx });
+        let rounds: &[_] = if mode == Mode::ByImage { &[None] } else { &[Some(0), Some(1)] };
+        for &round in rounds {
+            let backward = winograd.clone();
+            let step = b.program.step(
+                format!("{label} backward"),
+                cost,
+                operands,
+                move |work, operands| {
+                    backward.backward(work, operands, round);
+                },
+            );
+            step.scratch(winograd.scratch()).mode(mode);
+        }
     };
     if job.learned.is_none() {
         pass(b, NONE);

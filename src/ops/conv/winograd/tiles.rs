@@ -260,12 +260,32 @@ impl Winograd {
         }
     }
 
-    /// Adds to `du` and writes `dx`, each unless it is empty.
-    pub fn backward(&self, work: &Work, Backward { x, dy, transposed, du, dx }: Backward<&[Slot]>) {
+    /// A part's share of so many `tiles`, in the first or the second `round`. Tiles overlap, so
+    /// the parts take alternate bands, each too wide for its neighbours to touch.
+    fn band(&self, part: Part, round: usize, tiles: usize) -> Range<usize> {
+        let (window, [down, across]) = (self.scheme.shapes.window, self.scheme.step());
+        let reach = (window.y.kernel - 1).div_ceil(down) * window.x.output.div_ceil(across)
+            + (window.x.kernel - 1).div_ceil(across);
+        let (index, count) = (2 * part.index + round, 2 * (tiles / reach / 2).clamp(1, part.count));
+        if index < count { Part { index, count }.range(tiles) } else { 0..0 }
+    }
+
+    /// Adds to `du` and writes `dx`, each unless it is empty. In parts it takes two `round`s, and
+    /// `dx` must have been cleared.
+    pub fn backward(
+        &self,
+        work: &Work,
+        Backward { x, dy, transposed, du, dx }: Backward<&[Slot]>,
+        round: Option<usize>,
+    ) {
         let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
-        clear(dx);
+        if round.is_none() {
+            clear(dx);
+        }
         for images in pieces(0..work.images, self.turn) {
-            for tiles in work.until_stopped(self.blocks(0..images.len() * self.scheme.tiles())) {
+            let count = images.len() * self.scheme.tiles();
+            let own = round.map_or(0..count, |round| self.band(work.part, round, count));
+            for tiles in work.until_stopped(self.blocks(own)) {
                 self.transform(output, &tiles, output.layout.images(dy, &images), m)
                     .input_transform(work.level);
                 if !du.is_empty() {
