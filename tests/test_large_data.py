@@ -60,6 +60,7 @@ def test_the_file_has_no_name_is_not_in_memory_and_goes_with_its_array(little_me
     array = memory.roomy_array((100, 100), np.uint8)
     [own] = set(nameless_files()) - set(before)
     assert not own.is_relative_to("/dev/shm")
+    maps = len(memory._idle_maps)
     del array
     assert nameless_files() == before
 
@@ -129,3 +130,14 @@ def test_the_training_bar_keeps_its_room(terminal, columns):
     assert len(line) < columns
     assert len(re.search(r"\|(.*)\|", line)[1]) >= 18
     assert ("accuracy 50.0%" in line, "rate" in line) == (columns >= 80, columns >= 120)
+
+
+def test_an_idle_array_keeps_its_values_while_its_memory_is_spared(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_IDLE_BYTES", 0)
+    monkeypatch.setattr(memory, "_RELEASE_SECONDS", 0.001)
+    array = memory.roomy_array((1 << 20,), np.int32, is_seldom_read=True)
+    with memory.sparing_memory():
+        for step in range(20):
+            array[:] = np.arange(len(array)) + step
+            np.testing.assert_array_equal(array, np.arange(len(array)) + step)
+    assert array.base is memory._idle_maps[-1]()

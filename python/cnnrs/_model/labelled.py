@@ -15,7 +15,7 @@ from cnnrs._model.patches import Patches
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._progress import counting
 from cnnrs.data import Dataset
-from cnnrs.data.memory import release, roomy_array
+from cnnrs.data.memory import roomy_array
 from cnnrs.tasks import Values
 
 _VALUES_AT_A_TIME = 1 << 23
@@ -85,7 +85,7 @@ class Labelled(Batch):
 
     def features(self, snapshot: Snapshot, layer: int) -> Labelled:
         """Return the same samples as they leave a layer."""
-        shaped = roomy_array((len(self), *snapshot.structure.sides(layer)), np.float32)
+        shaped = roomy_array((len(self), *snapshot.structure.sides(layer)), np.float32, True)
         step = max(_VALUES_AT_A_TIME // max(self.images[0][0].size, shaped[0].size), 1)
         with counting("features", len(self)) as finished:
             for start in range(0, len(self), step):
@@ -94,7 +94,6 @@ class Labelled(Batch):
                     some_of(self.images, part), self.entry, layer, False
                 )
                 shaped[part] = outputs.reshape(shaped[part].shape)
-                release(self.images[0])
                 finished(len(outputs))
         return replace(self, images=(shaped, None), entry=layer)
 

@@ -27,7 +27,7 @@ from cnnrs.auto.validation import sides
 from cnnrs.auto.wishes import Wishes
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.memory import release
+from cnnrs.data.memory import sparing_memory
 from cnnrs.layers import Layer
 from cnnrs.models.ready import Network
 from cnnrs.training import Augment, History
@@ -98,6 +98,7 @@ class FineTuning(Recipe):
     _body: _FrozenBody = dataclasses.field(kw_only=True)
     _is_tuned: bool = dataclasses.field(default=False, init=False)
 
+    @sparing_memory()
     def train(self, **options: Any) -> History:
         """Train `cnn`. `options` go to `CNN.train`."""
         if not self.epochs:
@@ -202,7 +203,6 @@ def fine_tuning(
     """Try the network's frozen features on the data, and choose how to tune it."""
     data = data._at_default_size("photo")
     training, held_out = sides(data, wishes.validation, len(wishes.counts), wishes.seed)
-    release(data.stored()[0])
     cnn, samples = _model(training, wishes, network, weights), len(training)
     cnn.batch_size = wishes.batch_size or tuning_batch(samples)
     cnn.optimizer = one_cycle(wishes.rate or tuning_rate(cnn.batch_size, network.rate), tunes=True)
@@ -254,7 +254,6 @@ def _model(
         if 0 < int(layer) <= len(body):
             state[f"{int(layer) + len(front) - 1}.{name}"] = array
     cnn._learner.snapshot = snapshot.with_state(state)
-    release(samples.images[0])
     return cnn
 
 

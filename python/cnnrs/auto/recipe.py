@@ -15,6 +15,7 @@ from cnnrs.auto.validation import FEW_SAMPLES
 from cnnrs.auto.wishes import label_counts
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
+from cnnrs.data.memory import sparing_memory
 from cnnrs.training import Augment, History
 from cnnrs.training.options import ClassWeight
 
@@ -82,6 +83,7 @@ class Recipe(Printable):
         self._is_spare = validation is None
         return self
 
+    @sparing_memory()
     def train(self, **options: Any) -> History:
         """Train `cnn`, and calibrate it if samples were held out. `options` go to `CNN.train`."""
         history, self._sharpness = self._run(self.training, self.epochs, options), 1.0
@@ -89,6 +91,7 @@ class Recipe(Printable):
             self._calibrate(*outputs_and_targets(self.cnn, held_out))
         return history
 
+    @sparing_memory()
     def finish(self) -> None:
         """After `train`, also learn from the samples that were held out of a small set by default.
 

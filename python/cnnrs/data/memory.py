@@ -7,6 +7,9 @@ import errno
 import math
 import mmap
 import os
+import threading
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +18,33 @@ from numpy.typing import DTypeLike
 _ASSUMED_BYTES = 8 << 30
 _ALWAYS_FITS = 1 << 24
 _MOST_IDLE_BYTES = 1 << 27
+_RELEASE_SECONDS = 0.05
 _GROUPS = Path("/sys/fs/cgroup")
 _MOUNTS = Path("/proc/self/mountinfo")
+# The mapped files of arrays that would have fitted in memory.
+_idle_maps: list[weakref.ref[mmap.mmap]] = []
 
 
-class _Scratch(mmap.mmap):
-    """A shared map of a temporary file, whose pages can be dropped without loss."""
+@contextlib.contextmanager
+def sparing_memory() -> Iterator[None]:
+    """Keep handing the pages of idle arrays back to the system's file cache.
 
+    Their values stay as they are. The engine reads them in long calls, so a thread does this.
+    """
+    done = threading.Event()
 
-def release(array: np.ndarray) -> None:
-    """Give back the memory of a `roomy_array` that is in a file. Its values stay as they are."""
-    owner: object = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, _Scratch) and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)
+    def release() -> None:
+        while not done.wait(_RELEASE_SECONDS):
+            for reference in list(_idle_maps):
+                if (content := reference()) is not None:
+                    content.madvise(mmap.MADV_DONTNEED)
+
+    if hasattr(mmap, "MADV_DONTNEED") and _idle_maps:
+        threading.Thread(target=release, name="cnnrs-memory", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def fits_easily(size: int) -> bool:
@@ -43,7 +58,7 @@ def roomy_array(
     """Return an empty array: in memory if it fits easily, and otherwise in a mapped file.
 
     The file has no name, so the system removes it with the array, however the process ends. An
-    array that `is_seldom_read` goes there sooner, so that `release` can free its memory.
+    array that `is_seldom_read` goes there sooner, so that `sparing_memory` can free its pages.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if fits_easily(size) and not (is_seldom_read and size > _MOST_IDLE_BYTES):
@@ -57,10 +72,12 @@ def roomy_array(
                 continue
             with tempfile.TemporaryFile(dir=folder) as file:
                 file.truncate(size)
-                content = _Scratch(file.fileno(), size)
+                content = mmap.mmap(file.fileno(), size)
                 # A disk that filled up later would end the process with a bus error.
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), 0, size)
+            if fits_easily(size):
+                _idle_maps.append(weakref.ref(content, _idle_maps.remove))
             return np.ndarray(shape, dtype, content)
         except OSError as error:
             if error.errno == errno.ENOMEM:
