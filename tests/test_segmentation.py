@@ -1,6 +1,7 @@
 """Training on patches of images of mixed sizes, with masks or targets."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from toys import bits
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, auto, models, optim
 from cnnrs.auto import segment
 from cnnrs.auto.priors import correct_priors
+from cnnrs.interop import timm
 
 RNG = np.random.default_rng(0)
 SHAPES = [(40, 52), (33, 21), (9, 60), (5, 7), (48, 48), (30, 41)]
@@ -213,6 +215,22 @@ def test_a_class_that_is_scribbled_on_more_does_not_spread():
     assert not cnn.state_dict()["1.bias"].any()
     correct_priors(cnn, Dataset([ramp], masks=[scribbles]))
     assert cnn.state_dict()["1.bias"] == pytest.approx([0, -0.8 * np.log(4)])
+
+
+def test_colour_images_ask_for_a_pretrained_encoder(monkeypatch):
+    def refuse(_):
+        raise timm.DownloadError("no network")
+
+    monkeypatch.setattr(timm.Weights, "download", refuse)
+    colour, masks = (
+        RNG.integers(0, 256, (2, 128, 128, 3), np.uint8),
+        RNG.random((2, 128, 128)) > 0.5,
+    )
+    with pytest.warns(UserWarning, match="training from nothing"):
+        auto.choose(Dataset(colour, masks=masks))
+    with warnings.catch_warnings(action="error"):
+        auto.choose(Dataset(colour, masks=masks), pretrained=False)
+        auto.choose(Dataset(colour[..., [0, 0, 0]], masks=masks))
 
 
 def test_copies_of_an_image_stay_on_one_side():

@@ -48,6 +48,7 @@ def choose(
             signals; its weights are downloaded once. False starts from nothing. A name, such as
             "resnet50", picks another ready network. A model, or a model file, is trained further.
             True, or the path of a copy of its weights, takes `network`, or else ResNet-18.
+            For masks it is a U-Net's encoder: by default, ResNet-18 if the images are in colour.
     """
     choices: dict[str, Any] = {"validation": validation, "epochs": epochs, "rate": rate}
     choices |= {"batch_size": batch_size, "seed": seed, "threads": threads}
@@ -87,12 +88,20 @@ def _is_model(path: Path) -> bool:
 
 def _for_pairs(data: Dataset, network: Any, pretrained: Any, choices: dict[str, Any]) -> Recipe:
     from cnnrs.auto.segment import choose_for_pairs
+    from cnnrs.auto.survey import suits_encoder
 
     if isinstance(pretrained, CNN):
         raise ValueError(
             "with masks or targets, a recipe cannot go on from a saved model. Train it further in "
             "Python, with CNN.loadModel(path).train(data, epochs)"
         )
+    assert data.pairs is not None
+    if network is None and pretrained is None and suits_encoder(data.pairs):
+        try:
+            pretrained = bool(resnet18.weights.download())
+        except DownloadError as error:
+            message = f"training from nothing, which in colour is less accurate: {error.reason}"
+            warnings.warn(message, stacklevel=3)
     encoder = network or (resnet18 if pretrained else None)
     recipe = choose_for_pairs(data, encoder=encoder, pretrained=pretrained or False, **choices)
     if pretrained and isinstance(encoder, Network):

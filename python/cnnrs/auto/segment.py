@@ -17,6 +17,7 @@ from cnnrs.auto.priors import correct_priors
 from cnnrs.auto.recipe import Recipe
 from cnnrs.auto.validation import image_sides
 from cnnrs.data import Dataset
+from cnnrs.interop import timm
 from cnnrs.models.unet import ENCODER_RATE, MAPS, RATE, optimizer, restoring_unet, unet
 from cnnrs.training import Augment, History
 
@@ -109,12 +110,13 @@ def choose_for_pairs(
         augment = Augment()
     else:
         options |= {"encoder": encoder, "pretrained": pretrained, "size": size, "maps": maps}
-        options |= {
-            "normalize": survey.normalization(pairs, bool(encoder and pretrained)),
-            "borders": bool(pairs.instances),
-        }
-        cnn = unet(channels, pairs.coding["classes"], **options)
-        retouch = 0.0 if options["normalize"] == "standard" else 0.2
+        # A pretrained encoder has a fixed normalisation only for bytes in colour.
+        is_tuned = bool(encoder and pretrained)
+        are_bytes = channels == 3 and all(image.dtype == np.uint8 for image in pairs.images)
+        rule = survey.normalization(pairs, own_only=is_tuned and not are_bytes)
+        options["normalize"] = (timm.MEAN, timm.STD) if is_tuned and rule == "standard" else rule
+        cnn = unet(channels, pairs.coding["classes"], borders=bool(pairs.instances), **options)
+        retouch = 0.0 if rule == "standard" else 0.2
         augment = Augment(**survey.symmetries(pairs, size), brightness=retouch, contrast=retouch)
 
     area = math.prod(cnn.input_shape[:2])

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
 
 _IMAGES, _LINES, _PIXELS_AN_IMAGE = 64, 64, 4096
+# Smaller images leave a pretrained encoder too little to work on.
+_LEAST_SIDE = 128
 # Channels whose ranges differ by more than this are not the colours of one picture.
 _UNLIKE_CHANNELS = 5
 # A class is tied to a place if its centre is this far from the middle, in most images.
@@ -50,6 +52,16 @@ def normalization(pairs: Pairs, own_only: bool) -> Literal["standard", "per_imag
         evened.append((pixels - mean) / std)
     plain, normalised = (_error(side, classes) for side in (values, np.concatenate(evened)))
     return "standard" if plain < 0.75 * normalised - 0.03 else own
+
+
+def suits_encoder(pairs: Pairs) -> bool:
+    """Tell whether these are masks of colour images, on which ImageNet's features save time."""
+    images = [pairs.images[row] for row in _some(len(pairs))]
+    if pairs.masks is None or images[0].shape[2] != 3:
+        return False
+    grids = (image[_grid(image[..., 0], _PIXELS_AN_IMAGE)] for image in images)
+    are_coloured = np.mean([(grid != grid[..., :1]).any() for grid in grids]) > 0.5
+    return bool(are_coloured and np.median([min(one.shape[:2]) for one in images]) >= _LEAST_SIDE)
 
 
 def symmetries(pairs: Pairs, size: tuple[int, int]) -> dict[str, Any]:
