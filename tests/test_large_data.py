@@ -60,7 +60,6 @@ def test_the_file_has_no_name_is_not_in_memory_and_goes_with_its_array(little_me
     array = memory.roomy_array((100, 100), np.uint8)
     [own] = set(nameless_files()) - set(before)
     assert not own.is_relative_to("/dev/shm")
-    maps = len(memory._idle_maps)
     del array
     assert nameless_files() == before
 
