@@ -141,6 +141,11 @@ def test_adaptive_pooling_to_any_size(pool, size):
     assert output_error(CNN.from_torch(module, X, output="linear"), module, X) < 1e-5
 
 
+def test_shuffles_of_pixels_and_channels():
+    module = nn.Sequential(nn.PixelUnshuffle(2), nn.Conv2d(12, 6, 1), nn.ChannelShuffle(2))
+    assert output_error(CNN.from_torch(module, X, output="linear"), module, X) < 1e-5
+
+
 def test_a_saved_model_goes_back_into_another_module_of_its_class(tmp_path):
     module = classifier(nn.Conv2d(4, 4, 1).requires_grad_(False))
     cnn = CNN.from_torch(module, X, output="softmax")
@@ -151,6 +156,12 @@ def test_a_saved_model_goes_back_into_another_module_of_its_class(tmp_path):
         back.to_torch(fresh := classifier(nn.Conv2d(4, 4, 1)).double())
         expected = fresh(X.double()).softmax(1).detach()
         np.testing.assert_allclose(cnn.forward(last(X)), expected, atol=1e-6)
+
+
+def test_a_compiled_module_is_the_module_inside():
+    cnn = CNN.from_torch(torch.compile(module := classifier()), X, output="softmax")
+    cnn.to_torch(other := classifier())
+    assert_same_state(other, module.state_dict())
 
 
 def auxiliary(self, x):

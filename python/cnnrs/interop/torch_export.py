@@ -36,6 +36,11 @@ def _channel_dropout(
     return input.mul_(mask) if inplace else input * mask
 
 
+def _channel_shuffle(input: Any, groups: int) -> Any:
+    batch, _, *size = map(int, input.shape)
+    return input.reshape(batch, groups, -1, *size).transpose(1, 2).reshape(batch, -1, *size)
+
+
 def _adaptive_pool(x: Any, wanted: list[int], reduce: Any) -> Any:
     """Pool window by window, where the windows differ in size or overlap."""
     for axis, new in enumerate(wanted, x.ndim - len(wanted)):
@@ -58,6 +63,8 @@ class _Spelled(torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-de
         kwargs = kwargs or {}
         if function in _CHANNEL_DROPOUTS:
             return _channel_dropout(*args, **kwargs)
+        if function is torch.channel_shuffle:
+            return _channel_shuffle(*args, **kwargs)
         if function in _ADAPTIVE_POOLS and len(args) == 2:
             (rank, reduce), (x, size) = _ADAPTIVE_POOLS[function], args
             sides = [int(side) for side in x.shape[-rank:]]

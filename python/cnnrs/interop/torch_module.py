@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from cnnrs.cnn import CNN
 
 
-def _check_module(module: Any) -> None:
+def _plain(module: Any) -> Any:
+    """Return the module, or the one that `torch.compile` has wrapped."""
     if not isinstance(module, torch.nn.Module):
         raise wrong_type("module", "a torch.nn.Module", module)
+    return getattr(module, "_orig_mod", module)
 
 
 def _example(example: Any) -> Any:
@@ -112,7 +114,7 @@ def from_module(
     cls: type[CNN], module: Any, example: Any, output: str | None, normalize: Any, options: Any
 ) -> CNN:
     """Do the work of `CNN.from_torch`."""
-    _check_module(module)
+    module = _plain(module)
     check_output(output)
     images = _example(example)
     for name, part in module.named_modules():
@@ -180,7 +182,7 @@ def _places(cnn: CNN) -> Iterator[tuple[str, np.ndarray, bool]]:
 
 def to_module(cnn: CNN, module: Any) -> None:
     """Do the work of `CNN.to_torch`."""
-    _check_module(module)
+    module = _plain(module)
     state, copies, filled = module.state_dict(keep_vars=True), [], set()
     for key, array, is_listed in _places(cnn):
         if (tensor := _tensor(state, key)) is None:
