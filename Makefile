@@ -21,6 +21,7 @@ lint: .venv/installed
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	PYO3_PYTHON=$(CURDIR)/.venv/$(BIN)/python cargo clippy --locked --all-targets --all-features -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
 	.venv/$(BIN)/ruff check
 	.venv/$(BIN)/ruff format --check

@@ -39,7 +39,8 @@ The estimate for p cores is T(1) / T(p), where T(p) = A + I × ⌈B / s⌉ / B +
 
 - A is what one thread does alone: batch norm's statistics and totals, and the training loop.
 - I is the work that s shards divide by image, over a batch of B, with each shard's own gradient.
-- D is the work that is divided by weights: repacking kernels, heavy layers, summing, the update.
+- D is the work that is divided otherwise: repacking kernels, heavy layers, summing, the update, and
+  the pixels of images that are too few for the cores. It is taken to divide evenly.
 - n is the number of barriers, and b is taken to be {barrier:g} µs.
 
 A, I and D are measured for each p, with the shards run in turn on one core. So the estimate leaves
@@ -69,8 +70,8 @@ class Step:
 def planned(case: Case, cores: int) -> CNN:
     """A profiled model with the plan that so many cores would get."""
     cnn = case.build()
-    # Any forced path lifts the limit on threads, and "split" changes nothing else in training. But
-    # the planner then takes the winners' path only when told to.
+    # Any forced path lifts the limit on threads, and "split" divides images only if they are too
+    # few. But the planner then takes the winners' path only when told to.
     winners = any("winners" in stage for stage in cnn.stages(training=True))
     cnn.threads = cores
     cnn._tune(force=["split", *["winners"] * winners], profile=True)

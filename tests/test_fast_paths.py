@@ -251,7 +251,11 @@ def test_training_on_fewer_images_than_threads(machine, threads, force, data):
 
 @pytest.mark.parametrize(("size", "kernel"), [((40, 36), (3, 3)), ((1, 300), (1, 5))])
 def test_winograd_backward_in_bands(size, kernel):
-    layers = [input_layer(size, 2), conv(9, (1, 1), "tanh"), conv(9, kernel, "tanh", padding="same")]
+    layers = [
+        input_layer(size, 2),
+        conv(9, (1, 1), "tanh"),
+        conv(9, kernel, "tanh", padding="same"),
+    ]
     problem, force = Problem(layers, 2), ["split", "shards", "winograd6"]
     assert "winograd6 clear" in plan(problem, True, force=force, threads=4)
     check_gradients(problem, force=force, threads=4)

@@ -124,6 +124,18 @@ def test_a_pickle_of_format_1_trains_on_as_it_would_have():
     np.testing.assert_allclose(cnn.predict(images), old["after"], rtol=1e-4)
 
 
+def test_a_model_and_a_checkpoint_of_format_2(path):
+    cnn, expected = CNN.loadModel(FIXTURES / "format-2.cnn"), np.load(FIXTURES / "format-2.npz")
+    data = Dataset(expected["images"], expected["masks"])
+    assert (cnn.loss, cnn.classes) == ("cross_entropy+dice", ["ground", "cell"])
+    np.testing.assert_allclose(cnn.forward(data)[:4], expected["model"], atol=1e-5)
+    path.write_bytes((FIXTURES / "format-2-checkpoint.cnn").read_bytes())
+    cnn = CNN.loadModel(path)
+    history = cnn.train(data, 4, checkpoint=path, resume=True)
+    np.testing.assert_allclose(history.batch_loss, expected["losses"], rtol=1e-4)
+    np.testing.assert_allclose(cnn.forward(data)[:4], expected["model"], atol=1e-4)
+
+
 def test_every_truncation_and_flipped_bit_is_refused(path):
     CNN([Layer.buildInputLayer(2), Layer.buildOutputLayer(2)], classes="ab").saveModel(path)
     whole = path.read_bytes()

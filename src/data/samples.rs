@@ -97,7 +97,7 @@ impl<'a> Samples<'a> {
     }
 
     /// Patches of larger images. A model that normalises each image by its own statistics takes
-    /// them as they are, so give each image the scaling from [`Scaling::of_image`].
+    /// them as they are, so give each image the scaling from [`Scaling::of_image`](super::Scaling::of_image).
     pub fn patches(patches: Patches<'a>) -> Self {
         let shape = patches.shape();
         Self { shape, source: Box::new(patches), rows: None, white: None, are_patches: true }
