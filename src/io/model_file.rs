@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, ArrayViewD};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -104,6 +104,16 @@ impl Model {
 
     /// The content of a model file.
     pub fn to_bytes(&self, attachment: Attachment) -> Result<Vec<u8>> {
+        let views = attachment.arrays.iter().map(|(name, array)| (name.as_str(), array.view()));
+        self.to_bytes_with(attachment.info, views.collect())
+    }
+
+    /// The same for an attachment whose arrays lie elsewhere.
+    pub(crate) fn to_bytes_with(
+        &self,
+        info: Value,
+        attached: Vec<(&str, ArrayViewD<f32>)>,
+    ) -> Result<Vec<u8>> {
         let description = Description {
             layers: self.network().layers().to_vec(),
             loss: Some(self.loss()).filter(|&loss| loss != Loss::Function),
@@ -115,11 +125,13 @@ impl Model {
             metadata: self.metadata.clone(),
             batch_size: self.batch_size,
             tracked_steps: self.tracked_steps,
-            training: attachment.info,
+            training: info,
         };
-        let mut arrays = self.state()?;
-        for (name, array) in attachment.arrays {
-            arrays.push((format!("{ATTACHED}{name}"), array));
+        let state = self.state()?;
+        let mut arrays: Vec<_> =
+            state.iter().map(|(name, array)| (name.clone(), array.view())).collect();
+        for (name, array) in attached {
+            arrays.push((format!("{ATTACHED}{name}"), array.reborrow()));
         }
         let mut tensors = Vec::new();
         for (name, array) in &arrays {

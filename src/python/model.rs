@@ -8,7 +8,7 @@ use numpy::{IntoPyArray, PyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use super::arrays::{Images, NamedArrays, TargetArray, to_dict, to_state};
+use super::arrays::{Images, NamedArrays, TargetArray, to_dict};
 use super::hooks::interruptibly;
 use super::network::Network;
 use super::{from_json, name_of, to_json};
@@ -35,6 +35,20 @@ impl Model {
         let mut model = self.0.model().clone();
         change(&mut model)?;
         Ok(self.successor(model))
+    }
+
+    /// The bytes of a model file, or of a checkpoint with this `info` and these `arrays`.
+    fn content(
+        &self,
+        py: Python,
+        metadata: &str,
+        info: &str,
+        arrays: &NamedArrays,
+    ) -> Result<Vec<u8>> {
+        let (mut model, info) = (self.0.model().clone(), from_json("the checkpoint", info)?);
+        model.metadata = from_json("the model", metadata)?;
+        let views = arrays.iter().map(|(name, array)| (name.as_str(), array.as_array())).collect();
+        py.detach(|| model.to_bytes_with(info, views))
     }
 
     fn loaded(
@@ -73,15 +87,23 @@ impl Model {
         info: &str,
         arrays: NamedArrays,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        let attachment =
-            Attachment { info: from_json("the checkpoint", info)?, arrays: to_state(arrays)? };
-        let mut model = self.0.model().clone();
-        model.metadata = from_json("the model", metadata)?;
-        let bytes = py.detach(|| model.to_bytes(attachment))?;
+        let bytes = self.content(py, metadata, info, &arrays)?;
         PyBytes::new_with(py, bytes.len(), |copy| {
             copy.copy_from_slice(&bytes);
             Ok(())
         })
+    }
+
+    fn save(
+        &self,
+        py: Python,
+        path: PathBuf,
+        metadata: &str,
+        info: &str,
+        arrays: NamedArrays,
+    ) -> Result<()> {
+        let bytes = self.content(py, metadata, info, &arrays)?;
+        py.detach(|| crate::io::write_atomically(&path, &bytes))
     }
 
     #[getter]

@@ -28,6 +28,7 @@ from cnnrs.cli.output import (
 )
 from cnnrs.cli.reading import Reading
 from cnnrs.cli.sides import load_sides
+from cnnrs.data.memory import sparing_memory
 from cnnrs.interop import timm
 from cnnrs.models.ready import NETWORKS
 
@@ -195,7 +196,8 @@ def train(
             checkpoint_share=TIME_SHARE,
             resume=resume,
         )
-        result = cnn.evaluate(recipe.validation) if recipe.validation else None
+        with sparing_memory():
+            result = cnn.evaluate(recipe.validation) if recipe.validation else None
         for remark in recipe.remarks:
             note(remark)
         plan, when = recipe.to_dict(), ", before it learned from them too" * recipe.will_take_back

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 _ASSUMED_BYTES = 8 << 30
 _ALWAYS_FITS = 1 << 24
 _MOST_IDLE_BYTES = 1 << 27
-_RELEASE_SECONDS = 0.05
+_RELEASE_SECONDS = 0.015
 _GROUPS = Path("/sys/fs/cgroup")
 _MOUNTS = Path("/proc/self/mountinfo")
 # The mapped files of arrays that would have fitted in memory.

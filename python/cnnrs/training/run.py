@@ -233,7 +233,8 @@ class Run:
         return self.patches.draw([counters["seed"], counters["epochs"]])
 
     def _validate(self, snapshot: Snapshot, data: Labelled | Paired) -> dict[str, float]:
-        result = evaluate(snapshot, data)
+        # On a copy, so that its plan and maps are not kept through the next epoch.
+        result = evaluate(snapshot.with_batch_size(snapshot.native.batch_size), data)
         names = [name for name in ("loss", *snapshot.task.figures) if hasattr(result, name)]
         figures = {name: getattr(result, name) for name in names}
         if not math.isfinite(figures["loss"]):

@@ -53,11 +53,12 @@ class Saved:
 
     def to_bytes(self) -> bytes:
         """Return the file's content."""
-        info = to_json("the checkpoint", self.training or None)
-        return self.snapshot.native.to_bytes(
-            self.snapshot.metadata.to_json(), info, list(self.arrays.items())
-        )
+        return self.snapshot.native.to_bytes(*self._parts())
 
     def write(self, path: str) -> None:
         """Replace a file atomically."""
-        _native.write_atomically(path, self.to_bytes())
+        self.snapshot.native.save(path, *self._parts())
+
+    def _parts(self) -> tuple[str, str, list[tuple[str, np.ndarray]]]:
+        info = to_json("the checkpoint", self.training or None)
+        return self.snapshot.metadata.to_json(), info, list(self.arrays.items())
