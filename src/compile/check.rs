@@ -20,8 +20,8 @@ fn is_allowed(mode: Mode, storage: Storage, access: Access) -> bool {
     match (storage, access) {
         (Storage::Sums, Access::Reduce) => mode == Mode::Serial,
         (_, Access::Reduce) => false,
-        (Storage::Sums, _) => is_sharded || mode == Mode::InParts,
-        (Storage::Own, _) => is_sharded,
+        (Storage::Sums, Access::Update) => is_sharded || mode == Mode::InParts,
+        (Storage::Own | Storage::Sums, _) => is_sharded,
         (Storage::Maps, _) => matches!(mode, Mode::ByImage | Mode::InParts | Mode::Serial),
         (Storage::Parameters(_) | Storage::Derived, Access::Read) => true,
         (Storage::Parameters(_), _) => false,
