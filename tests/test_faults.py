@@ -197,7 +197,7 @@ input()
     command = "exec " + shlex.join([sys.executable, "-c", script])
     tmux("new-session", "-d", "-x", "100", "-y", "12", "-c", Path(__file__).parent, command)
     try:
-        screen_with(r"epoch \d+/1000 .* left, .*images/s, loss .*, accuracy .*%, rate \d")
+        screen_with(r"epoch +\d+/1000 \|.{10,}\| .* left, loss .*, accuracy .*%, .*images/s")
         tmux("send-keys", "C-c")
         screen = screen_with("kept its steps")
     finally:

@@ -41,9 +41,11 @@ impl Scheme {
         fits.then_some(Self { shapes, points, is_lazy: false })
     }
 
-    /// Eight points are a digit less precise than six, which a small kernel does not repay.
+    /// Eight points are a digit less precise than six, which a small kernel does not repay. Nor does
+    /// a map narrower than the kernel repay any, since a direct sum skips its padding.
     pub fn wastes_precision(&self) -> bool {
-        self.points == 8 && self.shapes.window.x.kernel <= 3
+        let across = self.shapes.window.x;
+        self.points == 8 && across.kernel <= 3 || across.input < across.kernel
     }
 
     pub(super) fn square(&self) -> bool {
