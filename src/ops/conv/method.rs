@@ -111,10 +111,13 @@ impl Method {
         let winners = pool.map(|pool| Pooled { shapes: job.shapes, pool });
         let winners = winners.filter(|sizes| learns && !input_gradient && sizes.is_supported());
         let images = b.options.batch.div_ceil(b.shards);
+        // Most of such a window is padding, which a direct sum skips.
+        let is_narrow = job.shapes.window.x.input < job.shapes.window.x.kernel;
         let cheapest = |passes| {
             let ranked = Method::all(job.shapes).into_iter().map(|method| {
                 let ignored = b.engine.force.iter().filter(|path| !method.takes(**path)).count();
-                let imprecise = method.scheme().is_some_and(Scheme::wastes_precision);
+                let imprecise =
+                    method.scheme().is_some_and(|scheme| is_narrow || scheme.wastes_precision());
                 ((ignored, imprecise, method.cycles(job, images, passes)), method)
             });
             let ((.., cycles), method) =

@@ -41,11 +41,9 @@ impl Scheme {
         fits.then_some(Self { shapes, points, is_lazy: false })
     }
 
-    /// Eight points are a digit less precise than six, which a small kernel does not repay. Nor does
-    /// a map narrower than the kernel repay any, since a direct sum skips its padding.
+    /// Eight points are a digit less precise than six, which a small kernel does not repay.
     pub fn wastes_precision(&self) -> bool {
-        let across = self.shapes.window.x;
-        self.points == 8 && across.kernel <= 3 || across.input < across.kernel
+        self.points == 8 && self.shapes.window.x.kernel <= 3
     }
 
     pub(super) fn square(&self) -> bool {
