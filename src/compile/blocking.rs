@@ -50,9 +50,9 @@ impl Blocking<'_> {
         let fitting = options.filter(|((_, inner), larger)| {
             self.waiting_slots(&steps, inner) * larger <= WAITING_SLOTS
         });
-        // Where all of a block's maps are near the cache's size, it is already the best.
-        match fitting.max_by_key(|((gain, _), _)| *gain).filter(|_| slots * block > 8 * CACHE_SLOTS)
-        {
+        // A block is already the best if its maps are near the cache's size, or its images many.
+        let is_starved = slots * block > 8 * CACHE_SLOTS && block <= 4;
+        match fitting.max_by_key(|((gain, _), _)| *gain).filter(|_| is_starved) {
             Some(((gain, inner), larger)) if gain > cost.image / 100 => {
                 around(steps, inner, block, larger)
             }

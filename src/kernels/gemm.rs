@@ -274,9 +274,11 @@ impl<'a> Gemm<'a> {
         let tiles = tall.count + short.count;
         // A weight gradient reads `a` across its rows, which the CPU does not foresee.
         let [top, bottom] = [0, rows - 1].map(|row| self.rows[row][0]);
-        let is_across = bottom.wrapping_sub(top) as usize == rows - 1 && self.a.len() > FAR_SLOTS;
+        let is_across =
+            bottom.wrapping_sub(top) as usize == rows - 1 && self.a.len() > 2 * FAR_SLOTS;
         let lines_of_a = if is_across { rows.div_ceil(PANEL) } else { 0 };
-        let looks_ahead = tiles > 1 && (is_across || self.b.slots.len() > FAR_SLOTS);
+        let looks_ahead =
+            tiles > 1 && self.depth.len() >= 32 && (is_across || self.b.slots.len() > FAR_SLOTS);
         // The strip after one. An empty depth still takes one pass, to write the start.
         let next = |[repeat, done, column]: [usize; 3]| match () {
             () if column + width < first + count * width => Some([repeat, done, column + width]),
@@ -331,7 +333,7 @@ impl<'a> Gemm<'a> {
             b: std::array::from_fn(|n| vector(&self.b, 1, n)),
             c: std::array::from_fn(|n| vector(&self.c, 2, n)),
             depth: &self.depth[depth.clone()],
-            is_c_far: done == 0 && self.c.slots.len() > FAR_SLOTS,
+            is_c_far: done == 0 && self.c.slots.len() > 8 * FAR_SLOTS,
             start: match self.start {
                 _ if depth.start > 0 => Start::Sum,
                 Start::Bias(bias) => Start::Bias(&bias[column..]),
