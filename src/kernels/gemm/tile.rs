@@ -49,6 +49,27 @@ pub(super) struct Ahead<'a, const N: usize> {
     pub rows: std::slice::Chunks<'a, [u32; 2]>,
 }
 
+impl<const N: usize> Ahead<'_, N> {
+    /// Also asks for some `rows` of `c`. A cache line holds `step` vectors. It is not inlined, so
+    /// that a small product does not pay for its registers.
+    #[inline(never)]
+    fn prefetch(&mut self, step: usize, c: [*mut f32; N], rows: &Offsets) {
+        for &[into_a, into_b] in self.rows.next().unwrap_or_default() {
+            for line in 0..self.a.1 {
+                prefetch_line::<true>(self.a.0.wrapping_add(into_a as usize + line * PANEL));
+            }
+            for b in self.b.iter().step_by(step) {
+                prefetch_line::<true>(b.wrapping_add(into_b as usize));
+            }
+        }
+        for &[_, row] in rows {
+            c.iter()
+                .step_by(step)
+                .for_each(|c| prefetch_line::<false>(c.wrapping_add(row as usize)));
+        }
+    }
+}
+
 /// Room for a copy of one strip of `b`, and for the depth table that goes with it.
 pub(super) struct Staging {
     b: [MaybeUninit<Slot>; STRIP_SLOTS],
@@ -120,16 +141,13 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
+        let prefetches = self.is_c_far || ahead.rows.len() > 0;
         for index in 0..tiles.count {
-            for &[into_a, row] in ahead.rows.next().unwrap_or_default() {
-                for line in 0..ahead.a.1 {
-                    prefetch_line::<true>(ahead.a.0.wrapping_add(into_a as usize + line * PANEL));
-                }
-                for n in (0..N).step_by(PANEL / V::LEN) {
-                    prefetch_line::<true>(ahead.b[n].wrapping_add(row as usize));
-                }
+            let rows = tiles.whole.get(index).unwrap_or(&tiles.partial);
+            if prefetches {
+                ahead.prefetch(PANEL / V::LEN, self.c, if self.is_c_far { rows } else { &[] });
             }
-            self.tile::<S, V, M, DEPTHWISE>(simd, tiles.whole.get(index).unwrap_or(&tiles.partial));
+            self.tile::<S, V, M, DEPTHWISE>(simd, rows);
         }
     }
 
@@ -142,13 +160,6 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
     {
         let Self { b, c, .. } = self;
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
-        if self.is_c_far {
-            for row in rows {
-                for n in (0..N).step_by(PANEL / V::LEN) {
-                    prefetch_line::<false>(c[n].wrapping_add(row[1] as usize));
-                }
-            }
-        }
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
         // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
         unsafe {
