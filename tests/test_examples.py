@@ -1,5 +1,6 @@
 """Runs the examples that need no download, and a CPU without AVX."""
 
+import os
 import platform
 import re
 import shutil
@@ -35,6 +36,9 @@ def test_an_example_reaches_its_figure(command, least, most):
 
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+@pytest.mark.skipif(
+    "OPENBLAS_CORETYPE" in os.environ, reason="NumPy's BLAS is set to a CPU that is not emulated"
 )
 def test_a_cpu_without_avx_predicts_the_same(sample_files, tmp_path):
     model, result = sample_files / "model.cnn", tmp_path / "outputs.npy"

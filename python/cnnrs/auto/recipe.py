@@ -198,7 +198,8 @@ class Recipe(Printable):
     def _schedule(self) -> str:
         rate = self.cnn.optimizer.rate
         peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
-        return f"{self.epochs} epochs in batches of {self.cnn.batch_size}{peak}"
+        epochs = f"{self.epochs} epoch" + "s" * (self.epochs != 1)
+        return f"{epochs} in batches of {self.cnn.batch_size}{peak}"
 
     def _table(self) -> Table:
         height, width, channels = self.cnn.input_shape
