@@ -1,7 +1,8 @@
-"""Well-known data sets, each as `(train, test)`.
+"""Well-known data sets. Each function returns a training set and a test set.
 
-`mnist_sample` ships in the package. The others read the folder that you give them. Without one,
-they download once, with checksums, into `$CNNRS_DATA` or the user's cache folder.
+`mnist_sample` ships with the package. The others read the folder that you give them. Without a
+folder, they download their files once, check them against their SHA-256, and keep them in
+`$CNNRS_DATA` or else in your cache folder. Downloading needs the `download` extra.
 """
 
 from __future__ import annotations
@@ -56,35 +57,92 @@ _DOWNLOADS = {
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def mnist_sample() -> tuple[Dataset, Dataset]:
-    """Return 5,000 training and 1,000 test digits of MNIST, 28 × 28 bytes each, with no download.
+    """Load the sample of MNIST's handwritten digits that ships with the package.
 
     MNIST is by Yann LeCun, Corinna Cortes and Christopher J. C. Burges, under CC BY-SA 3.0.
+
+    Returns:
+        5,000 training images and 1,000 test images, of 28 × 28 bytes, labelled 0 to 9.
+
+    Examples:
+        >>> from cnnrs import datasets
+        >>> train, test = datasets.mnist_sample()
+        >>> train.images.shape, len(test)
+        ((5000, 28, 28), 1000)
     """
     return mnist(Path(__file__).parent / "data" / "mnist_sample")
 
 
 def mnist(folder: str | os.PathLike[str] | None = None) -> tuple[Dataset, Dataset]:
-    """Return MNIST's 60,000 and 10,000 digits. `folder` holds the four IDX files."""
+    """Load MNIST's handwritten digits, by LeCun, Cortes and Burges.
+
+    Args:
+        folder: A folder that holds the four IDX files, gzipped or not. By default, they are
+            downloaded once.
+
+    Returns:
+        60,000 training images and 10,000 test images, of 28 × 28 bytes, labelled 0 to 9.
+
+    Raises:
+        FileNotFoundError: If the folder lacks one of the files.
+        OSError: If the download fails.
+        ValueError: If a file is damaged.
+        ImportError: If there is no folder, and the `download` extra is not installed.
+    """
     return _idx_pair(_download("mnist", _IDX_FILES) if folder is None else folder)
 
 
 def fashion_mnist(folder: str | os.PathLike[str] | None = None) -> tuple[Dataset, Dataset]:
-    """Return Fashion-MNIST's 60,000 and 10,000 garments. `folder` holds the four IDX files."""
+    """Load Fashion-MNIST's pictures of clothing, by Zalando Research.
+
+    Args:
+        folder: A folder that holds the four IDX files, gzipped or not. By default, they are
+            downloaded once.
+
+    Returns:
+        60,000 training images and 10,000 test images, of 28 × 28 bytes, labelled 0 to 9.
+
+    Raises:
+        FileNotFoundError: If the folder lacks one of the files.
+        OSError: If the download fails.
+        ValueError: If a file is damaged.
+        ImportError: If there is no folder, and the `download` extra is not installed.
+    """
     return _idx_pair(_download("fashion-mnist", _IDX_FILES) if folder is None else folder)
 
 
 def cifar10(folder: str | os.PathLike[str] | None = None) -> tuple[Dataset, Dataset]:
-    """Return CIFAR-10's 50,000 and 10,000 photos. `folder` holds the binary version's batches."""
+    """Load CIFAR-10's small photographs, by Krizhevsky, Nair and Hinton.
+
+    Args:
+        folder: A folder that holds the batches of the binary version. By default, they are
+            downloaded once.
+
+    Returns:
+        50,000 training images and 10,000 test images, of 32 × 32 × 3 bytes, labelled 0 to 9.
+
+    Raises:
+        FileNotFoundError: If the folder lacks one of the files.
+        OSError: If the download fails.
+        ValueError: If a file is damaged.
+        ImportError: If there is no folder, and the `download` extra is not installed.
+    """
     if folder is None:
         members = [f"{_CIFAR_FOLDER}/{name}" for name in _CIFAR_BATCHES]
         unpack = require("pooch", "download").Untar(members, extract_dir=".")
         folder = _download("cifar-10", (_CIFAR_ARCHIVE,), unpack)
     inner = Path(folder).expanduser() / _CIFAR_FOLDER
     *train, test = _find_all(inner if inner.is_dir() else folder, _CIFAR_BATCHES)
-    return _dataset(*_native.read_cifar(train), train), _dataset(
-        *_native.read_cifar([test]), [test]
-    )
+    return _cifar_batches(train), _cifar_batches([test])
+
+
+def _cifar_batches(files: list[Path]) -> Dataset:
+    return _dataset(*_native.read_cifar(files), files)
 
 
 def _dataset(images: np.ndarray, labels: np.ndarray, files: list[Path]) -> Dataset:

@@ -1,4 +1,4 @@
-"""Chooses a network and its training for given data, as `cnnrs train` does."""
+"""Automatic choice of a network and its training for given data, as in `cnnrs train`."""
 
 from cnnrs.auto.choice import choose
 from cnnrs.auto.network import network_for
@@ -6,3 +6,7 @@ from cnnrs.auto.recipe import Recipe
 from cnnrs.auto.rows import label_column, sample_shape
 
 __all__ = ["Recipe", "choose", "label_column", "network_for", "sample_shape"]
+
+
+def __dir__() -> list[str]:
+    return __all__

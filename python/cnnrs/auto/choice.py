@@ -35,20 +35,57 @@ def choose(
     seed: int = 0,
     threads: int | None = None,
 ) -> Recipe:
-    """Choose whatever is not given. Images are never flipped or turned, which can change a label.
+    """Choose a network and its training for the data. Any argument overrides the choice.
+
+    Photographs and other large images fine-tune a pretrained network, small images and signals
+    train a small network from scratch, and images with masks or targets train a U-Net. Images
+    that have labels are never flipped or rotated, since that can change a label.
 
     Args:
-        validation: Other data, or the share of `data` to hold out; 0 for none. Copies of a
-            sample stay on one side.
-        rate: The peak learning rate.
-        regress: Whether the labels are measurements. By default they are if they are fractions,
-            or whole numbers of which many occur only once or twice.
-        network: One of `cnnrs.models`.
-        pretrained: What to start from. By default, MobileNetV3-large for all but small images and
-            signals; its weights are downloaded once. False starts from nothing. A name, such as
-            "resnet50", picks another ready network. A model, or a model file, is trained further.
-            True, or the path of a copy of its weights, takes `network`, or else ResNet-18.
-            For masks it is a U-Net's encoder: by default, ResNet-18 if the images are in colour.
+        data: The labelled samples.
+        validation: Other data to validate on, or the fraction of `data` to hold out, which may
+            be 0. By default, 10% is held out, up to 5,000 samples. Of under 500 samples it is
+            20%, and of under 20, or under 5 a class, none. Of images with masks or targets it
+            is 10%, up to about 5 million pixels, and none of under 8 images. Exact duplicates
+            stay on one side of the split.
+        epochs: The number of passes over the data. For N samples, the default is 900 / √N from
+            scratch (from 3 to 50, and at least 200 steps), and 200 / √N for fine-tuning (from 2
+            to 12).
+        batch_size: The number of samples in a step. The default is about √N from scratch (from
+            8 to 128). For fine-tuning it is 16, or 32 from 1,000 samples.
+        rate: The peak learning rate of the one-cycle schedule.
+        regress: Whether the labels are regression targets instead of classes. By default they
+            are if they are fractions, or whole numbers of which many occur only once or twice.
+        network: A function from `cnnrs.models`, such as `models.convnet` or `models.resnet50`.
+            For masks, it is the U-Net's encoder.
+        pretrained: The weights to start from. By default, images of at least 48 pixels a side,
+            or 32 in colour, start from MobileNetV3-large, and masks of colour images of at
+            least 128 pixels get a ResNet-18 encoder. The weights are downloaded once; if that
+            fails, training starts from scratch with a warning. False always starts from
+            scratch. A name such as "resnet50" selects another pretrained network. A `CNN`, or
+            the path of a model file, is copied and trained further. True, or the path of a
+            local copy of its weights, selects `network`, or else ResNet-18.
+        seed: The seed of the split, the initial weights and every later random draw.
+        threads: The most threads to use. By default, all the cores are used.
+
+    Returns:
+        A recipe with the untrained model and all the choices. Print it to see them, change any
+        of them, and call its `train`.
+
+    Raises:
+        ValueError: If the data has no labels or only one class, or the arguments contradict
+            each other.
+        OSError: If pretrained weights were asked for, and cannot be found or downloaded.
+
+    Examples:
+        >>> from cnnrs import auto, datasets
+        >>> train, test = datasets.mnist_sample()
+        >>> recipe = auto.choose(train[:1000], epochs=2)
+        >>> len(recipe.training), len(recipe.validation)
+        (900, 100)
+        >>> history = recipe.train()
+        >>> recipe.cnn.test(test) > 0.8
+        True
     """
     choices: dict[str, Any] = {"validation": validation, "epochs": epochs, "rate": rate}
     choices |= {"batch_size": batch_size, "seed": seed, "threads": threads}

@@ -111,7 +111,7 @@ def going_on(data: Dataset, wishes: Wishes, trained: CNN) -> Recipe:
             "If the saved model was trained on some of this data, the figures flatter it. "
             "Validate on data that it has never seen."
         )
-    return recipe.split_as(wishes.validation)
+    return recipe._split_as(wishes.validation)
 
 
 def _listed(labels: list[Label]) -> str:

@@ -219,7 +219,7 @@ def fine_tuning(
     # cut off a tag, a flaw or a thing that is measured, but seldom the subject of a photograph.
     if is_familiar and wishes.task == "classes" and (recipe.epochs >= 8 or samples >= _MANY):
         recipe.augment = Augment(crop=0.5)
-    return recipe.split_as(wishes.validation)
+    return recipe._split_as(wishes.validation)
 
 
 def _are_photos(data: Dataset) -> bool:

@@ -38,7 +38,25 @@ def _body(height: int, width: int, maps: int, last_side: int) -> list[Layer]:
 def network_for(
     shape: Shape, outputs: int, *, regress: bool = False, tags: bool = False
 ) -> LayerBuilder:
-    """Return layers for samples of (height, width, channels), and so many outputs."""
+    """Design the small network that `choose` trains from scratch.
+
+    It repeats convolution, batch norm and max-pooling until the feature maps are small. Then
+    comes a dense layer, or global average pooling to classify images of over 40 × 40 pixels.
+
+    Args:
+        shape: The height, width and channels of one sample. A signal has a height of 1.
+        outputs: The number of classes, tags or regression targets.
+        regress: Whether the output layer is linear, for regression.
+        tags: Whether the output layer has a sigmoid for each tag, in place of a softmax.
+
+    Returns:
+        The layers, to pass to `CNN`.
+
+    Examples:
+        >>> from cnnrs import CNN, auto
+        >>> CNN(auto.network_for((32, 32, 3), 10)).input_shape
+        (32, 32, 3)
+    """
     output = Layer.buildOutputLayer(
         outputs, activation="linear" if regress else "sigmoid" if tags else "softmax"
     )

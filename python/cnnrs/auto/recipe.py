@@ -40,17 +40,37 @@ def joined(first: Dataset, second: Dataset) -> Dataset:
 
 @dataclasses.dataclass(repr=False)
 class Recipe(Printable):
-    """A model, and how it is to be trained. Any field may be changed before `train`.
+    """A model together with its data and training settings, as `choose` returns it.
+
+    Any attribute may be changed before `train`. The batch size and the learning rate belong to
+    the model: set `recipe.cnn.batch_size` and `recipe.cnn.optimizer`. A recipe for masks or
+    target images also has `patches`, the number of patches in an epoch.
 
     Attributes:
-        cnn: The model, with its batch size and optimiser.
-        training, validation: The two sides of the data. Very few samples leave no validation.
-        epochs, augment: As in `CNN.train`.
-        balance: Whether each class weighs the same in the loss, however few samples it has. Over
-            20 classes, samples get the square root of that weight.
-        fixed_statistics: As in `CNN.train`.
-        start: What the weights start from, in words.
-        remarks: What there is to say of the training, once it has run.
+        cnn: The model.
+        training: The samples to train on.
+        validation: The samples to validate on, or None if there are too few to hold any out.
+        epochs: The number of passes over the data. For a pretrained network, 0 means that only
+            the output layer is fitted.
+        augment: The random changes to the training images.
+        balance: Whether rare classes weigh more in the loss. With up to 20 classes, each class
+            weighs the same. With more, a sample gets the square root of that weight. `choose`
+            turns this on if one class is twice the size of another.
+        fixed_statistics: Whether batch norms keep their running statistics, as in `CNN.train`.
+        start: A description of the initial weights.
+        remarks: Notes about the run for the user, such as that fine-tuning was undone.
+
+    Examples:
+        >>> from cnnrs import Augment, auto, datasets
+        >>> train, _ = datasets.mnist_sample()
+        >>> recipe = auto.choose(train[:200])
+        >>> recipe.epochs, recipe.augment = 2, Augment(rotation=10)
+        >>> len(recipe.train())
+        2
+        >>> result = recipe.cnn.evaluate(recipe.validation)
+        >>> recipe.finish()
+        >>> len(recipe.training), recipe.validation
+        (200, None)
     """
 
     cnn: CNN
@@ -77,7 +97,7 @@ class Recipe(Printable):
             )
         super().__setattr__(name, value)
 
-    def split_as(self, validation: Dataset | float | None) -> Self:
+    def _split_as(self, validation: Dataset | float | None) -> Self:
         """Note whether the validation samples were given, asked for by their share, or neither."""
         self._held_out = None if isinstance(validation, Dataset) else self.validation
         self._is_spare = validation is None
@@ -85,7 +105,22 @@ class Recipe(Printable):
 
     @sparing_memory()
     def train(self, **options: Any) -> History:
-        """Train `cnn`, and calibrate it if samples were held out. `options` go to `CNN.train`."""
+        """Train `cnn` on `training`. It never learns from `validation`.
+
+        Classifiers train with label smoothing of 0.1. If `choose` held samples out, their
+        confidences are then calibrated on those samples by temperature scaling.
+
+        Args:
+            **options: Arguments of `CNN.train`, such as `progress` or `checkpoint`. They
+                override the recipe's own.
+
+        Returns:
+            The loss and the metrics of each epoch.
+
+        Raises:
+            DivergedError: If the loss stops being finite.
+            ValueError: If an option is not valid, or a checkpoint belongs to another run.
+        """
         history, self._sharpness = self._run(self.training, self.epochs, options), 1.0
         if (held_out := self._own_validation()) is not None and self._has_confidences():
             self._calibrate(*outputs_and_targets(self.cnn, held_out))
@@ -93,19 +128,28 @@ class Recipe(Printable):
 
     @sparing_memory()
     def finish(self) -> None:
-        """After `train`, also learn from the samples that were held out of a small set by default.
+        """Learn from the validation samples too, if the data set is small, and unfreeze the model.
 
-        They then join `training`, and `validation` becomes None, so measure the model first.
+        Call this after `train`, and after measuring the model. It trains further only if
+        `learns_from_validation` is true. The validation samples then join `training`, and
+        `validation` becomes None.
+
+        Raises:
+            DivergedError: If the loss stops being finite.
         """
-        if self.will_take_back:
+        if self.learns_from_validation:
             assert self.validation is not None
             self._learn_from(self.validation, self.training)
             self.training, self.validation = joined(self.training, self.validation), None
         self.cnn.frozen = ()
 
     @property
-    def will_take_back(self) -> bool:
-        """Whether `finish` will learn from the validation samples."""
+    def learns_from_validation(self) -> bool:
+        """Whether `finish` will learn from the validation samples.
+
+        It does if `choose` held them out by default from under 500 samples, or from under 5,000
+        for a pretrained network.
+        """
         held_out = self._held_out
         if held_out is None or held_out is not self.validation or not self._is_spare:
             return False
@@ -181,7 +225,13 @@ class Recipe(Printable):
         return {label: size**-0.5 for label, size in label_counts(self.training, False).items()}
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the choices as plain JSON values."""
+        """Convert the choices to plain JSON values, as `cnnrs train --json` prints them.
+
+        Returns:
+            A dict of `input`, `task`, `start`, `training_samples`, `validation_samples`,
+            `epochs`, `batch_size`, `optimizer`, `augment` and `balance`. A recipe for masks or
+            target images adds `patches`, `normalize` and `borders`.
+        """
         return {
             "input": list(self.cnn.input_shape),
             "task": self._task(),
@@ -212,7 +262,7 @@ class Recipe(Printable):
         held_out = len(self.validation or ())
         how = "equally" if self._class_weight() == "balanced" else "towards the rare ones"
         weights = f", weighted {how}" if self.balance else ""
-        later = ", and then to learn from" if self.will_take_back else ""
+        later = ", and then to learn from" if self.learns_from_validation else ""
         answers = "tags" if self._task() == "tag" else f"classes{weights}"
         rows = [
             ["output", f"{len(classes)} {answers}" if classes else "numbers (regression)"],

@@ -47,11 +47,23 @@ def _shows_seams(rows: np.ndarray, shape: Shape) -> bool:
 
 
 def sample_shape(data: Dataset) -> Shape:
-    """Return the height, width and channels that suit the samples. A signal's height is 1.
+    """Infer the shape of one sample, as `choose` does.
 
-    Flat rows are images if their values show a width, or are bytes that fill a square. Samples of
-    (length, a few values) are signals with that many channels, as are any whose channels were
-    declared.
+    Flat rows are images if their values show the lines of an image, or if they are bytes that
+    fill a square. Otherwise they are signals. Samples of (length, channels) are signals if their
+    channels were declared, or if there are at most 16 and the length is at least six times that.
+
+    Args:
+        data: The samples.
+
+    Returns:
+        The height, width and channels. A signal has a height of 1.
+
+    Examples:
+        >>> from cnnrs import Dataset, auto, datasets
+        >>> digits, _ = datasets.mnist_sample()
+        >>> auto.sample_shape(Dataset(digits.images.reshape(-1, 784)))
+        (28, 28, 1)
     """
     images = data.stored()[0]
     if images.ndim == 4:
@@ -96,7 +108,16 @@ def _looks_like_labels(column: np.ndarray, neighbour: np.ndarray) -> bool:
 
 
 def label_column(rows: np.ndarray) -> Literal["first", "last"] | None:
-    """Tell which end of each flat row holds its class, or None unless just one end plainly does."""
+    """Find the column of class numbers in a table that has no header.
+
+    Such a column holds whole numbers that repeat, and is not correlated with its neighbour.
+
+    Args:
+        rows: An array with one sample a row.
+
+    Returns:
+        "first" or "last" if exactly one of those two columns looks like labels, or else None.
+    """
     if rows.ndim != 2 or rows.shape[1] < 3:
         return None
     first = _looks_like_labels(rows[:, 0], rows[:, 1])

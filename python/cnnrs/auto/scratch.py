@@ -69,4 +69,4 @@ def from_scratch(data: Dataset, wishes: Wishes, network: Builder | None, why: st
     augment = augment or usual_augment(shape, epochs, wishes)
     recipe = Recipe(cnn, training, held_out, epochs, augment, wishes.are_unequal)
     recipe.start += why
-    return recipe.split_as(wishes.validation)
+    return recipe._split_as(wishes.validation)

@@ -40,7 +40,11 @@ def evaluate(
     check_scale: bool,
     **reading: Any,
 ) -> None:
-    """Measure MODEL on labelled DATA, class by class."""
+    """Measure MODEL on labelled DATA.
+
+    This prints the metrics that suit the model's task, for each class if it has classes. If DATA
+    is divided into splits, its test split is used, or else its validation split.
+    """
     check_outputs([(report, "text")], model, data)
     write_report = report_writer(report)
     cnn = load_model(model, threads, check_scale, reading["prepare"])

@@ -16,10 +16,10 @@ from cnnrs.cli.output import check_outputs, note
 @click.argument("output", type=options.OUTPUT)
 @options.quiet
 def export(model: Path, output: Path, quiet: bool) -> None:
-    """Write MODEL to OUTPUT as ONNX.
+    """Write MODEL to OUTPUT as an ONNX graph.
 
-    The graph takes unnormalised float32 (N, C, H, W). Its metadata holds the classes and the
-    preparation of image files.
+    The graph takes float32 images of (N, C, H, W), and normalises them itself. Its metadata holds
+    the classes and the preparation of image files. This needs the onnx extra.
     """
     check_outputs([(output, "binary")], model)
     CNN.loadModel(model).to_onnx(output)

@@ -107,7 +107,11 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
 @options.pairing
 @options.reading
 def info(path: Path, as_json: bool, **reading: Any) -> None:
-    """Show what a model or a data set holds, and any bad files."""
+    """Describe a model or a data set.
+
+    For a model, this prints its layers, its classes and how it reads image files. For data, it
+    prints the sizes, the number of samples in each class, and any files that cannot be used.
+    """
     reading |= {"prepare": reading["prepare"] or "plain", "skip_broken": True}
     facts, text = _of_model(path) if _is_model(path) else _of_data(path, reading)
     if as_json:

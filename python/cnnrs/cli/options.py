@@ -63,16 +63,21 @@ def switch(names: str, text: str) -> Decorator:
     return click.option(names, default=None, help=text)
 
 
-# These three groups reach `Dataset.load` as they are.
+# These three groups are arguments of `Dataset.load`.
 shaping = _together(
     click.option(
         "--size",
         type=_size,
         metavar="HxW",
-        help="Resize image files to this, or read flat rows as this. 1xN is a signal.",
+        help="Resize image files to this size, or reshape flat rows to it. One number is a square, "
+        "and 1xN is a signal. By default, it is chosen from the data.",
     ),
     click.option(
-        "--channels", type=POSITIVE, metavar="N", help="1 for grey, 3 for colour, or a signal's."
+        "--channels",
+        type=POSITIVE,
+        metavar="N",
+        help="Read images as grey (1) or colour (3), or signals as having N channels. By default, "
+        "images are read in colour if any is.",
     ),
 )
 reading = _together(
@@ -80,46 +85,96 @@ reading = _together(
         "--label-index",
         type=_column,
         metavar="COLUMN",
-        help="The labels' column: a name, a number from 0, first or last; -1 for no labels.",
+        help="Take the labels from this column: a name, a number from 0, first or last. -1 reads "
+        "no labels. By default, it is the column named label.",
     ),
     click.option(
         "--tags",
         metavar="SEPARATOR",
-        help='The labels\' column holds any number of tags, with this between them, such as " ".',
+        help='Read each label as a list of tags with this separator, such as " ". With "", each '
+        "label is one class whatever it holds.",
     ),
-    click.option("--separator", metavar="CHAR", help="The character between a text's cells."),
-    click.option("--decimal", type=click.Choice(".,"), help="The text's decimal mark."),
-    click.option("--encoding", metavar="NAME", help="The text's, such as cp1252, if not UTF-8."),
-    switch("--header/--no-header", "Whether the text has column names."),
-    click.option("--file-column", metavar="NAME", help="The column that names image files."),
-    click.option("--image-folder", type=INPUT, help="Where the listed image files are."),
-    click.option("--part", metavar="NAME", help="train or test, in a folder, .npz or .mat file."),
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        help="The character between the cells of a text file. By default, it is detected.",
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(".,"),
+        help="The decimal mark of a text file, if a number such as 1,250 is ambiguous.",
+    ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of a text file, such as cp1252. The default is UTF-8.",
+    ),
+    switch(
+        "--header/--no-header",
+        "Whether a text file has a row of column names. By default, this is detected.",
+    ),
+    click.option(
+        "--file-column",
+        metavar="NAME",
+        help="The column that lists image files, if their names have no suffix.",
+    ),
+    click.option(
+        "--image-folder",
+        type=INPUT,
+        help="The folder of the listed image files. By default, they are sought beside the list "
+        "and below it.",
+    ),
+    click.option(
+        "--part",
+        metavar="NAME",
+        help="Read this split of a folder, .npz or .mat file: train, validation, test or a "
+        "subfolder's name.",
+    ),
     click.option(
         "--channels-first",
         is_flag=True,
-        help="The file's array is (N, C, H, W), or signals of (N, C, length).",
+        help="Read an array as (N, C, H, W), or as signals of (N, C, length).",
     ),
-    click.option("--skip-broken", is_flag=True, help="Leave out images that cannot be read."),
+    click.option(
+        "--skip-broken",
+        is_flag=True,
+        help="Leave out images that cannot be read or lack a mask, with a warning for each.",
+    ),
     click.option(
         "--prepare",
         type=click.Choice(["plain", "digit"]),
-        help="digit makes photos of handwritten digits look like MNIST's.",
+        help="digit makes photos of handwritten digits look like MNIST's, and plain only resizes "
+        "them.",
     ),
 )
 pairing = _together(
-    click.option("--masks", type=FOLDER, help="Segment: a mask for each image, named like it."),
-    click.option("--targets", type=FOLDER, help="Restore: the image that each is to become."),
+    click.option(
+        "--masks", type=FOLDER, help="A folder with a mask for each image, matched by name."
+    ),
+    click.option(
+        "--targets",
+        type=FOLDER,
+        help="A folder with a target image for each image, matched by name, as for denoising.",
+    ),
     click.option(
         "--ignore",
         multiple=True,
         callback=lambda _, __, values: list(values) or None,
         metavar="VALUE|#RRGGBB",
-        help="What means not labelled in the masks.",
+        help="A value or colour that marks unlabelled pixels in the masks. It may be repeated.",
     ),
-    switch("--instances/--no-instances", "Whether the masks number objects, not classes."),
+    switch(
+        "--instances/--no-instances",
+        "Whether the masks number objects instead of classes. By default, this is detected.",
+    ),
 )
 
-threads = click.option("--threads", type=POSITIVE, metavar="N", help="By default, all the cores.")
+threads = click.option(
+    "--threads",
+    type=POSITIVE,
+    metavar="N",
+    help="Run the network on at most N threads. By default, it uses all the cores.",
+)
 quiet = click.option(
     "-q",
     "--quiet",
@@ -131,7 +186,8 @@ json = click.option("--json", "as_json", is_flag=True, help="Print the results a
 check_scale = click.option(
     "--check-scale/--no-check-scale",
     default=True,
-    help="Refuse values on a plainly different scale from the training set's.",
+    help="Whether to refuse input on a clearly different scale from the training data. By "
+    "default, it is refused.",
 )
 
 
@@ -143,13 +199,19 @@ def _minimum(figure: str, kind: Any, metavar: str, text: str) -> Decorator:
         metavar=metavar,
         expose_value=False,
         callback=keep_minimum,
-        help=f"Fail with status 3 below this {text}.",
+        help=f"Exit with status 3 if {text}.",
     )
 
 
 judging = _together(
-    _minimum("accuracy", click.FloatRange(0, 1), "SHARE", "accuracy, such as 0.95"),
-    _minimum("iou", click.FloatRange(0, 1), "SHARE", "mean foreground IoU, such as 0.8"),
-    _minimum("psnr", float, "DB", "PSNR, such as 30"),
-    click.option("--report", type=OUTPUT, help="Write one HTML page with figures and pictures."),
+    _minimum(
+        "accuracy", click.FloatRange(0, 1), "FRACTION", "the accuracy is below this, such as 0.95"
+    ),
+    _minimum("iou", click.FloatRange(0, 1), "FRACTION", "the mean foreground IoU is below this"),
+    _minimum("psnr", float, "DB", "the PSNR is below this, such as 30"),
+    click.option(
+        "--report",
+        type=OUTPUT,
+        help="Write an HTML report with metrics and pictures. This needs the plot extra.",
+    ),
 )

@@ -152,19 +152,30 @@ def _write_array(path: Path, array: np.ndarray) -> None:
     "-o",
     "--output",
     type=click.Path(readable=False, path_type=Path),
-    help="Write the CSV here. For masks or images, a folder, or one .png or .tif file.",
+    help="Write the CSV to this file. For masks or restored images, give a folder, or a .png or "
+    ".tif file if there is one input.",
 )
-@click.option("--overlay", is_flag=True, help="Also write each mask painted over its image.")
-@click.option("--objects", type=options.OUTPUT, help="List the masks' objects in this CSV.")
-@click.option("--kaggle", is_flag=True, help="Write ImageId,Label, counting from 1.")
-@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option(
-    "--top-k", type=options.POSITIVE, default=1, metavar="N", help="Give the N likeliest classes."
+    "--overlay", is_flag=True, help="Also write each mask over its image, as NAME_overlay.png."
+)
+@click.option(
+    "--objects",
+    type=options.OUTPUT,
+    help="List each object's class, area and centre in this CSV. This needs the objects extra.",
+)
+@click.option("--kaggle", is_flag=True, help="Write Kaggle's columns: ImageId, from 1, and Label.")
+@click.option("--probabilities", is_flag=True, help="Add a column with each class's probability.")
+@click.option(
+    "--top-k",
+    type=options.POSITIVE,
+    default=1,
+    metavar="N",
+    help="Give the N most probable classes. The default is 1.",
 )
 @click.option(
     "--embeddings",
     type=options.OUTPUT,
-    help="Write the last hidden layer's values to a .npy file, a row for each prediction.",
+    help="Write the last hidden layer's outputs to this .npy file, one row for each sample.",
 )
 @options.threads
 @options.quiet
@@ -189,9 +200,10 @@ def predict(
 ) -> None:
     """Print MODEL's predictions for each INPUT as CSV.
 
-    MODEL is a file, or the name of a network with ImageNet's classes, such as mobilenetv3_large.
-    An INPUT is an image, a folder of images, or a data file, whose rows are counted from 1.
-    A model that segments or restores writes a mask or an image for each instead.
+    MODEL is a model file, or the name of a pretrained ImageNet network such as mobilenetv3_large.
+    An INPUT is an image, a folder of images, or a data file, whose rows are numbered from 1.
+
+    A model that segments or restores images writes a mask or an image for each input instead.
     """
     if kaggle and (probabilities or top_k > 1 or reading["skip_broken"]):
         raise click.UsageError("--kaggle cannot go with --probabilities, --top-k or --skip-broken")

@@ -94,32 +94,96 @@ def _has_whole_labels(data: Dataset) -> bool:
 @click.option(
     "--validation",
     type=_share_or_path,
-    metavar="SHARE|DATA",
-    help="The share of DATA to hold out, 0 for none, or other data.",
+    metavar="FRACTION|DATA",
+    help="The fraction of DATA to hold out, 0 for none, or other data to validate on. The default "
+    "is DATA's own validation or test folder, or else 10% (20% of under 500 samples).",
 )
 @options.judging
-@click.option("--log", type=options.OUTPUT, help="Write each epoch's figures to this CSV file.")
-@click.option("--resume", is_flag=True, help="Go on from the checkpoint of a run that was stopped.")
-@click.option("--epochs", type=POSITIVE, metavar="N", help="Passes over the data.")
-@click.option("--batch-size", type=POSITIVE, metavar="N", help="Samples in a step.")
-@click.option("--rate", type=click.FloatRange(0, min_open=True), help="The peak learning rate.")
-@click.option("--network", type=click.Choice(_NETWORKS), help="A small network, from nothing.")
+@click.option("--log", type=options.OUTPUT, help="Write each epoch's metrics to this CSV file.")
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Continue from the checkpoint of a run that was stopped. Give the same data and options.",
+)
+@click.option(
+    "--epochs",
+    type=POSITIVE,
+    metavar="N",
+    help="The number of passes over the data. By default, larger data sets get fewer.",
+)
+@click.option(
+    "--batch-size",
+    type=POSITIVE,
+    metavar="N",
+    help="The number of samples in a step. By default, larger data sets get more.",
+)
+@click.option(
+    "--rate",
+    type=click.FloatRange(0, min_open=True),
+    metavar="RATE",
+    help="The peak learning rate. By default, it suits the network and the batch size.",
+)
+@click.option(
+    "--network", type=click.Choice(_NETWORKS), help="Train this small network from scratch."
+)
 @click.option(
     "--pretrained",
     type=options.ModelOrName(),
     metavar="NAME|MODEL",
-    help=f"Go on from a saved model, or fine-tune one of {', '.join(NETWORKS)}.",
+    help=f"Train a saved model further, or fine-tune one of {', '.join(NETWORKS)}. By default, "
+    "images of at least 48 pixels a side, or 32 in colour, fine-tune mobilenetv3_large.",
 )
-@click.option("--from-scratch", is_flag=True, help="Start from nothing, and download nothing.")
-@click.option("--weights", type=options.INPUT, help="A local copy of the pretrained weights.")
-@options.switch("--regress/--classify", "Whether the labels are measurements or classes.")
-@options.switch("--balance/--no-balance", "Whether samples of rare classes weigh more.")
-@click.option("--flip", type=click.Choice(_FLIPS), help="Mirror images at random.")
-@click.option("--shift", type=click.IntRange(0), metavar="PIXELS", help="Move images at random.")
-@click.option("--rotation", type=float, metavar="DEGREES", help="Turn images at random.")
-@click.option("--zoom", type=float, metavar="SHARE", help="Enlarge or shrink images at random.")
-@click.option("--crop", type=float, metavar="SHARE", help="Crop to this area or more; 0 for never.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="By default, 0.")
+@click.option(
+    "--from-scratch", is_flag=True, help="Start from random weights, and download nothing."
+)
+@click.option(
+    "--weights",
+    type=options.INPUT,
+    help="A local copy of the weights for --pretrained NAME: model.safetensors or its folder.",
+)
+@options.switch(
+    "--regress/--classify",
+    "Whether the labels are regression targets or classes. By default, fractions are targets, and "
+    "so are whole numbers of which many are rare.",
+)
+@options.switch(
+    "--balance/--no-balance",
+    "Whether rare classes weigh more in the loss. By default, they do if one class is twice the "
+    "size of another.",
+)
+@click.option("--flip", type=click.Choice(_FLIPS), help="Mirror training images at random.")
+@click.option(
+    "--shift",
+    type=click.IntRange(0),
+    metavar="PIXELS",
+    help="Shift training images at random, by up to this many pixels.",
+)
+@click.option(
+    "--rotation",
+    type=float,
+    metavar="DEGREES",
+    help="Rotate training images at random, by up to this angle either way.",
+)
+@click.option(
+    "--zoom",
+    type=float,
+    metavar="FRACTION",
+    help="Enlarge or shrink training images at random, by up to this fraction.",
+)
+@click.option(
+    "--crop",
+    type=float,
+    metavar="FRACTION",
+    help="Crop training images at random, keeping at least this fraction of the area. 0 turns "
+    "cropping off.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="The seed of the split, the initial weights and every random draw. The default is 0.",
+)
 @options.threads
 @options.quiet
 @options.json
@@ -146,11 +210,14 @@ def train(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Train a network on DATA.
+    """Train a network on DATA, and save it.
 
-    The network, the split, the epochs and all else that is not given are chosen to suit the data.
-    The model file is replaced in one step, and only if training ends and passes --min-accuracy.
-    Until then a checkpoint is kept beside it, so that --resume can finish a run that was stopped.
+    DATA is a folder with a subfolder of images for each class, a folder of images/ and masks/, a
+    CSV of values or of file names, or an IDX, .npy, .npz, .mat or CIFAR-10 file. The network and
+    all the settings that you do not give are chosen to suit it, and printed before training.
+
+    The model file is replaced only if training finishes and reaches any minimum score. Until then
+    a checkpoint is kept beside it, so that --resume can finish a run that was stopped.
     """
     choices = {name: reading.pop(name) for name in ("epochs", "batch_size", "rate", "regress")}
     choices |= {name: reading.pop(name) for name in ("seed", "threads")}
@@ -200,7 +267,10 @@ def train(
             result = cnn.evaluate(recipe.validation) if recipe.validation else None
         for remark in recipe.remarks:
             note(remark)
-        plan, when = recipe.to_dict(), ", before it learned from them too" * recipe.will_take_back
+        plan, when = (
+            recipe.to_dict(),
+            ", before it learned from them too" * recipe.learns_from_validation,
+        )
         measured, shown = (
             copy.copy(cnn) if write_report else cnn,
             recipe.validation or recipe.training,

@@ -1,4 +1,4 @@
-"""Getting data in: `Dataset`, the readers of files, and the preparation of images."""
+"""Data sets, and the reading and preprocessing of image files."""
 
 from cnnrs.data.dataset import Dataset
 from cnnrs.data.folders import list_images
@@ -15,3 +15,7 @@ __all__ = [
     "natural_key",
     "prepare_images",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

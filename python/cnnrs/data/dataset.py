@@ -24,19 +24,46 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """Images or signals, with or without labels. The arrays are kept as they are, not copied.
+    """Images or signals, with their labels if they have any.
+
+    Arrays are not copied, so a memory-mapped array may be larger than memory. Values are kept as
+    they are, because the model normalises them. To read files, use `Dataset.load`.
 
     Args:
-        images: (N, H, W), (N, H, W, C), (N, length, channels) or flat rows, of any real type.
-        labels: Integers, strings, one-hot rows or regression targets, one for each image. Tags
-            are a list or set for each, or rows of 0 and 1.
-        channels_first: The arrays are (N, C, H, W) or (N, channels, length), as in PyTorch. This
-            covers target images too.
-        masks: In place of labels, a mask of each image's size, to segment. The images and masks
-            may be lists of arrays of mixed sizes. Negative values are not labelled.
-        targets: Likewise, an image that each is to become.
-        ignore: A value or "#RRGGBB" in the masks that means "not labelled", or a list of them.
-        instances: Whether the masks number their objects, if that is not to be found from them.
+        images: An array of real numbers shaped (N, H, W), (N, H, W, C), (N, length, channels) or
+            (N, values). With `masks` or `targets`, it may be a list of arrays of mixed sizes.
+        labels: One label for each image: an integer, a string, a one-hot row or regression
+            targets. If all labels are whole numbers, 7, 7.0 and "07" are the same label. Other
+            text keeps its spelling. For tags, give a list or a set for each image, or rows of 0
+            and 1 that are not all one-hot. Use sets if the tags are numbers and each image has
+            equally many.
+        channels_first: Whether the arrays are (N, C, H, W) or (N, channels, length), as in
+            PyTorch. This applies to target images too.
+        masks: For segmentation, in place of `labels`: a mask of each image's size, which holds
+            class numbers or RGB colours. Negative values mark unlabelled pixels. The limit is
+            256 classes.
+        targets: For restoration, in place of `labels`: a target image of each image's size.
+        ignore: A number or a "#RRGGBB" colour that marks unlabelled pixels in the masks, or a
+            list of them. By default, 255 beside small class numbers is unlabelled, and so is
+            Pascal VOC's "#e0e0c0".
+        instances: Whether the masks number objects instead of classes. By default, this is
+            detected from the masks.
+
+    Raises:
+        ValueError: If the data is empty, holds NaN or infinite values, or has a missing label
+            (None, NaN, "nan", "NaN" or "<NA>"), or if the numbers or sizes of the images and
+            their labels differ.
+        TypeError: If the images are not real numbers, or the labels are neither numbers nor
+            strings.
+
+    Examples:
+        >>> import numpy as np
+        >>> from cnnrs import Dataset
+        >>> data = Dataset(np.zeros((60, 8, 8), np.uint8), ["ill", "well", "well"] * 20)
+        >>> data
+        <Dataset: 60 samples of 8 × 8 uint8, 2 classes: 'ill' (20), 'well' (40)>
+        >>> len(data[data.labels == "ill"])
+        20
     """
 
     def __init__(
@@ -99,37 +126,84 @@ class Dataset:
         encoding: str | None = None,
         tags: str | None = None,
     ) -> Dataset:
-        """Read delimited text, IDX, .npy, .npz, .mat, a CIFAR-10 batch or a folder of images.
+        """Read a folder of images, a CSV or other delimited text, or a file of arrays.
+
+        The format is detected from the file. Delimited text holds one sample a line, or lists
+        image files. Arrays may be in IDX, .npy, .npz, .mat or CIFAR-10's binary format.
+
+        A data file may hold up to 16 GiB after decompression, and a .npy file any amount. A line
+        of text may have up to 32 MiB, and a label in it 255 characters. An image may have up to
+        170 million pixels and 1,024 channels, and 680 million values in all.
 
         Args:
-            path: The file, or a folder with one subfolder a class. Text may also list image files.
-                A folder may instead hold images/ and masks/.
-            separator: The character between cells, if it is not to be found from the text.
-            label_index: The labels' column: a number from 0, a name, "first" or "last". -1 means
-                no labels. None takes the column that the header calls label.
-            size: The height and width that image files are resized to, or that flat rows have.
-                By default, the files' median size, reduced to the area of 128 × 128.
-            channels: 1 for grey or 3 for colour. By default, colour if any file is. With it, an
-                array of (N, length, channels) is signals.
-            skip_broken: Leave out the image files that cannot be read. `describe` lists them.
-            prepare: "digit" makes photos of digits look like MNIST. "photo" makes the default
-                size up to 224 × 224, for a pretrained network. A `Preparation` is followed
-                exactly, in place of `size` and `channels`.
-            header: Whether the text has column names, if that is not to be found from it.
-            decimal: "." or ",", for text in which 1,250 could mean two things.
-            file_column: The column that names image files, if the names have no suffix.
-            image_folder: Where the listed files are. By default, beside the list or below it.
-                With it, a column of ids names files.
-            part: "train" (the default) or "test", for a .npz or .mat file that holds both. For a
-                folder of parts, "train", "validation", "test" or a folder's name.
-            masks, targets: A folder of them, paired with the images by name.
-            ignore, instances: As in `Dataset`.
-            coding: A model's `coding`, whose classes the masks are then read as.
-            channels_first: The file's array is (N, C, H, W) or (N, channels, length), or its flat
-                rows hold one channel after another.
-            encoding: The text's encoding, such as "cp1252", if it is not UTF-8.
-            tags: What lies between the tags in the labels' column, such as " ". With "", each
-                cell is one class whatever it holds.
+            path: The file or folder. A folder may hold one subfolder for each class, images
+                with no labels, or `images/` beside `masks/`, `instances/` or `targets/`.
+            separator: The character between the cells of a text file. By default, it is
+                detected among comma, semicolon, tab, bar and space.
+            label_index: The column of labels: its name, its number from 0 (not counting
+                pandas's index), or "first" or "last" (not counting ids). -1 reads no labels,
+                from a folder too. By default, the labels are the column named "label", in any
+                case, or else a column of 0 and 1 for each class. In a list of image files they
+                may also be the only other column.
+            size: One side, or (height, width). Image files are stretched to this size, and
+                flat rows are reshaped to it. By default, image files get the median size of a
+                sample of them, scaled down to at most the area of 128 × 128. Images with masks
+                or targets keep their own sizes.
+            channels: 1 reads image files as grey, 3 as colour, and 2 or 4 keeps their alpha
+                channel. By default, they are read in colour if any is, and a TIFF of many
+                channels keeps them. For an array of (N, length, channels), this declares that
+                it holds signals.
+            skip_broken: Whether to leave out image files that cannot be read, images that lack
+                a mask, and class folders with no images. `describe` lists them.
+            prepare: "plain" only resizes image files. "digit" makes photos of handwritten
+                digits look like MNIST's. "photo" raises the default size to 224 × 224, for a
+                pretrained network. A `Preparation` replaces `size` and `channels`.
+            header: Whether the text has a row of column names. By default, this is detected.
+            decimal: The decimal mark, "." or ",". It is needed only if a number such as 1,250
+                could be read in two ways.
+            file_column: The name of the column that lists image files, if their names have no
+                suffix.
+            image_folder: The folder that holds the listed image files. By default, they are
+                sought beside the list and in the folders below it. With this argument, a column
+                named like "image", "file" or "id" lists the files.
+            part: Which split to read. For a folder of splits, it is "train", "validation",
+                "test" or a subfolder's name. For a .npz or .mat file that holds two, it is
+                "train" (the default) or "test".
+            masks: A folder of masks, which are paired with the images by name.
+            targets: A folder of target images, which are paired with the images by name.
+            ignore: The values that mark unlabelled pixels in the masks, as in `Dataset`.
+            instances: Whether the masks number objects instead of classes, as in `Dataset`.
+            coding: A model's `coding`. The masks are then read with that model's classes.
+            channels_first: Whether the file's array is (N, C, H, W) or (N, channels, length),
+                or its flat rows hold one channel after another.
+            encoding: The name of the text's encoding, such as "cp1252". By default, text must
+                be UTF-8, or UTF-16 with a byte-order mark.
+            tags: The separator between the tags in the column of labels, such as " ". With "",
+                each cell is one class whatever it holds. By default, a column that seems to
+                hold tags is refused.
+
+        Returns:
+            The samples. Image files are stored as uint8, uint16 or float32, whichever holds the
+            deepest of them. Text is stored as uint8 if all its values are whole numbers from 0
+            to 255, and otherwise as float32.
+
+        Raises:
+            FileNotFoundError: If `path` does not exist.
+            ValueError: If the content is damaged, ambiguous or over a limit. The message names
+                the file, and in text also the line and the column.
+            OutOfMemoryError: If the data does not fit in memory.
+            ImportError: If the format needs an extra that is not installed.
+
+        Examples:
+            >>> import pathlib, tempfile
+            >>> from cnnrs import Dataset
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = pathlib.Path(folder, "shapes.csv")
+            ...     with path.open("w") as file:
+            ...         for line in ["label,p1,p2,p3,p4", "dot,9,0,0,0", "bar,9,9,0,0"]:
+            ...             print(line, file=file)
+            ...     Dataset.load(path, size=(2, 2))
+            <Dataset: 2 samples of 2 × 2 × 1 uint8, 2 classes: 'bar' (1), 'dot' (1)>
         """
         # The readers are imported on first use, to keep `import cnnrs` quick.
         from cnnrs.data import loading
@@ -169,17 +243,17 @@ class Dataset:
 
     @property
     def images(self) -> np.ndarray:
-        """The images, channels last. A subset gathers a new array each time."""
+        """The images, with their channels last. A subset gathers a new array on each access."""
         return self._all.images if self._rows is None else self._all.images[self._rows]
 
     @property
     def labels(self) -> np.ndarray | None:
-        """The labels, or None."""
+        """One label for each image, or None if there are no labels."""
         return self._select(self._all.labels)
 
     @property
     def pairs(self) -> Pairs | None:
-        """The images at their own sizes with their masks or targets, or None for other data."""
+        """The images with their masks or target images, or None if they have neither."""
         pairs = self._all.pairs
         return pairs if pairs is None or self._rows is None else pairs[self._rows]
 
@@ -191,7 +265,7 @@ class Dataset:
 
     @property
     def sources(self) -> list[Path]:
-        """The data files that it was loaded from. Image files are in `paths`."""
+        """The data files that the samples were loaded from. Image files are in `paths`."""
         return list(self._all.notes.get("sources", ()))
 
     @property
@@ -200,11 +274,27 @@ class Dataset:
         return self._all.preparation
 
     def stored(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the underlying array, and this subset's row numbers in it, or None for all."""
+        """Give access to the images without gathering those of a subset.
+
+        Returns:
+            The underlying array, and the row numbers of this subset in it. They are None if
+            this is the whole array.
+        """
         return self._all.images, self._rows
 
     def prepared_as(self, preparation: Preparation) -> Dataset:
-        """Return the same image files under another preparation. Other data returns itself."""
+        """Read the same image files again, with another preparation.
+
+        Args:
+            preparation: The size, channels and scale to read them at.
+
+        Returns:
+            A new `Dataset` with the same labels. It is this one if it already has that
+            preparation, has masks or targets, or did not come from image files.
+
+        Raises:
+            ValueError: If a file can no longer be read.
+        """
         paths = self._select(self._all.paths)
         if paths is None or self._all.pairs or preparation == self.preparation:
             return self
@@ -224,9 +314,35 @@ class Dataset:
     def split(
         self, test_fraction: float, *, groups: Any = None, seed: int = 0
     ) -> tuple[Dataset, Dataset]:
-        """Return `(train, test)`, shuffled, with each class in the same proportion on both sides.
+        """Split the samples at random into a training set and a test set.
 
-        Samples with the same value in `groups`, such as one patient's, stay on one side.
+        The split is stratified: each class keeps its proportion on both sides, and at least one
+        sample for training. Tags are stratified by each sample's rarest tag, and masks by each
+        image's rarest class. Regression targets are not stratified.
+
+        Args:
+            test_fraction: The fraction of the samples to put in the test set, between 0 and 1.
+            groups: A number or a name for each sample, such as its patient. The samples of one
+                group stay on one side.
+            seed: The seed of the random draw.
+
+        Returns:
+            The training set and the test set. Both are shuffled views, so no image is copied.
+
+        Raises:
+            ValueError: If the fraction is out of range, there is only one sample or one group,
+                or `groups` does not give each sample a group.
+
+        Examples:
+            >>> import numpy as np
+            >>> from cnnrs import Dataset
+            >>> data = Dataset(np.zeros((60, 8, 8)), ["ill", "well", "well"] * 20)
+            >>> train, test = data.split(0.2)
+            >>> test
+            <Dataset: 12 samples of 8 × 8 float64, 2 classes: 'ill' (4), 'well' (8)>
+            >>> train, test = data.split(0.2, groups=np.arange(60) // 6)
+            >>> len(test) % 6
+            0
         """
         labels = self.labels if self._may_have_classes() else None
         labels = pairs.rarest_classes() if (pairs := self.pairs) else labels
@@ -234,17 +350,29 @@ class Dataset:
         return self[train], self[test]
 
     def describe(self) -> dict[str, Any]:
-        """Return plain JSON values that say what the data holds.
+        """Summarise the data, as `cnnrs info` does.
 
-        Always there: `samples`, `shape`, `dtype`, `range`, `classes` (a list of `label` and
-        `count`, or None), `tags` (likewise), `target_shape` (for regression targets, or None),
-        `original_sizes` (a list of `height`, `width` and `count`, commonest first), `skipped` (a
-        list of `path` and `reason`), `passed_over` (how many files are not images, by suffix) and
-        `ignored_columns`.
+        Returns:
+            A dict of plain JSON values, with these keys.
 
-        Images with masks or targets add `task` and `coding`, and have None in `shape` for a side
-        that varies. Masks add each class's `pixels`, `unlabelled_pixels`, `stray_pixels` and
-        `objects`.
+            - `samples`, `shape`, `dtype` and `range` describe the images.
+            - `classes` and `tags` each list a `label` and its `count`, or are None.
+            - `target_shape` is the shape of one sample's regression targets, or None.
+            - `original_sizes` lists the image files' `height`, `width` and `count`, with the
+              most common size first.
+            - `skipped` lists the `path` and the `reason` of each file that was left out.
+            - `passed_over` counts the files that are not images, by suffix.
+            - `ignored_columns` names the columns of a text file that were not read as values.
+
+            Images with masks or targets also have `task` and `coding`, and a side that varies
+            is None in `shape`. Masks also have `unlabelled_pixels`, `stray_pixels`, `objects`
+            and each class's `pixels`.
+
+        Examples:
+            >>> import numpy as np
+            >>> from cnnrs import Dataset
+            >>> Dataset(np.zeros((3, 8, 8)), ["cat", "dog", "cat"]).describe()["classes"]
+            [{'label': 'cat', 'count': 2}, {'label': 'dog', 'count': 1}]
         """
         images, labels, pairs = self._all.images, self._all.labels, self.pairs
         blocks = pairs.images if pairs else (piece for _, piece in pieces(images, self._rows))
@@ -270,10 +398,23 @@ class Dataset:
         } | (pairs.describe() if pairs else {})
 
     def __len__(self) -> int:
+        """Return the number of samples."""
         return len(self._all.images if self._rows is None else self._rows)
 
     def __getitem__(self, rows: Any) -> Dataset:
-        """Return a view of the samples that a number, a slice, row numbers or a mask chooses."""
+        """Select samples, without copying their images.
+
+        Args:
+            rows: A row number, a slice, a list or array of row numbers, or a boolean mask.
+
+        Returns:
+            A view of the selected samples.
+
+        Raises:
+            IndexError: If a row number is out of range.
+            ValueError: If the selection is empty, or a mask has the wrong length.
+            TypeError: If `rows` is none of these kinds.
+        """
         chosen = _row_numbers(rows, len(self))
         return self._of(self._all, chosen if self._rows is None else self._rows[chosen])
 

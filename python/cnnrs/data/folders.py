@@ -79,7 +79,20 @@ class Folder:
 
 
 def list_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """Return the image files in `folder` and below it, in natural order, without hidden ones."""
+    """List the image files in a folder and in all the folders below it.
+
+    Hidden entries are left out, and so are the system's own, such as `__MACOSX`.
+
+    Args:
+        folder: The folder to search.
+
+    Returns:
+        The paths, in the order in which `CNN.predict` reads the folder: each folder's own files
+        and then its subfolders, both in natural order, so that 2 comes before 10.
+
+    Raises:
+        OSError: If the folder does not exist or cannot be read.
+    """
     return [Path(path) for path in image_paths(os.fspath(folder))]
 
 

@@ -54,7 +54,14 @@ class Decoded:
 
 
 def is_image_source(value: object) -> bool:
-    """Tell whether `value` is a path, a PIL image, or a non-empty list or tuple of them."""
+    """Tell whether a value stands for image files or PIL images, as opposed to an array.
+
+    Args:
+        value: Any object. No file is opened.
+
+    Returns:
+        True for a path, a PIL image, or a non-empty list or tuple of them.
+    """
     # Nothing can be a PIL image while Pillow is not imported.
     pillow = sys.modules.get("PIL.Image")
     kinds = (str, os.PathLike, getattr(pillow, "Image", str))
@@ -63,10 +70,28 @@ def is_image_source(value: object) -> bool:
 
 
 def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
-    """Return image files, folders of them or PIL images as one (N, H, W, C) array.
+    """Decode and resize images into one array, on all cores.
 
-    A folder stands for its images in the order of `list_images`. One `ValueError` names all the
-    images that cannot be read.
+    Args:
+        sources: An image file, a folder of them, a PIL image, or a list of these. A folder
+            stands for its images, in the order of `list_images`.
+        preparation: The size, channels and scale to bring them to.
+
+    Returns:
+        An array of (N, height, width, channels), of the type `preparation.dtype`.
+
+    Raises:
+        FileNotFoundError: If a path does not exist.
+        ValueError: If a folder has no images, or some images cannot be read. The message names
+            them all.
+        TypeError: If `sources` holds something other than paths and PIL images.
+
+    Examples:
+        >>> from PIL import Image
+        >>> from cnnrs.data import Preparation, prepare_images
+        >>> photo = Image.new("RGB", (640, 480), "white")
+        >>> prepare_images(photo, Preparation(28, 28)).shape
+        (1, 28, 28, 1)
     """
     return read_all(listed_images(sources), preparation).images
 

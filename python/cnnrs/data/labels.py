@@ -22,9 +22,22 @@ _DIGITS = re.compile(r"([0-9]{1,100})")
 
 
 def canonical_label(label: object) -> Label:
-    """Return a plain value under which 7, 7.0, `np.uint8(7)`, "7" and "7.0" are one label.
+    """Convert a label to a plain Python value that is the same however it was written.
 
-    Text loses the spaces around it, and its accents are composed, however they were typed.
+    Args:
+        label: A number, a boolean or a string, from Python or NumPy.
+
+    Returns:
+        An int, a float, a bool or a str. Text that spells a number becomes that number. Other
+        text loses the spaces around it, and gets Unicode's composed form (NFC).
+
+    Raises:
+        TypeError: If the label is neither a number nor a string.
+
+    Examples:
+        >>> from cnnrs.data import canonical_label
+        >>> [canonical_label(label) for label in (7.0, "07", "7.0", " cat ")]
+        [7, 7, 7, 'cat']
     """
     if isinstance(label, bool | np.bool_):
         return bool(label)
@@ -70,7 +83,23 @@ def in_natural_order(labels: Iterable[Label]) -> list[Label]:
 
 
 def natural_key(label: object) -> tuple[Any, ...]:
-    """Return a sort key that puts numbers before text, 2 before 10, and "a2" before "a10"."""
+    """Give the key by which classes are sorted.
+
+    Args:
+        label: A number or a string.
+
+    Returns:
+        A sort key that puts numbers before text, ignores case, and compares runs of digits as
+        numbers.
+
+    Raises:
+        TypeError: If the label is neither a number nor a string.
+
+    Examples:
+        >>> from cnnrs.data import natural_key
+        >>> sorted(["a10", "a2", "10", "2"], key=natural_key)
+        ['2', '10', 'a2', 'a10']
+    """
     value = canonical_label(label)
     return (1, *text_key(value)) if isinstance(value, str) else (0, value)
 

@@ -17,17 +17,20 @@ _LISTS = ("images", "masks", "instances", "targets", "strays", "areas", "saved")
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Pairs:
-    """What `Dataset.pairs` holds. Each list has an item for each image.
+    """Images at their own sizes with their masks or target images, as in `Dataset.pairs`.
+
+    Each list has one item for each image.
 
     Attributes:
-        images: (H, W, C) arrays of their own sizes, with one C.
-        coding: How the masks or targets were saved, as JSON values.
-        masks: (H, W) positions in `classes`, and -1 where a pixel is not labelled.
-        instances: (H, W) object numbers from 1, and 0 elsewhere, if the masks had them.
-        targets: (H, W, C') arrays of one type, in place of masks.
-        strays: How many pixels along its edges were in no class.
-        areas: How many pixels each class has.
-        saved, ignore, are_instances: The masks as they were given, for `matched`.
+        images: Arrays of (H, W, C). All have the same number of channels.
+        coding: How the masks or targets were encoded in their files, as JSON values.
+        masks: Arrays of (H, W) that hold indices into `classes`, and -1 where a pixel is
+            unlabelled. This is None if there are targets instead.
+        instances: Arrays of (H, W) that number the objects from 1, and hold 0 elsewhere. This
+            is None unless the masks numbered their objects.
+        targets: Target images of (H, W, C), all of one type. This is None if there are masks.
+        strays: The number of pixels along each mask's edges that belonged to no class.
+        areas: The number of pixels of each class in each mask.
     """
 
     images: list[np.ndarray]
@@ -37,6 +40,7 @@ class Pairs:
     targets: list[np.ndarray] | None = None
     strays: list[int] | None = None
     areas: list[np.ndarray] | None = None
+    # The masks and the options as they were given, so that `matched` can read them again.
     saved: list[Regions] | None = None
     ignore: list[int] = dataclasses.field(default_factory=list)
     are_instances: bool | None = None

@@ -18,19 +18,38 @@ _USUAL_WHITE = float("255")
 
 @dataclasses.dataclass(frozen=True)
 class Preparation:
-    """How image files are brought to a network's input. A model keeps its own.
+    """The preprocessing that turns an image file into a network's input.
 
-    Attributes:
-        height, width, channels: The shape of a prepared image.
-        white: The value that full brightness becomes, whatever the file's bit depth. Images are
-            stored as bytes for 255, as 16-bit integers for 65535, and otherwise as float32.
-        interpolation: "bilinear", "bicubic" or "nearest".
-        crop: None stretches the whole image to the size. A fraction keeps the proportions: the
-            image is resized until it just covers size / crop, and its centre is cut out.
+    A model keeps the preparation of its training images as `cnn.preparation`, and reads later
+    files in the same way. To change one field, use `dataclasses.replace`.
+
+    Args:
+        height: The height of a prepared image, up to 65,536 pixels.
+        width: Its width, up to 65,536 pixels. The area may be up to 170 million pixels.
+        channels: Its number of channels, up to 1,024. Grey and colour files are converted to
+            each other as needed.
+        white: The value that full brightness becomes, whatever the file's bit depth. The
+            default is 255. Images are stored as uint8 for 255, as uint16 for 65535, and
+            otherwise as float32.
+        interpolation: The resizing filter: "bilinear", "bicubic" or "nearest".
+        crop: With None, the whole image is stretched to the size. With a fraction from 0.1 to
+            1, the image keeps its proportions: it is resized until it just covers the size
+            divided by `crop`, and its centre is cut out.
         style: "plain", or "digit" to make a photo of a handwritten digit look like MNIST's.
-        keep: The files that keep their stored values, whatever `white` is: None, "all", "floats"
-            for those with no white of their own, or "masks" for those, such as masks of 0 and 1,
-            that stay under half of theirs. With any but None, images are stored as float32.
+        keep: Which files keep their stored values instead of being scaled to `white`. "all"
+            means every file. "floats" means float, signed and 32-bit files, which have no fixed
+            white. "masks" means those too, and files that stay under half of their white, as
+            masks of 0 and 1 do. Unless this is None, images are stored as float32.
+
+    Raises:
+        ValueError: If a number is out of range, or a name is not one of the choices.
+        TypeError: If a size is not an integer, or `white` or `crop` is not a number.
+
+    Examples:
+        >>> from cnnrs import Preparation
+        >>> preparation = Preparation(64, 48, channels=3, white=1.0)
+        >>> preparation.shape, preparation.dtype.name
+        ((64, 48, 3), 'float32')
     """
 
     height: int
@@ -62,7 +81,7 @@ class Preparation:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The height, width and channels."""
+        """The height, width and channels of a prepared image."""
         return self.height, self.width, self.channels
 
     @property
@@ -72,12 +91,26 @@ class Preparation:
         return np.dtype(whole.get(self.white, "float32"))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields as plain JSON values."""
+        """Convert the preparation to plain JSON values.
+
+        Returns:
+            A dict with a key for each field.
+        """
         return dataclasses.asdict(self)
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Preparation:
-        """Rebuild what `to_dict` returned. Anything else raises `ValueError`."""
+        """Rebuild a preparation from plain values.
+
+        Args:
+            fields: A dict such as `to_dict` returns.
+
+        Returns:
+            The preparation.
+
+        Raises:
+            ValueError: If a field is missing, unknown or not valid.
+        """
         try:
             return cls(**fields)
         except TypeError as error:
