@@ -56,3 +56,15 @@ def test_training_can_go_without_the_scale_check(tmp_path):
     words = tmp_path / "train.npz", "-o", tmp_path / "m.cnn", "--validation", tmp_path / "other.npz"
     assert "--no-check-scale" in train(*words).stderr
     assert train(*words, "--no-check-scale").exit_code == 0
+
+
+def test_the_line_of_an_epoch_fits_in_80_columns():
+    scores = {"accuracy": [0.9812], "validation_accuracy": [0.9734], "validation_loss": [0.0876]}
+    history = History(loss=[0.0625], rate=[0.01], seconds=[1.5], **scores)
+    history.validation_balanced_accuracy = [0.97]
+    assert history.line() == "loss 0.0625  acc 98.12%  val loss 0.0876  val acc 97.34%  1.50 s"
+    history.loss, history.validation_iou, history.seconds = [123456.0], [0.8], [4000.0]
+    assert history.line() == "loss 123456.0000  acc 98.12%  val loss 0.0876  val IoU 0.800"
+    assert (
+        History(loss=[1], rate=[0.01], seconds=[2]).line() == "loss 1.0000  2.00 s  rate 1.00e-02"
+    )

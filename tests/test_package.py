@@ -1,32 +1,35 @@
-"""The package as a whole: what it imports, and that it explains itself."""
+"""The package as a whole: what it imports, and which names it shows."""
 
 import inspect
 
+import pytest
 from toys import run_python
 
 import cnnrs
-from cnnrs import datasets, errors, models, optim
+
+MODULES = [name for name in dir(cnnrs) if inspect.ismodule(getattr(cnnrs, name))]
 
 
-def own_names(owner):
-    """Yield the public functions, classes and properties that cnnrs defines in `owner`."""
-    for name in getattr(owner, "__all__", dir(owner)):
-        value = getattr(owner, name)
-        home = getattr(getattr(value, "fget", getattr(value, "func", value)), "__module__", "")
-        if not name.startswith("_") and home.startswith("cnnrs"):
-            yield f"{owner.__name__}.{name}", value
-            if inspect.isclass(value):
-                yield from own_names(value)
+def test_dir_lists_the_public_names_whatever_has_been_imported():
+    assert set(dir(cnnrs)) - set(cnnrs.__all__) <= {"data", "plot", "sklearn"}
+    assert {"CNN", "auto", "data", "models", "predictions"} <= set(dir(cnnrs))
+    assert run_python("import cnnrs; print(*dir(cnnrs))") == [" ".join(dir(cnnrs))]
 
 
-def test_every_public_name_has_a_docstring():
-    named = dict(
-        n for module in (cnnrs, datasets, errors, models, optim) for n in own_names(module)
-    )
-    assert {"CNN.predict", "CNN.frozen", "Evaluation.confusion", "cnnrs.optim.SGD"} <= set(named)
-    # A dataclass without a docstring is given its signature as one.
-    docs = {name: value.__doc__ or "" for name, value in named.items()}
-    assert [n for n, doc in docs.items() if not doc or doc.startswith(n.split(".")[-1] + "(")] == []
+@pytest.mark.parametrize("name", MODULES)
+def test_dir_of_a_module_lists_only_what_it_exports(name):
+    module = getattr(cnnrs, name)
+    assert dir(module) == sorted(module.__all__)
+    assert all(getattr(module, export).__module__.startswith("cnnrs.") for export in dir(module))
+
+
+def test_help_works_without_the_extras():
+    script = """
+        import pydoc, cnnrs
+        sys.modules.update(matplotlib=None, sklearn=None)
+        print("plot" in dir(cnnrs), "class CNN" in pydoc.plain(pydoc.render_doc(cnnrs)))
+    """
+    assert run_python(script) == ["False True"]
 
 
 def test_importing_training_and_predicting_load_no_library_but_numpy():

@@ -44,7 +44,12 @@ Match = Literal["name", "order"]
 
 
 class LayerTrace(NamedTuple):
-    """A layer's output for a batch, and the gradient of the batch's mean loss there."""
+    """One layer's values in a forward and a backward pass, as `CNN.trace` returns them.
+
+    Attributes:
+        output: The layer's output for the batch, after its activation.
+        delta: The gradient of the batch's mean loss with respect to `output`, in the same shape.
+    """
 
     output: np.ndarray
     delta: np.ndarray
@@ -62,22 +67,55 @@ def _weights(key: str, values: Any) -> np.ndarray:
 
 
 class CNN(Printable):
-    """A network with its weights. It can be pickled, and many threads can predict with it at once.
+    """A convolutional network with its weights.
 
-    Wherever a method takes `data`, a `Dataset` or a bare array does, read against the input
-    layer's shape; for prediction, image paths and PIL images do too.
+    A model can be pickled and copied, with its optimiser's state and its random stream. Any number
+    of threads may predict with one model. Printing it shows a table of its layers.
+
+    Arrays of images have the shape (N, height, width, channels). They may leave out axes of length
+    1, be flat rows, or hold one sample with no N. The model normalises its own input, so pass the
+    values as they are: 200 means the same as a byte and as a float.
 
     Args:
-        builder: The layers.
-        batch_size: Samples in a training step.
-        optimizer: By default, AdamW on one cycle, at a rate that suits the network.
-        loss: "cross_entropy", "squared_error", "binary_cross_entropy", "absolute_error", "huber",
-            "cross_entropy+dice", or a function `(outputs, targets) -> (loss, gradient)` in NumPy.
-            By default, cross-entropy after a softmax, and otherwise squared error.
-        classes: The label of each output. By default they come from the first training set.
-        seed: Decides the first weights and every later random draw.
-        threads: By default, all the cores that the process may use.
-        check_scale: Whether to refuse images on a plainly different scale. It can be set.
+        builder: The layers, as a `LayerBuilder` or a list that starts with an input layer.
+        batch_size: The number of samples in a training step.
+        optimizer: An optimiser from `cnnrs.optim`. The default is AdamW with betas of 0.8 and 0.95,
+            on a one-cycle schedule whose peak is 0.01 × min(1, √(400 / the largest fan-in)).
+        loss: The name of a loss, or a function. `CNN.loss` lists the choices. The default is
+            cross-entropy after a softmax, and squared error otherwise.
+        classes: The label of each output, in order. The training data may then lack some of them.
+            By default they come from the first training set: integers from 0 to the number of
+            outputs less 1 are output numbers, and other labels are sorted naturally.
+        seed: The seed of the initial weights and of every later random draw, below 2**64. The same
+            seed, data and threads give the same bits on the same kind of CPU. By default a seed is
+            drawn at random.
+        threads: The most threads to use, up to 1,024. The default is every core that the process
+            may use, and a larger number counts as that many (or as two, on one core).
+        check_scale: Whether to refuse images whose scale is plainly not that of the training
+            images, such as fractions for a model that was trained on bytes.
+
+    Attributes:
+        check_scale: Whether the scale check is on. It can be set.
+
+    Raises:
+        TypeError: If an argument has the wrong type.
+        ValueError: If a layer does not fit its input, the network is past a limit, or the loss or
+            the classes do not suit the last layer. The message names the layer.
+        OutOfMemoryError: If the weights do not fit in memory.
+
+    Examples:
+        >>> from cnnrs import CNN, Layer, datasets
+        >>> train, test = datasets.mnist_sample()
+        >>> layers = [
+        ...     Layer.buildInputLayer(28),
+        ...     Layer.buildConvLayer(8, 5, activation="relu"),
+        ...     Layer.buildSampLayer(2, mode="max"),
+        ...     Layer.buildOutputLayer(10, activation="softmax"),
+        ... ]
+        >>> cnn = CNN(layers, seed=0)
+        >>> history = cnn.train(train, 2)
+        >>> cnn.test(test) > 0.9
+        True
     """
 
     def __init__(
@@ -126,30 +164,70 @@ class CNN(Printable):
         comm: Any = None,
         check_scale: bool = True,
     ) -> History:
-        """Train for `epochs` passes over `data`. Ctrl-C stops it and keeps the steps taken.
+        """Train the model on labelled data.
 
-        A schedule spans one call. Weights, the optimiser's moments and the random stream carry on
-        to the next.
+        The weights, the optimiser's moments and the random stream carry on to the next call. A
+        schedule starts again, so ask for all the epochs at once. Ctrl-C stops the run and keeps the
+        steps that were taken. A call that is refused changes nothing.
 
         Args:
-            validation: Data to measure after each epoch, or a fraction of `data` to hold out.
-            patches: For images with masks or targets: how many random patches of the input layer's
-                size make an epoch. By default, as many as would cover the images.
-            shuffle: Whether to draw a new order for each epoch.
-            progress: By default, shown on a terminal and in a notebook.
-            label_smoothing: The share of each target that is spread over all the classes.
-            class_weight: "balanced", a dict by label, or one weight for each class.
-            clip_norm: The length to which a longer gradient is cut.
-            augment: Random changes to the images.
+            data: The training samples, with their labels, masks or target images.
+            epochs: The number of passes over the data.
+            validation: A `Dataset` to evaluate after each epoch, or a fraction of `data` to hold
+                out for that. A fraction is split off as by `Dataset.split`, in the same way at
+                every call.
+            patches: For data with masks or target images, the number of random patches in an epoch.
+                Each has the input layer's size. The default is as many as would cover the images.
+            shuffle: Whether to draw a new order of the samples for each epoch.
+            progress: Whether to show a progress bar and each epoch's metrics on standard error. By
+                default they are shown on a terminal and in a notebook.
+            label_smoothing: For classes and masks, the share of each target that is spread evenly
+                over all the classes. It must be at least 0 and below 1.
+            class_weight: For classes and masks, the weight of each class in the loss: "balanced"
+                for the inverse of its frequency, a dict by label, or a list in the order of
+                `classes`. A batch's loss is divided by the sum of its weights.
+            clip_norm: The largest Euclidean norm of the whole gradient. A longer gradient is scaled
+                down to it. By default nothing is clipped.
+            augment: The random changes to make to the training images.
             fixed_statistics: Whether batch norms use and keep their running statistics, while all
-                weights learn. That suits fine-tuning, and is faster.
-            early_stopping: When to stop, with the best weights restored. It needs `validation`.
-            callback: Called with the model and the history after each epoch; True stops the run.
-            checkpoint: A file to replace after each epoch, with all that the run needs to go on.
-            checkpoint_share: The share of the time that writing it may take, such as 0.02. Quick
-                epochs are then passed over, and the latest is written when the run stops.
-            resume: Go on from `checkpoint` if it exists, to the same bits as an unbroken run.
-            comm: An mpi4py communicator, whose ranks all make this call and share each batch.
+                the weights still learn. That suits fine-tuning, and is faster.
+            early_stopping: The rule for ending the run early, after which the best epoch's weights
+                are restored. It needs `validation`.
+            callback: A function that is called as `callback(cnn, history)` after each epoch. It may
+                predict, save the model and set `cnn.optimizer`. If it returns True, the run stops.
+            checkpoint: A file that is replaced atomically after each epoch, with all that the run
+                needs to go on. `CNN.loadModel` reads it too.
+            checkpoint_share: The largest share of the run's time to spend on checkpoints, such as
+                0.02. Quick epochs are then passed over, but the first and the last are always
+                written. By default every epoch is written.
+            resume: Whether to go on from `checkpoint` if that file exists. The run then ends on the
+                same bits as an unbroken one.
+            comm: An mpi4py communicator. Every rank makes the same call, and computes a part of
+                each batch.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            The loss and the other metrics of each epoch.
+
+        Raises:
+            TypeError: If an argument has the wrong type.
+            ValueError: If the images or the labels do not fit the network, an option is out of
+                range, every layer is frozen, or the checkpoint is of another run or would replace
+                an input.
+            DivergedError: If the loss stops being finite.
+            BusyError: If the model is already being trained.
+            OSError: If the checkpoint cannot be read or written.
+
+        Warns:
+            UserWarning: If a classifier ends up predicting one class for everything.
+
+        Examples:
+            >>> from cnnrs import CNN, Augment, datasets, models
+            >>> train, test = datasets.mnist_sample()
+            >>> cnn = CNN(models.lenet5(), seed=0)
+            >>> history = cnn.train(train, 2, validation=0.1, augment=Augment(shift=2))
+            >>> history.validation_accuracy[-1] > 0.85
+            True
         """
         ranks = Ranks(comm)
         with ranks.failing_together(), self._learner.training() as learner:
@@ -178,18 +256,55 @@ class CNN(Printable):
                 return Run(learner, data, request, ranks).finish()
 
     def step(self, images: Any, labels: Any = None) -> float:
-        """Take one step of the optimiser on one batch of any size, and return its loss before it.
+        """Take one step of the optimiser on one batch, for a training loop of your own.
 
-        The first step fits the normalisation to its batch. A schedule gives each step its peak, so
-        set `optimizer` to one with a plain rate, and change that as you go.
+        The first step fits the input's normalisation to its batch. A schedule gives every such step
+        its peak rate, so use an optimiser with a plain rate, and set `optimizer` to change it.
+
+        Args:
+            images: A batch of any size, in any form that `predict` takes.
+            labels: The batch's labels, masks or targets. By default, those of the `Dataset`.
+
+        Returns:
+            The batch's loss before the step.
+
+        Raises:
+            ValueError: If the images or the labels do not fit the network.
+            DivergedError: If the loss is not finite.
+            BusyError: If the model is already being trained.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models, optim
+            >>> train, _ = datasets.mnist_sample()
+            >>> cnn = CNN(models.lenet5(), optimizer=optim.Adam(0.001), seed=0)
+            >>> losses = [cnn.step(train.images[:50], train.labels[:50]) for _ in range(10)]
+            >>> losses[-1] < losses[0]
+            True
         """
         with self._learner.training() as learner:
             return take_step(learner, images, labels, self.check_scale)
 
     def gradients(self, images: Any, labels: Any = None) -> tuple[float, dict[str, np.ndarray]]:
-        """Return one training batch's loss and its gradients, keyed like `state_dict`.
+        """Compute one training batch's loss and its gradients, without changing the model.
 
-        Nothing changes. Frozen layers and running statistics have no gradient.
+        Args:
+            images: A batch, in any form that `predict` takes.
+            labels: The batch's labels, masks or targets. By default, those of the `Dataset`.
+
+        Returns:
+            The mean loss, and a dict of gradients with the keys and layouts of `state_dict`. Frozen
+            layers and running statistics have no entry.
+
+        Raises:
+            ValueError: If the images or the labels do not fit the network.
+            BusyError: If another thread is training the model.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> train, _ = datasets.mnist_sample()
+            >>> loss, gradients = CNN(models.classic()).gradients(train[:8])
+            >>> gradients["1.weight"].shape
+            (6, 1, 5, 5)
         """
         with self._learner.held(in_callback=True) as learner:
             snapshot = learner.snapshot
@@ -198,9 +313,26 @@ class CNN(Printable):
             )
 
     def trace(self, images: Any, labels: Any = None, *, training: bool = True) -> list[LayerTrace]:
-        """Return every layer's output and delta for one batch, from the input. Nothing changes.
+        """Compute every layer's output and delta for one batch, without changing the model.
 
-        Without `training`, batch norm and dropout act as they do in prediction.
+        Args:
+            images: A batch, in any form that `predict` takes.
+            labels: The batch's labels, masks or targets. By default, those of the `Dataset`.
+            training: Whether batch norm and dropout act as in training, or as in prediction.
+
+        Returns:
+            One `LayerTrace` for each layer, starting with the input layer.
+
+        Raises:
+            ValueError: If the images or the labels do not fit the network.
+            BusyError: If another thread is training the model.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> train, _ = datasets.mnist_sample()
+            >>> output, delta = CNN(models.classic()).trace(train[:8])[1]
+            >>> output.shape, delta.shape
+            ((8, 24, 24, 6), (8, 24, 24, 6))
         """
         with self._learner.held(in_callback=True) as learner:
             snapshot = learner.snapshot
@@ -222,9 +354,29 @@ class CNN(Printable):
         prepare: str | None = None,
         check_scale: bool = True,
     ) -> Any:
-        """Return the last layer's output after its activation, or another's by its index or name.
+        """Compute one layer's output, after its activation.
 
-        Maps are (N, height, width, channels). An inner layer's output serves as an embedding.
+        A hidden layer's output can serve as an embedding. A regression's outputs are in the
+        network's units, and `predict` gives them in those of the targets.
+
+        Args:
+            data: The samples, in any form that `predict` takes.
+            layer: The layer's index or name. The default is the last layer.
+            prepare: As in `predict`.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            A float32 array of shape (N, height, width, channels) for maps, or (N, units) for
+            vectors. Images of different sizes give a list of arrays.
+
+        Raises:
+            ValueError: If there is no such layer, or the samples do not fit the network.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> _, test = datasets.mnist_sample()
+            >>> CNN(models.lenet5()).forward(test[:4], layer=-2).shape
+            (4, 84)
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         index = snapshot.structure.last if layer is None else snapshot.structure.index(layer)
@@ -242,12 +394,40 @@ class CNN(Printable):
         prepare: str | None = None,
         check_scale: bool = True,
     ) -> Any:
-        """Return each sample's label, list of tags, mask, or values like the targets.
+        """Predict each sample's label, tags, mask or values.
 
-        Several images go in one list. With `path`, also write the answers there, one sample a line.
-        `prepare="digit"` makes a photo of a handwritten digit look like MNIST's.
+        A network that keeps its images' size takes images of any size, and works through large ones
+        in tiles.
 
-        Masks and images come at each image's own size: in one array, or a list if the sizes differ.
+        Args:
+            data: A `Dataset`, an array, an image file, a folder of them, a PIL image, or a list of
+                files, arrays or PIL images.
+            path: A file to which the predictions are also written as CSV, one sample a line. A
+                label that a spreadsheet would run as a formula gets a `'` before it.
+            prepare: "digit" makes a photograph of a handwritten digit look like MNIST's. It is for
+                image files and PIL images. By default they are prepared as in training.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            An array with one entry for each sample. A classifier gives labels as they were given in
+            training, and a model of tags gives lists of the tags whose probability is over a half.
+            A regressor gives values in the units and shape of its targets. Masks hold the training
+            masks' own numbers, or positions in `classes` if those were colours. Masks and restored
+            images have their inputs' sizes, and come in a list if the sizes differ.
+
+        Raises:
+            TypeError: If the samples are not real numbers.
+            ValueError: If the samples do not fit the network, hold NaN or fail the scale check, if
+                a file is not a readable image, or if `path` would replace an input.
+            OSError: If a file cannot be opened or written.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> train, test = datasets.mnist_sample()
+            >>> cnn = CNN(models.lenet5(), seed=0)
+            >>> history = cnn.train(train, 2)
+            >>> cnn.predict(test.images[:3]).tolist() == test.labels[:3].tolist()
+            True
         """
         if path is not None:
             data, path = inputs.unpacked(data), file_path("path", path)
@@ -262,9 +442,28 @@ class CNN(Printable):
     def predict_proba(
         self, data: Any, *, prepare: str | None = None, check_scale: bool = True
     ) -> Any:
-        """Return probabilities, with `classes` along the last axis.
+        """Predict the probability of each class or tag.
 
-        Those of a sample's or a pixel's classes sum to 1. Each tag has a chance of its own.
+        The probabilities of a sample's or a pixel's classes sum to 1, so sigmoid outputs are
+        divided by their sum. Each tag has an independent probability.
+
+        Args:
+            data: The samples, in any form that `predict` takes.
+            prepare: As in `predict`.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            A float32 array of shape (N, classes), or (N, height, width, classes) for masks, in the
+            order of `classes`. Images of different sizes give a list of arrays.
+
+        Raises:
+            ValueError: If the model regresses, or the samples do not fit the network.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> _, test = datasets.mnist_sample()
+            >>> CNN(models.lenet5()).predict_proba(test[:4]).shape
+            (4, 10)
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         if not snapshot.task.count:
@@ -272,10 +471,22 @@ class CNN(Printable):
         return answered(prediction.probabilities, snapshot, data, prepare, check)
 
     def predict_objects(self, data: Any, *, check_scale: bool = True) -> tuple[Any, Any]:
-        """Return what `predict` does for a model of masks, and each pixel's object, from 1.
+        """Predict each image's mask, and number the objects in it.
 
-        An object is a connected patch of one class besides the background. A model that has
-        learned borders also separates objects that touch. This needs scikit-image.
+        An object is a connected component of one class other than the background. A model that has
+        learned borders also separates objects that touch. This needs the `objects` extra.
+
+        Args:
+            data: The images, in any form that `predict` takes.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            The masks as `predict` gives them, and int32 arrays of the same shapes that hold each
+            pixel's object, counted from 1 in each image. The background is 0.
+
+        Raises:
+            ValueError: If the model does not segment, or the images do not fit the network.
+            ImportError: If scikit-image is not installed.
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         return prediction.masks_and_objects(snapshot, read_any(snapshot, data, None, check), check)
@@ -295,9 +506,20 @@ class CNN(Printable):
         return map(snapshot.task.probabilities, pieces)
 
     def prepare(self, source: Any, *, prepare: str | None = None) -> np.ndarray:
-        """Return an image file or a PIL image as the network will see it, before normalisation.
+        """Return images as the network will see them, before its normalisation.
 
-        One image gives (height, width, channels); a list or a folder gives a stack of them.
+        Args:
+            source: An image file, a PIL image, a list of either, or a folder.
+            prepare: As in `predict`.
+
+        Returns:
+            An array of shape (height, width, channels) for one image, or (N, height, width,
+            channels) for a list or a folder.
+
+        Raises:
+            ValueError: If a file is not a readable image, or the model does not know the scale of
+                its images.
+            OSError: If a file cannot be opened.
         """
         source = inputs.unpacked(source)
         images = prepare_images(source, inputs.preparation_of(self._learner.snapshot, prepare))
@@ -307,7 +529,31 @@ class CNN(Printable):
         return images if many else images[0]
 
     def evaluate(self, data: Dataset, *, check_scale: bool = True) -> Result:
-        """Return the loss on labelled data, with the figures that suit the model's task."""
+        """Measure the model on labelled data.
+
+        Args:
+            data: The samples, with their labels, masks or target images.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            The loss and the metrics of the model's task, which print as a table. They come as an
+            `Evaluation` for classes, a `TagEvaluation`, a `MaskEvaluation`, a
+            `RegressionEvaluation`, or an `ImageEvaluation` for restored images.
+
+        Raises:
+            TypeError: If `data` is not a `Dataset`.
+            ValueError: If the data has no labels, has a label that the model does not know, or does
+                not fit the network.
+
+        Examples:
+            >>> from cnnrs import CNN, datasets, models
+            >>> train, test = datasets.mnist_sample()
+            >>> cnn = CNN(models.lenet5(), seed=0)
+            >>> history = cnn.train(train, 1)
+            >>> result = cnn.evaluate(test)
+            >>> result.accuracy > 0.85, result.confusion.shape
+            (True, (10, 10))
+        """
         require_dataset("the data", data)
         labelled, snapshot = read_samples(
             self._learner.snapshot, data, check_scale and self.check_scale
@@ -316,7 +562,20 @@ class CNN(Printable):
         return tiled.with_input_psnr(result, labelled) if isinstance(labelled, Paired) else result
 
     def test(self, data: Dataset, *, check_scale: bool = True) -> float:
-        """Return the accuracy, from 0 to 1: of samples, or of a segmenting model's pixels."""
+        """Measure the model's accuracy on labelled data.
+
+        Args:
+            data: The samples, with their labels or masks.
+            check_scale: False turns the scale check off for this call.
+
+        Returns:
+            The share of the samples that are right, from 0 to 1. For masks it is the share of the
+            labelled pixels.
+
+        Raises:
+            TypeError: If `data` is not a `Dataset`.
+            ValueError: If the model regresses, or `evaluate` refuses the data.
+        """
         if not (task := self._learner.snapshot.task).count:
             raise task.refusal("test", "evaluate")
         result = self.evaluate(data, check_scale=check_scale)
@@ -328,10 +587,31 @@ class CNN(Printable):
     def with_output(
         self, layer: Layer, *, classes: Iterable[Any] | None = None, seed: int | None = None
     ) -> CNN:
-        """Return a copy with a new, untrained output layer, in place of any that it has.
+        """Return a copy of the model with a new, untrained output layer, for transfer learning.
 
-        It keeps the other weights, the normalisation and the image preparation. To train the new
-        layer alone, set `frozen = range(len(layers) - 1)` on it.
+        The new layer replaces the model's output layer, or is appended if there is none. The copy
+        keeps the other weights, the normalisation and the image preparation. It has the default
+        loss and optimiser, and no frozen layers.
+
+        Args:
+            layer: A layer from `Layer.buildOutputLayer` or `Layer.buildPixelOutputLayer`.
+            classes: The labels of the new outputs, as in `CNN`.
+            seed: The seed of the new weights and of later draws, as in `CNN`.
+
+        Returns:
+            The new model. The original is unchanged.
+
+        Raises:
+            TypeError: If `layer` is not an output layer.
+            ValueError: If `classes` does not match its outputs.
+
+        Examples:
+            >>> from cnnrs import CNN, Layer, models
+            >>> output = Layer.buildOutputLayer(2, activation="softmax")
+            >>> tuned = CNN(models.lenet5()).with_output(output, classes=["even", "odd"])
+            >>> tuned.frozen = range(len(tuned.layers) - 1)  # Train the new layer alone.
+            >>> tuned.classes
+            ['even', 'odd']
         """
         if not isinstance(layer, Layer) or layer.to_dict()["kind"] not in _OUTPUT_KINDS:
             raise wrong_type("the new output", "made by Layer.buildOutputLayer", layer)
@@ -351,14 +631,35 @@ class CNN(Printable):
         return new
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Return copies of the weights in PyTorch's layouts, keyed like "1.weight" and "1.bias"."""
+        """Return copies of the weights and running statistics, in PyTorch's layouts.
+
+        Returns:
+            Float32 arrays, under keys that start with the layer's index, such as "1.weight". A
+            fitted normalisation is there as "0.mean" and "0.std", and the scaling of a regression's
+            targets as "target.mean" and "target.std".
+
+        Examples:
+            >>> from cnnrs import CNN, models
+            >>> CNN(models.classic()).state_dict()["3.weight"].shape
+            (12, 6, 5, 5)
+        """
         return self._learner.snapshot.native.state()
 
     def load_state_dict(self, state: Mapping[str, Any], *, match: Match = "name") -> None:
-        """Replace all the weights, or on an error none.
+        """Replace all the weights and running statistics. On an error, nothing changes.
 
-        `match="order"` takes an equivalent PyTorch model's own dict. Weights without "0.mean" fix
-        a normalisation that is not yet fitted at None.
+        If the input's normalisation is not yet fitted and `state` has no "0.mean", the model takes
+        its input unnormalised from then on.
+
+        Args:
+            state: Arrays or PyTorch tensors, by key.
+            match: With "name", the keys are those of `state_dict`. With "order", `state` is the
+                dict of an equivalent PyTorch model, whose layers are matched in order.
+
+        Raises:
+            TypeError: If `state` is not a dict of real numbers.
+            ValueError: If a key is missing or unknown, a shape differs, or a value is not finite.
+            BusyError: If the model is being trained.
         """
         if not hasattr(state, "items"):
             raise wrong_type("the state", "a dict of arrays, as from state_dict()", state)
@@ -372,23 +673,68 @@ class CNN(Printable):
             learner.origin = None
 
     def saveModel(self, path: FilePath) -> None:
-        """Write one safetensors file with all that prediction needs, replacing any atomically."""
+        """Write the model to one safetensors file, with all that prediction needs.
+
+        An existing file is replaced atomically. The optimiser and a loss function are not saved.
+
+        Args:
+            path: The file to write. Its suffix is usually ".cnn".
+
+        Raises:
+            ValueError: If the path is an image's name, or a data file that the model trained on.
+            OSError: If the file cannot be written.
+
+        Examples:
+            >>> from cnnrs import CNN, models
+            >>> CNN(models.lenet5(classes=2), classes=["cat", "dog"]).saveModel("pets.cnn")
+            >>> CNN.loadModel("pets.cnn").classes
+            ['cat', 'dog']
+        """
         check_output(path := file_path("path", path), "model", self._learner.sources)
         Saved(self._learner.snapshot).write(path)
         self._learner.sources |= {Path(path).absolute()}
 
     @classmethod
     def loadModel(cls, path: FilePath) -> CNN:
-        """Read a model file, or a checkpoint with its optimiser. Loading never runs code."""
+        """Read a model from a file. Loading never runs code from the file.
+
+        Args:
+            path: A file that `saveModel` wrote, or a checkpoint, which brings its optimiser too.
+
+        Returns:
+            The model, ready to predict or to train further.
+
+        Raises:
+            ValueError: If the file is damaged, is in another format, is from a newer cnnrs, or
+                describes a network past a limit.
+            OSError: If the file cannot be read.
+        """
         cnn, path = cls.__new__(cls), file_path("path", path)
         cnn._learner, cnn.check_scale = Learner.of(Saved.read(path)), True
         cnn._learner.sources |= {Path(path).absolute()}
         return cnn
 
     def to_onnx(self, path: FilePath) -> None:
-        """Write an ONNX graph from unnormalised (N, C, H, W) float32 to what `forward` returns.
+        """Write the model as an ONNX graph of opset 17. This needs the `onnx` extra.
 
-        Maps come out channels first. The metadata holds the classes and the image preparation.
+        The graph's input, "images", is unnormalised float32 of shape (N, channels, height, width).
+        Its output, "outputs", is what `forward` returns, but with maps channels first. The file's
+        metadata holds the classes and the image preparation.
+
+        Args:
+            path: The file to write. An existing one is replaced atomically.
+
+        Raises:
+            ValueError: If the path is an image's name, the model's own file or its training data.
+            OSError: If the file cannot be written.
+            ImportError: If onnx is not installed.
+
+        Examples:
+            >>> from cnnrs import CNN, models
+            >>> cnn = CNN(models.lenet5())
+            >>> cnn.to_onnx("lenet5.onnx")
+            >>> CNN.from_onnx("lenet5.onnx").layers == cnn.layers
+            True
         """
         from cnnrs.interop.onnx_export import export
 
@@ -406,15 +752,34 @@ class CNN(Printable):
         channels_last: bool | None = None,
         **options: Any,
     ) -> CNN:
-        """Read a CNN from ONNX, refusing what it cannot represent exactly. `options` go to `CNN`.
+        """Read a model from an ONNX file. This needs the `onnx` extra.
+
+        The graph must have one output, and one input that is a batch of images, signals or rows.
+        The model takes its images channels last, whichever way the graph does. A file from
+        `to_onnx` comes back as the model that was written.
 
         Args:
-            output: What the graph gives, if it ends in no activation: "softmax" or "sigmoid" for
-                logits, or "linear" for numbers.
-            normalize: The `(mean, std)` that the original's data pipeline applied to values from
-                0 to 1. With it, the model takes such values, and reads image files.
-            size: The height and width to train on, if the graph leaves them open.
-            channels_last: Where the graph's input has its channels, if the graph does not show it.
+            path: The ONNX file. Its weights may be in an external data file beside it.
+            output: What the graph gives, which decides the loss: "softmax" or "sigmoid" for logits
+                that need that activation, or "linear" for values to regress on. It is required if
+                the graph ends in no activation.
+            normalize: The `(mean, std)` that the original's data pipeline applied to values from 0
+                to 1, each one number or one for each channel. With it, the model takes values from
+                0 to 1, and reads image files. Without it, the model takes arrays as the original
+                did, and refuses files until its `preparation` is set.
+            size: The height and width of the input layer, if the graph leaves them free.
+            channels_last: Whether the graph's input has its channels last. It is required only if
+                the graph does not show that.
+            **options: Further arguments of `CNN`, such as `classes`, `batch_size` and `loss`.
+
+        Returns:
+            A model that computes what the graph does, and that can be trained further.
+
+        Raises:
+            ValueError: If the file is not valid ONNX, a required argument is missing, or cnnrs
+                cannot represent a node exactly. The message names the node.
+            OSError: If the file cannot be read.
+            ImportError: If onnx is not installed.
         """
         from cnnrs.interop.onnx_import import read
 
@@ -430,18 +795,42 @@ class CNN(Printable):
         normalize: tuple[Any, Any] | None = None,
         **options: Any,
     ) -> CNN:
-        """Return a model that computes what a PyTorch module does, and trains as it would.
+        """Convert a PyTorch module, which is left as it was. This needs the `torch` extra.
 
-        `example` is an (N, C, H, W) tensor. The other arguments are as in `from_onnx`.
+        The model computes what the module does, and trains as it would, with its batch norms,
+        dropout and frozen parameters. It takes its images channels last.
+
+        Args:
+            module: A `torch.nn.Module` with one input.
+            example: A tensor that shows the input's shape: (N, channels, height, width), (N,
+                channels, length) or (N, values).
+            output: What the module gives, as in `from_onnx`.
+            normalize: What its data pipeline did to the pixels, as in `from_onnx`.
+            **options: Further arguments of `CNN`, such as `classes`, `batch_size` and `loss`.
+
+        Returns:
+            The model. Its layers with weights have the names of the module's parts.
+
+        Raises:
+            ValueError: If the module uses an operator that cnnrs lacks, or the model would train
+                differently, as with weights that are used in two places.
+            ImportError: If torch or onnx is not installed.
         """
         from cnnrs.interop.torch_module import from_module
 
         return from_module(cls, module, example, output, normalize, options)
 
     def to_torch(self, module: Any) -> None:
-        """Copy the weights and running statistics into the module that the model was made from.
+        """Copy the weights and running statistics back into a PyTorch module.
 
-        Another module of the same class does as well. On an error, nothing is copied.
+        Arrays are matched by their layers' names. The input's normalisation is not copied.
+
+        Args:
+            module: The module that `from_torch` converted, or another of the same class.
+
+        Raises:
+            ValueError: If the module does not match the model. Nothing is copied then.
+            ImportError: If torch is not installed.
         """
         from cnnrs.interop.torch_module import to_module
 
@@ -467,33 +856,41 @@ class CNN(Printable):
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """The layers, from the input."""
+        """The layers, starting with the input. `CNN(cnn.layers)` makes a new model of them."""
         return tuple(map(Layer, self._learner.snapshot.structure.layers))
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """The height, width and channels of one sample."""
+        """The height, width and channels of the input layer."""
         return self._learner.snapshot.structure.input
 
     @property
     def classes(self) -> list[Label] | None:
-        """The label of each class or tag, or None if the network regresses."""
+        """The label of each class or tag in the order of the outputs, or None for a regressor."""
         return list(self._learner.snapshot.task.classes) or None
 
     @property
     def coding(self) -> dict[str, Any] | None:
-        """How its first training masks or target images were saved, if it has had any."""
+        """How its first training masks or target images were saved, or None if it had none.
+
+        For masks the dict has their `classes`, `form`, any `palette`, the values to `ignore`,
+        whether they numbered `instances`, and their `suffix`. For target images it has their
+        `dtype` and `channels`.
+        """
         return copy.deepcopy(self._learner.snapshot.metadata.coding)
 
     @property
     def history(self) -> History | None:
-        """The learning curves of the latest training that finished. A model file keeps them."""
+        """The metrics of the latest training that finished, or None. A model file keeps them.
+
+        Times and the losses of single steps are left out, as is a run of over 10,000 epochs.
+        """
         curves = self._learner.snapshot.metadata.history
         return None if curves is None else History.from_curves(curves)
 
     @property
     def batch_size(self) -> int:
-        """Samples in a training step. It can be set."""
+        """The number of samples in a training step. It can be set."""
         return self._learner.snapshot.native.batch_size
 
     @batch_size.setter
@@ -503,7 +900,21 @@ class CNN(Printable):
 
     @property
     def loss(self) -> Loss:
-        """The name of the loss, or its function. It can be set, and None means the default."""
+        """The loss that the model trains on. It can be set, and None restores the default.
+
+        Every loss is averaged over the batch. These are the names:
+
+        - "cross_entropy" follows a softmax. For masks it is the mean over the labelled pixels.
+        - "cross_entropy+dice" is for masks. It adds 1 less each image's mean soft Dice score.
+        - "binary_cross_entropy" is the mean over independent sigmoids, which makes them tags.
+        - "squared_error" is half the squared error, summed over the outputs.
+        - "absolute_error" and "huber" are PyTorch's `L1Loss` and `HuberLoss`.
+
+        A function is called as `loss(outputs, targets)` with a batch's NumPy arrays. It returns the
+        batch's loss, and the gradient of that with respect to `outputs`. The targets are class
+        numbers for classes and masks, and otherwise your own values. A model file does not keep a
+        function, so set it again after loading.
+        """
         return self._learner.snapshot.loss
 
     @loss.setter
@@ -513,7 +924,10 @@ class CNN(Printable):
 
     @property
     def optimizer(self) -> Optimizer:
-        """The optimiser. It can be set, even in a callback; the same kind keeps the moments."""
+        """The optimiser. It can be set, even in a callback, and None restores the default.
+
+        A new optimiser of the same kind carries on with the old one's moments.
+        """
         return self._learner.optimizer
 
     @optimizer.setter
@@ -523,7 +937,7 @@ class CNN(Printable):
 
     @property
     def threads(self) -> int:
-        """The most threads to use. It can be set, and None means all the cores."""
+        """The most threads that the model uses. It can be set, and None means every core."""
         return self._learner.snapshot.native.threads
 
     @threads.setter
@@ -533,7 +947,10 @@ class CNN(Printable):
 
     @property
     def frozen(self) -> tuple[int, ...]:
-        """The indices of the layers that keep their weights and statistics. Names set it too."""
+        """The indices of the layers whose weights and running statistics training leaves alone.
+
+        It can be set to any indices or names of layers, and a model file keeps it.
+        """
         return self._learner.snapshot.metadata.frozen
 
     @frozen.setter
@@ -548,7 +965,11 @@ class CNN(Printable):
 
     @property
     def preparation(self) -> Preparation:
-        """How image files become its input. Training on files records this; it can also be set."""
+        """How image files become the model's input. Training on files records it. It can be set.
+
+        Raises:
+            ValueError: If the model was imported, and does not yet know the scale of its images.
+        """
         return inputs.preparation_of(self._learner.snapshot)
 
     @preparation.setter
@@ -566,17 +987,31 @@ class CNN(Printable):
 
     @property
     def operations(self) -> int:
-        """Floating-point operations to predict one image, counted as direct arithmetic."""
+        """The floating-point operations to predict one image, counted as direct convolution."""
         return sum(node["operations"] for node in self._learner.snapshot.structure.nodes)
 
     @property
     def training_operations(self) -> int:
-        """The same for a training step: three passes, but no input gradient in the first layer."""
+        """The floating-point operations to train on one image.
+
+        That is three times `operations`, less the first layer's gradient for its input.
+        """
         counts = [node["operations"] for node in self._learner.snapshot.structure.nodes]
         return 3 * self.operations - int(next(filter(None, counts), 0))
 
     def stages(self, batch: int | None = None, training: bool = False) -> list[str]:
-        """Return a line for each stage that the planner chooses for `batch` images."""
+        """Describe the kernels that the engine chooses for this network.
+
+        Args:
+            batch: The number of images to plan for. The default is `batch_size`.
+            training: Whether to describe a training step, or else a prediction.
+
+        Returns:
+            One line for each stage, in the order in which they run.
+
+        Raises:
+            ValueError: If `batch` is below 1.
+        """
         images = self.batch_size if batch is None else count("batch", batch, 1)
         if not training:
             return self._learner.snapshot.native.stages(images)
@@ -584,7 +1019,19 @@ class CNN(Printable):
             return learner.trainer.stages(learner.snapshot.native, self.frozen, images)
 
     def summary(self, *, stages: bool = False) -> str:
-        """Return each layer's shape, parameters and operations; with `stages`, also the plans."""
+        """Describe the layers, with each one's output shape, parameters and operations.
+
+        Args:
+            stages: Whether to add the engine's `stages`, for training and for prediction.
+
+        Returns:
+            A table, as text.
+
+        Examples:
+            >>> from cnnrs import CNN, models
+            >>> CNN(models.classic()).summary().splitlines()[-1]
+            '3,898 parameters, ... operations to predict an image'
+        """
         parts = [repr(self)]
         for title, training in [("training", True), ("prediction", False)] if stages else []:
             parts.append("\n  ".join([f"{title}:", *self.stages(training=training)]))

@@ -1,4 +1,4 @@
-"""How well a model does on labelled data."""
+"""The metrics that `CNN.evaluate` returns, with one class for each kind of task."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ from cnnrs.data.labels import Label
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     shares: np.ndarray = np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
     return shares
+
+
+def decibels(mse: np.ndarray, peak: float) -> np.ndarray:
+    """Return the PSNR of mean squared errors. That of no error at all is 140."""
+    psnr: np.ndarray = -10 * np.log10(np.maximum(mse / peak**2, 1e-14))
+    return psnr
 
 
 def _scores(hits: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
@@ -41,13 +47,16 @@ def _score_table(heading: str, scores: list[dict[str, Any]], footer: str) -> Tab
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Printable):
-    """A classifier's results. Per-class arrays are in the order of `classes`.
+    """A classifier's metrics on labelled data. It prints as a table.
+
+    Arrays with one entry for each class are in the order of `classes`.
 
     Attributes:
         loss: The mean loss, without label smoothing or class weights.
         classes: The model's labels.
-        actual, predicted: For each sample, a position in `classes`.
-        confidence: For each sample, the probability of its predicted class.
+        actual: Each sample's true class, as a position in `classes`.
+        predicted: Each sample's predicted class, as a position in `classes`.
+        confidence: The probability of each sample's predicted class.
     """
 
     loss: float
@@ -65,7 +74,7 @@ class Evaluation(Printable):
 
     @property
     def accuracy(self) -> float:
-        """The share of samples classified rightly."""
+        """The share of the samples that were classified correctly."""
         return float(self._hits.sum() / len(self.actual))
 
     @property
@@ -75,41 +84,46 @@ class Evaluation(Printable):
 
     @property
     def support(self) -> np.ndarray:
-        """The samples of each class."""
+        """The number of samples in each class."""
         return self._count(self.actual)
 
     @property
     def recall(self) -> np.ndarray:
-        """The share of each class that was found; 0 if it has no samples."""
+        """The share of each class's samples that were found, or 0 if it has none."""
         return self._columns()["recall"]
 
     @property
     def precision(self) -> np.ndarray:
-        """The share of each class's predictions that were right; 0 if it has none."""
+        """The share of each class's predictions that were correct, or 0 if it has none."""
         return self._columns()["precision"]
 
     @property
     def f1(self) -> np.ndarray:
-        """The harmonic mean of precision and recall."""
+        """Each class's F1 score, the harmonic mean of its precision and recall."""
         return self._columns()["f1"]
 
     @cached_property
     def confusion(self) -> np.ndarray:
-        """Counts, with a row for each actual class and a column for each predicted one."""
+        """The confusion matrix, with true classes as rows and predicted classes as columns."""
         size = len(self.classes)
         cells = self.actual.astype(np.intp) * size + self.predicted
         return np.bincount(cells, minlength=size * size).reshape(size, size)
 
     @property
     def wrong(self) -> np.ndarray:
-        """The row numbers of the samples classified wrongly."""
+        """The indices of the samples that were misclassified."""
         return np.flatnonzero(self.actual != self.predicted)
 
     def _columns(self) -> dict[str, np.ndarray]:
         return _scores(self._hits, self.support, self._count(self.predicted))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the overall and per-class figures as plain JSON values."""
+        """Return the metrics as plain JSON values.
+
+        Returns:
+            A dict of `samples`, `loss`, `accuracy`, `balanced_accuracy` and `classes`. The last is
+            a list with each class's `label`, `support`, `precision`, `recall` and `f1`.
+        """
         overall = {name: getattr(self, name) for name in ("loss", "accuracy", "balanced_accuracy")}
         return {
             "samples": len(self.actual),
@@ -127,13 +141,13 @@ class Evaluation(Printable):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TagEvaluation(Printable):
-    """The results of a model of tags. Per-tag arrays are in the order of `classes`.
+    """The metrics of a model of tags (multi-label classification). It prints as a table.
 
     Attributes:
         loss: The mean loss.
         classes: The model's tags.
-        actual: For each sample and tag, whether it has the tag.
-        chances: For each sample and tag, the model's chance that it has.
+        actual: Whether each sample has each tag, as an array of shape (samples, tags).
+        chances: The predicted probabilities, in the same shape.
     """
 
     loss: float
@@ -143,17 +157,17 @@ class TagEvaluation(Printable):
 
     @property
     def predicted(self) -> np.ndarray:
-        """For each sample and tag, whether the chance is over a half."""
+        """Whether each sample was given each tag, which takes a probability over a half."""
         return self.chances > 0.5
 
     @property
     def wrong(self) -> np.ndarray:
-        """The row numbers of the samples that have a tag too many or too few."""
+        """The indices of the samples that were given a wrong tag, or that lack a right one."""
         return np.flatnonzero((self.actual != self.predicted).any(axis=1))
 
     @property
     def accuracy(self) -> float:
-        """The share of samples whose tags are all right."""
+        """The share of the samples whose tags are all correct (the subset accuracy)."""
         return 1 - len(self.wrong) / len(self.actual)
 
     @property
@@ -163,12 +177,20 @@ class TagEvaluation(Printable):
         return float(np.mean(scores or 0))
 
     def by_tag(self) -> list[dict[str, Any]]:
-        """Return each tag's label, support, precision, recall and F1 score."""
+        """Return the metrics of each tag.
+
+        Returns:
+            A dict for each tag, with its `label`, `support`, `precision`, `recall` and `f1`.
+        """
         sides = (self.actual & self.predicted, self.actual, self.predicted)
         return _rows(self.classes, _scores(*(side.sum(axis=0) for side in sides)))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the overall and per-tag figures as plain JSON values."""
+        """Return the metrics as plain JSON values.
+
+        Returns:
+            A dict of `samples`, `loss`, `accuracy` and `f1`, with `by_tag()` as `classes`.
+        """
         overall = {name: getattr(self, name) for name in ("loss", "accuracy", "f1")}
         return {"samples": len(self.actual), **overall, "classes": self.by_tag()}
 
@@ -182,13 +204,14 @@ class TagEvaluation(Printable):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MaskEvaluation(Printable):
-    """The results of a model that segments, over the labelled pixels.
+    """A segmenting model's metrics, over the labelled pixels. It prints as a table.
 
     Attributes:
         loss: The mean loss, without label smoothing or class weights.
-        classes: The model's labels, of which the first is taken for the background.
-        hits, actual, predicted: For each image and class: the pixels that were found, those that
-            it has, and those that it was given.
+        classes: The model's labels. The first is taken for the background.
+        hits: The number of correctly classified pixels, as an array of shape (images, classes).
+        actual: The number of pixels that each class truly has, in the same shape.
+        predicted: The number of pixels that were predicted as each class, in the same shape.
     """
 
     loss: float
@@ -199,7 +222,7 @@ class MaskEvaluation(Printable):
 
     @property
     def accuracy(self) -> float:
-        """The share of pixels classified rightly."""
+        """The share of the labelled pixels that were classified correctly."""
         return float(self.hits.sum() / max(self.actual.sum(), 1))
 
     @property
@@ -220,7 +243,13 @@ class MaskEvaluation(Printable):
         )
 
     def by_class(self) -> list[dict[str, Any]]:
-        """Return each class's label and pixels, and its IoU and Dice, pooled and by image."""
+        """Return the metrics of each class.
+
+        Returns:
+            A dict for each class, with its `label` and `pixels`, its `iou` and `dice` over all the
+            pixels together, and `iou_by_image` and `dice_by_image`. Those are means over the images
+            in which the class is present or predicted.
+        """
         sizes = self.actual + self.predicted
         columns = {"pixels": self.actual.sum(axis=0)}
         for name, part, whole in [
@@ -234,7 +263,11 @@ class MaskEvaluation(Printable):
         return _rows(self.classes, columns)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the overall and per-class figures as plain JSON values."""
+        """Return the metrics as plain JSON values.
+
+        Returns:
+            A dict of `samples`, `loss`, `accuracy` and `iou`, with `by_class()` as `classes`.
+        """
         overall = {name: getattr(self, name) for name in ("loss", "accuracy", "iou")}
         return {"samples": len(self.actual), **overall, "classes": self.by_class()}
 
@@ -253,13 +286,14 @@ class MaskEvaluation(Printable):
 
 @dataclass(frozen=True, repr=False)
 class RegressionEvaluation(Printable):
-    """The results of a network that predicts numbers or images.
+    """A regressor's metrics on labelled data. It prints as a table.
 
     Attributes:
-        samples: How many there were.
-        loss: The mean training loss, in the network's own units.
-        rmse, mae: The root mean square and the mean absolute error, in the targets' units.
-        r2: The share of the targets' variance explained, averaged over outputs or channels.
+        samples: The number of samples.
+        loss: The mean loss, in the network's own units.
+        rmse: The root mean squared error, in the targets' units.
+        mae: The mean absolute error, in the targets' units.
+        r2: The share of the targets' variance that is explained (R²), averaged over the outputs.
     """
 
     samples: int
@@ -268,19 +302,12 @@ class RegressionEvaluation(Printable):
     mae: float
     r2: float
 
-    @classmethod
-    def of(cls, loss: float, targets: np.ndarray, predicted: np.ndarray) -> RegressionEvaluation:
-        """Compare predictions with (N, height, width, channels) targets."""
-        actual = targets.reshape(-1, targets.shape[-1])
-        errors = np.subtract(predicted.reshape(actual.shape), actual, dtype=float)
-        squares = np.square(errors).mean(axis=0)
-        variance = actual.var(axis=0, dtype=float)
-        r2 = np.where(variance > 0, 1 - _ratio(squares, variance), squares == 0)
-        figures = np.sqrt(squares.mean()), np.abs(errors).mean(), r2.mean()
-        return cls(len(targets), loss, *map(float, figures))
-
     def to_dict(self) -> dict[str, Any]:
-        """Return the figures as plain JSON values."""
+        """Return the metrics as plain JSON values.
+
+        Returns:
+            A dict of `samples`, `loss`, `rmse`, `mae` and `r2`.
+        """
         return dict(vars(self))
 
     def _table(self) -> Table:
@@ -290,27 +317,26 @@ class RegressionEvaluation(Printable):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ImageEvaluation(RegressionEvaluation):
-    """The results of a network that makes an image of each image, such as a denoiser.
+    """The metrics of a model that restores images, such as a denoiser. It prints as a table.
+
+    It also has the attributes of `RegressionEvaluation`, where R² is averaged over the channels.
 
     Attributes:
-        peak: The white of 8-bit or 16-bit targets, 1 for fractions, and otherwise their range.
+        peak: The peak value for PSNR. It is 255 or 65535 for 8-bit or 16-bit targets, 1 for
+            fractions, and otherwise the targets' range.
         image_mse: Each image's mean squared error.
-        input_psnr: The PSNR that the images had before the network, if that is known.
+        input_psnr: The mean PSNR of the inputs themselves, or None if they cannot be compared with
+            the targets.
     """
 
     peak: float
     image_mse: np.ndarray
     input_psnr: float | None = None
 
-    def decibels(self, mse: np.ndarray) -> np.ndarray:
-        """Return the PSNR of mean squared errors. That of no error at all is 140."""
-        psnr: np.ndarray = -10 * np.log10(np.maximum(mse / self.peak**2, 1e-14))
-        return psnr
-
     @property
     def image_psnr(self) -> np.ndarray:
-        """Each image's peak signal-to-noise ratio, in decibels."""
-        return self.decibels(self.image_mse)
+        """Each image's peak signal-to-noise ratio in decibels, which is 140 for no error at all."""
+        return decibels(self.image_mse, self.peak)
 
     @property
     def psnr(self) -> float:
@@ -318,7 +344,11 @@ class ImageEvaluation(RegressionEvaluation):
         return float(self.image_psnr.mean())
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the overall figures as plain JSON values."""
+        """Return the metrics as plain JSON values.
+
+        Returns:
+            A dict of `samples`, `loss`, `rmse`, `mae`, `r2`, `psnr`, `input_psnr` and `peak`.
+        """
         names = ("samples", "loss", "rmse", "mae", "r2", "psnr", "input_psnr", "peak")
         return {name: getattr(self, name) for name in names}
 

@@ -40,7 +40,12 @@ Normalize = Literal["standard", "per_image", "per_channel"] | float | tuple[Any,
 
 
 class Size(NamedTuple):
-    """A height and a width. Wherever one is wanted, an int or a pair does as well."""
+    """A height and a width. Wherever a size is wanted, a pair or one number for both will do.
+
+    Attributes:
+        height: The number of rows.
+        width: The number of columns.
+    """
 
     height: int
     width: int
@@ -105,7 +110,18 @@ def _checked(name: str, layers: Iterable[Layer]) -> list[Layer]:
 
 
 class Layer:
-    """An immutable description of one layer. Make one with a `build…Layer` method."""
+    """An immutable description of one layer, made by one of the `build…Layer` methods.
+
+    Layers compute what PyTorch's do. A method raises `TypeError` for an argument of the wrong type.
+    Ranges and shapes are checked by `CNN`, whose error names the layer. A size, kernel, stride or
+    padding, and a number of maps, units or groups, may be at most 2**24.
+
+    Args:
+        description: What `to_dict` returned.
+
+    Raises:
+        ValueError: If the description has an unknown kind or key.
+    """
 
     __slots__ = ("_json",)
 
@@ -120,16 +136,29 @@ class Layer:
     def buildInputLayer(
         size: SizeLike, *, channels: int = 1, normalize: Normalize = "standard"
     ) -> Layer:
-        """The images, always the first layer.
+        """Describe the input, which is always the first layer.
 
         Args:
-            size: Their height and width. A height of 1 makes a network for signals. A network
-                with no dense or output layer takes other sizes too.
-            channels: 1 for grey, 3 for colour, or any other number.
-            normalize: "standard" (each channel's mean and deviation in the first training set),
-                "per_image" (each image's own, so that brightness does not matter), "per_channel"
-                (those of each channel of each image), a number to divide by, an explicit
-                `(mean, std)`, or None.
+            size: The height and width of the images. A height of 1 makes a network for signals. A
+                network with no dense or output layer takes other sizes too, and this is then the
+                size of its training patches.
+            channels: 1 for grey, 3 for colour, or any other number up to 65,536.
+            normalize: How the values are scaled. "standard" uses each channel's mean and standard
+                deviation in the first training set. "per_image" uses each image's own statistics,
+                so that its brightness does not matter, and "per_channel" those of each channel of
+                each image. A number divides the values. `(mean, std)` gives the statistics, each as
+                one number or one for each channel. None leaves the values alone.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `size` is not one or two numbers, or `normalize` is none of these.
+
+        Examples:
+            >>> from cnnrs import Layer
+            >>> photos = Layer.buildInputLayer((96, 128), channels=3)
+            >>> signals = Layer.buildInputLayer((1, 500), normalize="per_image")
         """
         return _layer(
             "input",
@@ -151,19 +180,37 @@ class Layer:
         batch_norm: bool = False,
         bias: bool = True,
     ) -> Layer:
-        """A convolution.
+        """Describe a convolution, followed by an activation.
+
+        A side of n becomes (n + 2 × padding − window) // stride + 1, where the window is dilation ×
+        (kernel − 1) + 1.
 
         Args:
-            maps: The channels of its output.
-            kernel: The size of its window.
-            activation: The function that follows the sums.
-            stride: The step between windows.
-            padding: The zeros on each side: a size, `((top, bottom), (left, right))`, or "same"
-                for ceil(size / stride) outputs.
-            dilation: The step between the cells of one window.
-            groups: Independent sets of channels and maps. As many as channels is depthwise.
-            batch_norm: Whether batch norm comes before the activation, in place of the bias.
+            maps: The number of output channels.
+            kernel: The height and width of the kernels. For signals it is a pair such as (1, 5).
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+            stride: The step from one window to the next.
+            padding: The zeros to add on each side, as a size or as `((top, bottom), (left,
+                right))`. "same" adds enough for ceil(n / stride) outputs, with any odd one at the
+                end.
+            dilation: The step between the pixels of one window.
+            groups: The number of independent groups, which must divide both the input channels and
+                `maps`. As many groups as channels makes a depthwise convolution.
+            batch_norm: Whether a batch norm comes before the activation, in place of the bias.
             bias: Whether a layer without batch norm has a bias.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a number is negative, or the activation or the padding is unknown.
+
+        Examples:
+            >>> from cnnrs import Layer
+            >>> classic = Layer.buildConvLayer(6, 5)
+            >>> modern = Layer.buildConvLayer(
+            ...     32, 3, activation="relu", padding="same", batch_norm=True
+            ... )
         """
         return _convolution(
             "conv",
@@ -192,14 +239,27 @@ class Layer:
         batch_norm: bool = False,
         bias: bool = True,
     ) -> Layer:
-        """A transposed convolution, which enlarges its maps by about `stride`.
-
-        The arguments that are not listed here are those of `buildConvLayer`.
+        """Describe a transposed convolution, which enlarges its maps by about `stride`.
 
         Args:
-            padding: The cells cut from each side of the output. "same" leaves size × stride.
-            output_padding: Cells added at the bottom and the right, fewer than the stride or the
-                dilation.
+            maps: The number of output channels.
+            kernel: The height and width of the kernels.
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+            stride: The step in the output from one input pixel to the next.
+            padding: The pixels to cut from each side of the output, as a size or as `((top,
+                bottom), (left, right))`. "same" turns a side of n into n × stride.
+            output_padding: The pixels to add at the bottom and the right. They must be fewer than
+                the stride or the dilation.
+            dilation: The step between the pixels of one window.
+            groups: The number of independent groups of channels, as in `buildConvLayer`.
+            batch_norm: Whether a batch norm comes before the activation, in place of the bias.
+            bias: Whether a layer without batch norm has a bias.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a number is negative, or the activation or the padding is unknown.
         """
         return _convolution(
             "transposed_conv",
@@ -224,15 +284,25 @@ class Layer:
         padding: Padding = 0,
         count_padding: bool = True,
     ) -> Layer:
-        """Pooling: the mean or the largest of each window. A remainder is dropped.
+        """Describe pooling, which JavaCNN calls sampling. Pixels that fill no window are dropped.
 
         Args:
-            size: The size of its window.
-            mode: "mean" or "max".
-            stride: The step between windows. By default, `size`.
-            padding: As in `buildConvLayer`: at most half a window before the map, and less than
-                a whole one after it.
-            count_padding: Whether a mean counts padding as zeros, or leaves it out.
+            size: The height and width of the window.
+            mode: "mean" for average pooling, or "max".
+            stride: The step from one window to the next. The default is `size`.
+            padding: As in `buildConvLayer`. It may be at most half a window before the map, and
+                must be less than a whole window after it.
+            count_padding: Whether a mean counts the padding as zeros, or leaves it out.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a number is negative, or the mode or the padding is unknown.
+
+        Examples:
+            >>> from cnnrs import Layer
+            >>> halving = Layer.buildSampLayer(2, mode="max")
         """
         return _layer(
             "samp",
@@ -245,10 +315,16 @@ class Layer:
 
     @staticmethod
     def buildGlobalSampLayer(*, mode: Mode = "mean") -> Layer:
-        """Pooling over each whole map, which leaves one value a channel.
+        """Describe global pooling, which leaves one value for each channel.
 
         Args:
-            mode: "mean" or "max".
+            mode: "mean" for average pooling, or "max".
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the mode is unknown.
         """
         return _layer("global_samp", mode=choice("mode", mode, Mode))
 
@@ -259,12 +335,19 @@ class Layer:
         *,
         align_corners: bool = False,
     ) -> Layer:
-        """Resizes each map, as PyTorch's `interpolate` does when it is given a size.
+        """Describe a resizing of each map, as by PyTorch's `interpolate` when it is given a size.
 
         Args:
-            scale: The factor, for both sides or for each. The sides are rounded down.
-            mode: "nearest" or "bilinear".
+            scale: The factor for both sides, or a pair of factors. It may be a fraction, and the
+                new sides are rounded down.
+            mode: The interpolation, "nearest" or "bilinear".
             align_corners: Whether "bilinear" keeps the centres of the corner pixels in place.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a factor is not finite, or the mode is unknown.
         """
         return _layer(
             "upsample",
@@ -275,11 +358,18 @@ class Layer:
 
     @staticmethod
     def buildPadLayer(padding: Borders, mode: PadMode = "zeros") -> Layer:
-        """Adds a border to each map, or crops it.
+        """Describe a border that is added to each map, or cropped from it.
 
         Args:
-            padding: A size, or `((top, bottom), (left, right))`. A negative number crops.
+            padding: The pixels on each side, as a size or as `((top, bottom), (left, right))`. A
+                negative number crops.
             mode: "zeros", "edge" to repeat the nearest pixel, or "reflect" to mirror about it.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the padding has another form, or the mode is unknown.
         """
         borders = _borders(padding, least=-(2**63))
         return _layer("pad", padding=borders, mode=choice("mode", mode, PadMode))
@@ -292,11 +382,19 @@ class Layer:
         batch_norm: bool = False,
         bias: bool = True,
     ) -> Layer:
-        """A fully connected layer, which flattens its input.
+        """Describe a fully connected layer, which flattens its input.
 
         Args:
-            units: Its outputs.
-            activation, batch_norm, bias: As in `buildConvLayer`.
+            units: The number of outputs.
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+            batch_norm: Whether a batch norm comes before the activation, in place of the bias.
+            bias: Whether a layer without batch norm has a bias.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `units` is negative, or the activation is unknown.
         """
         return _layer(
             "dense",
@@ -308,14 +406,22 @@ class Layer:
 
     @staticmethod
     def buildActivationLayer(activation: LoneActivation, *, slope: float | None = None) -> Layer:
-        """An activation on its own.
+        """Describe an activation function on its own.
 
-        As the last layer, "softmax" classifies a vector, or each pixel of maps, and "sigmoid"
-        classifies a vector as a sigmoid output layer does.
+        As the last layer, a softmax or a sigmoid on a vector classifies as an output layer does,
+        and a softmax on maps classifies each pixel.
 
         Args:
-            activation: Any activation, or "softmax" in the last layer.
-            slope: The slope of "leaky_relu" below zero. By default, 0.01.
+            activation: "sigmoid", "tanh", "relu", "relu6", "leaky_relu", "elu", "silu", "gelu",
+                "gelu_tanh", "hardsigmoid", "hardswish" or "linear". In the last layer it may also
+                be "softmax".
+            slope: The slope of "leaky_relu" below zero. The default is 0.01.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the activation is unknown.
         """
         return _layer(
             "activation",
@@ -333,16 +439,27 @@ class Layer:
         affine: bool = True,
         activation: Activation = "linear",
     ) -> Layer:
-        """Brings values to a mean of 0 and a deviation of 1, then scales and shifts each channel.
+        """Describe a batch, layer or group normalisation.
+
+        It brings values to a mean of 0 and a standard deviation of 1, and then scales and shifts
+        each channel.
 
         Args:
             kind: What the statistics are taken over. "batch" takes each channel over the batch,
                 "layer" the channels of each pixel, and "group" each group of channels of an image.
-            groups: The groups of a group norm. As many as channels is instance norm.
-            eps: Added to the variance.
-            momentum: How far a step moves batch norm's running statistics.
-            affine: Whether it has the learned scale and shift.
-            activation: The function that follows.
+            groups: The number of groups in a group norm. As many as there are channels makes an
+                instance norm.
+            eps: A small positive number that is added to the variance.
+            momentum: The share of the way, from 0 to 1, that a batch norm's running statistics move
+                towards each batch's. In a model's first steps they move further.
+            affine: Whether the layer has the learned scale and shift.
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the kind or the activation is unknown.
         """
         return _layer(
             "norm",
@@ -356,12 +473,18 @@ class Layer:
 
     @staticmethod
     def buildScaleLayer(initial: float = 1.0, *, bias: bool = False, learned: bool = True) -> Layer:
-        """Multiplies each channel by a weight of its own, as ConvNeXt's layer scale does.
+        """Describe a multiplication of each channel by a weight, such as ConvNeXt's layer scale.
 
         Args:
             initial: The value at which the weights start.
-            bias: Whether it also adds a bias to each channel.
-            learned: Whether training changes them. `load_state_dict` always can.
+            bias: Whether a bias is also added to each channel.
+            learned: Whether training changes the weights. `CNN.load_state_dict` always can.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `initial` is not finite.
         """
         return _layer(
             "scale",
@@ -372,65 +495,106 @@ class Layer:
 
     @staticmethod
     def buildDropoutLayer(rate: float, *, per: DropoutUnit = "value") -> Layer:
-        """In training, zeroes values at random and scales up the rest.
+        """Describe dropout, which in training zeroes values at random and scales up the rest.
 
         Args:
-            rate: The share that is zeroed.
+            rate: The share that is zeroed. It must be at least 0 and below 1.
             per: What is kept or dropped as one: a "value", a "channel" of an image, or a whole
-                "sample", which at the end of a residual branch is stochastic depth.
+                "sample". At the end of a residual branch, "sample" is stochastic depth.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `rate` is not finite, or `per` is unknown.
         """
         return _layer("dropout", rate=number("rate", rate), per=choice("per", per, DropoutUnit))
 
     @staticmethod
     def buildConcatLayer() -> Layer:
-        """The channels of several inputs of one size, in order. Name them in `addLayer`."""
+        """Describe the concatenation of the channels of several inputs, in order.
+
+        The inputs must have one height and width. Name them in `LayerBuilder.addLayer`.
+
+        Returns:
+            The layer.
+        """
         return _layer("concat")
 
     @staticmethod
     def buildAddLayer(activation: Activation = "linear") -> Layer:
-        """The sum of several inputs, which `addLayer` names. A side of 1 is broadcast.
+        """Describe the sum of several inputs, which `LayerBuilder.addLayer` names.
+
+        A side of length 1 is broadcast.
 
         Args:
-            activation: The function that follows the sum.
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the activation is unknown.
         """
         return _layer("add", activation=choice("activation", activation, Activation))
 
     @staticmethod
     def buildMultiplyLayer() -> Layer:
-        """The product of two inputs, which `addLayer` names.
+        """Describe the elementwise product of two inputs, which `LayerBuilder.addLayer` names.
 
-        A side of 1 is broadcast, such as the one value a channel of squeeze-and-excitation.
+        A side of length 1 is broadcast, as in squeeze-and-excitation.
+
+        Returns:
+            The layer.
         """
         return _layer("multiply")
 
     @staticmethod
     def buildSliceLayer(start: int, stop: int) -> Layer:
-        """Some of its input's channels.
+        """Describe a slice of the input's channels.
 
         Args:
-            start: The first channel that is kept, counting from 0.
-            stop: The channel after the last.
+            start: The first channel that is kept, counted from 0.
+            stop: The channel after the last that is kept.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a bound is negative.
         """
         return _layer("slice", start=count("start", start), stop=count("stop", stop))
 
     @staticmethod
     def buildShuffleLayer(groups: int) -> Layer:
-        """Interleaves groups of channels, as in ShuffleNet: first channels, then second ones.
+        """Describe ShuffleNet's channel shuffle, which interleaves equal groups of channels.
 
         Args:
-            groups: The number of equal groups.
+            groups: The number of groups, which must divide the channels.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `groups` is negative.
         """
         return _layer("shuffle", groups=count("groups", groups))
 
     @staticmethod
     def buildReshapeLayer(size: SizeLike, channels: int) -> Layer:
-        """The same values in another shape, such as maps from a vector.
+        """Describe the same values in another shape, such as maps from a vector.
 
-        As in PyTorch, they are taken and placed in the order channel, row, column.
+        As in PyTorch, the values are read and placed in the order channel, row, column.
 
         Args:
-            size: The height and width of its output. A size of 1 gives a vector.
-            channels: The channels of its output.
+            size: The height and width of the output. A size of 1 gives a vector.
+            channels: The channels of the output.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If a number is negative.
         """
         return _layer("reshape", size=_size("size", size), channels=count("channels", channels))
 
@@ -441,12 +605,27 @@ class Layer:
         shortcut: Iterable[Layer] | None = None,
         activation: Activation = "relu",
     ) -> Layer:
-        """`activation(body(x) + shortcut(x))`, as one layer.
+        """Describe a residual block, `activation(body(x) + shortcut(x))`, as one layer.
+
+        The layers inside it follow one another, and have no names or inputs. Blocks may be nested
+        16 deep.
 
         Args:
-            body: Layers that follow one another.
-            shortcut: The same. By default, `x` itself is added.
-            activation: The function that follows the sum.
+            body: The layers of the main branch.
+            shortcut: The layers of the other branch. By default `x` itself is added.
+            activation: The function that follows, by a name that `buildActivationLayer` lists.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If the activation is unknown.
+
+        Examples:
+            >>> from cnnrs import Layer
+            >>> def conv(activation):
+            ...     return Layer.buildConvLayer(16, 3, activation=activation, padding="same")
+            >>> block = Layer.buildResidualLayer([conv("relu"), conv("linear")])
         """
         return _layer(
             "residual",
@@ -462,13 +641,20 @@ class Layer:
         activation: OutputActivation = "sigmoid",
         initial_bias: float | None = None,
     ) -> Layer:
-        """The last, fully connected layer, whose activation decides the default loss.
+        """Describe the last, fully connected layer, whose activation decides the task.
 
         Args:
-            outputs: Classes, tags or numbers. One sigmoid output means two classes.
-            activation: "softmax" trains on cross-entropy, and "sigmoid" and "linear" on half the
-                squared error. A linear output regresses.
-            initial_bias: By default 0, except that each of K sigmoids starts at 1 / K.
+            outputs: The number of classes, tags or values. One sigmoid output means two classes.
+            activation: "softmax" classifies, by default on cross-entropy. "sigmoid" classifies on
+                squared error, or gives tags with `loss="binary_cross_entropy"`. "linear" regresses.
+            initial_bias: The value at which the biases start. The default is 0, except that K
+                sigmoid outputs start at −ln(K − 1), so that each begins at 1 / K.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `outputs` is negative, or the activation is none of these.
         """
         return _layer(
             "output",
@@ -479,17 +665,27 @@ class Layer:
 
     @staticmethod
     def buildPixelOutputLayer(classes: int) -> Layer:
-        """The last layer of a network that segments: a 1 × 1 convolution and a softmax a pixel.
+        """Describe the last layer of a network that segments: a 1 × 1 convolution and a softmax.
 
-        Its labels are (N, height, width) class numbers, negative where a pixel is to be ignored.
+        Its labels are class numbers of shape (N, height, width). A negative pixel is ignored.
 
         Args:
-            classes: The number of classes, with the background.
+            classes: The number of classes, including the background.
+
+        Returns:
+            The layer.
+
+        Raises:
+            ValueError: If `classes` is negative.
         """
         return _layer("pixel_output", classes=count("classes", classes))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the description as plain JSON values, with its `kind` and every option."""
+        """Return the description, from which `Layer(description)` rebuilds the layer.
+
+        Returns:
+            The layer's `kind` and every option, as plain JSON values.
+        """
         return dict(json.loads(self._json))
 
     def __eq__(self, other: object) -> bool:
@@ -523,7 +719,30 @@ def _wiring(name: Any, inputs: Any) -> dict[str, Any]:
 
 
 class LayerBuilder:
-    """A list of layers, from which any number of networks can be made. It may start with some."""
+    """A list of layers, from which any number of models can be made.
+
+    A network has one input, and its output is that of its last layer. It may have 2,000 layers,
+    with 20,000 inputs among them.
+
+    Args:
+        layers: The first layer, or the first few.
+
+    Raises:
+        TypeError: If one of them is not a `Layer`.
+
+    Examples:
+        >>> from cnnrs import CNN, Layer, LayerBuilder
+        >>> builder = (
+        ...     LayerBuilder(Layer.buildInputLayer(32))
+        ...     .addLayer(Layer.buildConvLayer(8, 3, padding="same"), name="fine")
+        ...     .addLayer(Layer.buildSampLayer(2))
+        ...     .addLayer(Layer.buildUpsampleLayer(2), name="coarse")
+        ...     .addLayer(Layer.buildConcatLayer(), inputs=["fine", "coarse"])
+        ...     .addLayer(Layer.buildPixelOutputLayer(2))
+        ... )
+        >>> len(CNN(builder).layers)
+        6
+    """
 
     def __init__(self, layers: Iterable[Layer] | Layer = ()) -> None:
         self._layers = _checked("the builder", [layers] if isinstance(layers, Layer) else layers)
@@ -535,13 +754,20 @@ class LayerBuilder:
         name: str | None = None,
         inputs: LayerKey | Sequence[LayerKey] | None = None,
     ) -> LayerBuilder:
-        """Append a layer, and return the builder. The name and the inputs become part of the layer.
+        """Append a layer. Its name and inputs become part of its description.
 
         Args:
-            layer: Any layer.
-            name: A name for it, which serves wherever its index does.
-            inputs: The earlier layers that it reads, by name or index. By default it reads the
-                one before it, which is also index -1.
+            layer: The layer.
+            name: A name that serves wherever the layer's index does, as in `CNN.forward`.
+            inputs: The earlier layer or layers that it reads, by name or index. By default it reads
+                the one before it, whose index is also -1.
+
+        Returns:
+            The builder itself, so that calls can be chained.
+
+        Raises:
+            TypeError: If `layer` is not a `Layer`, or `name` is not a string.
+            ValueError: If `inputs` is empty.
         """
         (layer,) = _checked("layer", [layer])
         if wiring := _wiring(name, inputs):
@@ -551,7 +777,7 @@ class LayerBuilder:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """The layers so far."""
+        """The layers that have been added so far."""
         return tuple(self._layers)
 
     def __iter__(self) -> Iterator[Layer]:

@@ -1,7 +1,13 @@
 """Optimisers and learning-rate schedules, with PyTorch's formulas.
 
-A rate is a number or a schedule, and a schedule spans one call of `CNN.train`. The other arguments
-have PyTorch's names and, except in `OneCycle`, its defaults.
+An optimiser's first argument is its learning rate, which is a number or a schedule. A schedule
+spans one call of `CNN.train`. The other arguments have PyTorch's names and, except in `OneCycle`,
+its defaults.
+
+Examples:
+    >>> from cnnrs import CNN, models, optim
+    >>> cnn = CNN(models.lenet5(), optimizer=optim.SGD(optim.Cosine(0.02), momentum=0.9))
+    >>> cnn.optimizer = optim.AdamW(0.001)
 """
 
 from __future__ import annotations
@@ -29,7 +35,7 @@ class _Rated:
 
 @dataclass(frozen=True)
 class Schedule(_Rated):
-    """A learning rate that changes as training goes on."""
+    """The base class of the learning-rate schedules: `OneCycle`, `Cosine` and `Step`."""
 
     _kind: ClassVar[str]
 
@@ -42,9 +48,19 @@ class Schedule(_Rated):
 
 @dataclass(frozen=True)
 class OneCycle(Schedule):
-    """A straight line up to `peak`, a share `pct_start` of the way through, and another down.
+    """A learning rate that rises in a straight line to a peak, and falls in another.
 
-    It starts at `peak / div_factor`, and ends at that over `final_div_factor`.
+    It changes at every step, and a run of one step takes the peak. PyTorch's `OneCycleLR` differs
+    by default: it rises for 30% of the steps, follows a cosine, and cycles the momentum too.
+
+    Args:
+        peak: The highest rate.
+        pct_start: The share of the steps during which the rate rises, from 0 to 1.
+        div_factor: The peak divided by the first rate.
+        final_div_factor: The first rate divided by the last.
+
+    Raises:
+        ValueError: If `peak` is negative, `pct_start` is out of range, or a factor is not positive.
     """
 
     peak: float
@@ -56,7 +72,15 @@ class OneCycle(Schedule):
 
 @dataclass(frozen=True)
 class Cosine(Schedule):
-    """Half a cosine wave, step by step, from `rate` down to `eta_min`."""
+    """A learning rate that falls along half a cosine wave. It changes at every step.
+
+    Args:
+        rate: The first rate.
+        eta_min: The rate that it falls towards.
+
+    Raises:
+        ValueError: If either is negative.
+    """
 
     rate: float
     eta_min: float = 0.0
@@ -65,7 +89,16 @@ class Cosine(Schedule):
 
 @dataclass(frozen=True)
 class Step(Schedule):
-    """`rate`, multiplied by `gamma` every `step_size` epochs."""
+    """A learning rate that is multiplied by a factor every few epochs.
+
+    Args:
+        rate: The first rate.
+        step_size: The number of epochs between two changes.
+        gamma: The factor.
+
+    Raises:
+        ValueError: If `rate` or `gamma` is negative, or `step_size` is below 1.
+    """
 
     rate: float
     step_size: int
@@ -75,7 +108,13 @@ class Step(Schedule):
 
 @dataclass(frozen=True)
 class Optimizer(_Rated):
-    """How gradients move the weights. It holds settings alone: the moments belong to the model."""
+    """The base class of the optimisers: `SGD`, `Adam` and `AdamW`.
+
+    An optimiser holds only settings, so models can share one. The moments belong to the model.
+
+    Attributes:
+        rate: The learning rate, as a number or a schedule.
+    """
 
     rate: float | Schedule
     _rule: ClassVar[dict[str, Any]]
@@ -89,7 +128,11 @@ class Optimizer(_Rated):
         _native.check_optimizer(to_json("optimizer", self.to_dict()))
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the settings as plain JSON values."""
+        """Return the settings, from which `from_dict` rebuilds the optimiser.
+
+        Returns:
+            Its kind and its arguments, as plain JSON values.
+        """
         settings = vars(self) | self._rule
         if isinstance(self.rate, Schedule):
             settings["rate"] = vars(self.rate) | {"kind": self.rate._kind}
@@ -97,7 +140,17 @@ class Optimizer(_Rated):
 
     @staticmethod
     def from_dict(settings: dict[str, Any]) -> Optimizer:
-        """Rebuild what `to_dict` returned."""
+        """Rebuild an optimiser from its settings.
+
+        Args:
+            settings: What `to_dict` returned.
+
+        Returns:
+            An `SGD`, an `Adam` or an `AdamW`.
+
+        Raises:
+            ValueError: If the settings are not those of an optimiser.
+        """
         _native.check_optimizer(to_json("optimizer", settings))
         kind = next(kind for kind in (SGD, Adam, AdamW) if kind._rule.items() <= settings.items())
         arguments = {key: value for key, value in settings.items() if key not in kind._rule}
@@ -109,7 +162,18 @@ class Optimizer(_Rated):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Stochastic gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum.
+
+    Args:
+        rate: The learning rate, as a number or a schedule.
+        momentum: The share of the velocity that carries over to the next step.
+        dampening: The share of each gradient that is kept out of the velocity.
+        weight_decay: The multiple of the weights that is added to the gradient.
+        nesterov: Whether to use Nesterov's momentum. That needs momentum and no dampening.
+
+    Raises:
+        ValueError: If the rate, momentum or decay is negative, or `nesterov` cannot apply.
+    """
 
     momentum: float = 0.0
     dampening: float = 0.0
@@ -120,7 +184,19 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam. Its weight decay is added to the gradient."""
+    """The Adam optimiser (Kingma and Ba, 2015).
+
+    Args:
+        rate: The learning rate, as a number or a schedule.
+        betas: The decay rates of the running means of the gradient and of its square. Each must be
+            at least 0 and below 1.
+        eps: A small number that is added to the denominator.
+        weight_decay: The multiple of the weights that is added to the gradient.
+        amsgrad: Whether to divide by the largest running mean square so far.
+
+    Raises:
+        ValueError: If a number is negative, or a beta is out of range.
+    """
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -138,7 +214,22 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Args:
+        rate: The learning rate, as a number or a schedule.
+        betas: As in `Adam`.
+        eps: As in `Adam`.
+        weight_decay: Each step shrinks the weights by this share times the rate.
+        amsgrad: As in `Adam`.
+
+    Raises:
+        ValueError: If a number is negative, or a beta is out of range.
+    """
 
     weight_decay: float = 0.01
     _rule: ClassVar[dict[str, Any]] = {"kind": "adam", "decoupled": True}
+
+
+def __dir__() -> list[str]:
+    return __all__

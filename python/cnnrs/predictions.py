@@ -34,7 +34,14 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".npy", ".npz")
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """An input, the files that were written for it, and its number of objects, if listed."""
+    """What `save` wrote for one image.
+
+    Attributes:
+        file: The input image.
+        output: Its mask or restored image, or None if only objects were listed.
+        overlay: Its overlay, or None if none was asked for.
+        objects: The number of its objects, or None if they were not listed.
+    """
 
     file: Path
     output: Path | None
@@ -51,16 +58,38 @@ def save(
     objects: FilePath | None = None,
     skip_broken: bool = False,
 ) -> list[Prediction]:
-    """Write each image's mask, coded as in training, or its restored image in the targets' type.
+    """Predict a mask or a restored image for each image file, and write it.
 
-    Only a few images are in memory at a time. No file is replaced but an earlier prediction.
+    A mask has the training masks' values, colours or palette, and a restored image has the targets'
+    type. Only a few images are in memory at a time. No file is replaced, other than an earlier
+    prediction.
 
     Args:
-        inputs: Image files, or folders of them.
-        output: A folder, in which each is named like its input, or one .png or .tif file.
-        overlay: Also write each image with its mask painted over it, as NAME_overlay.png.
-        objects: A CSV file for each object's class, area and centre. It needs the `objects` extra.
-        skip_broken: Warn of a file that cannot be read, and go on.
+        cnn: A model that segments or restores images.
+        inputs: An image file or a folder of them, or a list of either.
+        output: A folder, in which each output is named like its input. For one input it may be a
+            ".png" or ".tif" file. It may be left out if `objects` is given.
+        overlay: Whether to also write each image with its mask painted on, as NAME_overlay.png.
+        objects: A CSV file to write, with each object's `file`, `object` number, `class`, `area` in
+            pixels, and the `x` and `y` of its centre. This needs the `objects` extra.
+        skip_broken: Whether to warn of a file that cannot be read and go on, or else to raise.
+
+    Returns:
+        One `Prediction` for each image that was read.
+
+    Raises:
+        ValueError: If the model gives neither masks nor images, an input cannot be read, or an
+            output would replace an input, another output or any other file. The outputs are checked
+            before any work is done.
+        OSError: If an input is missing, or an output cannot be written.
+
+    Examples:
+        >>> from cnnrs import Dataset, models, predictions
+        >>> cnn = models.unet(1, 2, size=16, maps=(8, 8), seed=0)
+        >>> history = cnn.train(Dataset.load("nuclei/train"), 1)
+        >>> written = predictions.save(cnn, "nuclei/test/images", "predicted")
+        >>> written[0].output.parent.name
+        'predicted'
     """
     coding = coding_of(cnn)
     if "classes" not in coding and (overlay or objects):
@@ -242,3 +271,7 @@ def _check_outputs(planned: list[Prediction], objects: FilePath | None, cnn: CNN
         _native.check_writable(first)
     if objects is not None:
         check_output(objects, "text", [one.file for one in planned], cnn._learner.sources)
+
+
+def __dir__() -> list[str]:
+    return __all__

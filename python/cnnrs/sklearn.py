@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn's pipelines, searches and cross-validation."""
+"""Estimators for scikit-learn's pipelines and searches. They need the `sklearn` extra."""
 
 from __future__ import annotations
 
@@ -120,26 +120,54 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class CNNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A convolutional classifier of flat rows, or of (N, H, W) or (N, H, W, C) images.
+    """A convolutional classifier with scikit-learn's interface.
+
+    Its samples are flat rows, or images of shape (N, height, width) or (N, height, width,
+    channels).
 
     Args:
-        builder: The layers, whose output layer is sized to the targets, or added if there is none.
-            By default a network is chosen for the data.
+        builder: The layers. The output layer is sized to the targets, or added if there is none. By
+            default a network is chosen for the data.
         input_shape: The (height, width, channels) of flat rows, where there is no builder. By
             default it is worked out from their values.
-        epochs, batch_size, optimizer: By default they are chosen for the data.
-        augment, early_stopping: As in `CNN.train`.
-        validation_fraction: The share to hold out, if there is `early_stopping`.
-        random_state: Decides the first weights and every later draw.
-        threads: By default, this process's share of the cores under joblib or Dask, or else all.
+        epochs: The number of passes over the data. By default it is chosen for the data.
+        batch_size: The number of samples in a step. By default it is chosen for the data.
+        optimizer: An optimiser from `cnnrs.optim`. By default one is chosen for the network.
+        augment: The random changes to make to the training images.
+        early_stopping: The rule for ending training early.
+        validation_fraction: The share of the samples to hold out, if there is `early_stopping`.
+        random_state: The seed of the initial weights and of every later draw, or a `RandomState`.
+        threads: The most threads to use. The default is `OMP_NUM_THREADS`, which joblib and Dask
+            set to each worker's share, or else every core.
 
     Attributes:
-        cnn_, history_: The trained `CNN`, and its `History`.
-        classes_: The labels, in the order of `predict_proba`'s columns.
+        cnn_: The trained `CNN`.
+        history_: The `History` of its training.
+        classes_: The labels, in the order of the columns of `predict_proba`.
+
+    Examples:
+        >>> from cnnrs import datasets, models
+        >>> from cnnrs.sklearn import CNNClassifier
+        >>> train, test = datasets.mnist_sample()
+        >>> classifier = CNNClassifier(models.lenet5(), epochs=2, random_state=0)
+        >>> classifier.fit(train.images, train.labels).score(test.images, test.labels) > 0.9
+        True
     """
 
     def fit(self, X: Any, y: Any, **options: Any) -> Self:
-        """Train a new network. Further `options` go to `CNN.train`."""
+        """Train a new network.
+
+        Args:
+            X: The samples.
+            y: One label for each sample.
+            **options: Further arguments of `CNN.train`, such as `class_weight="balanced"`.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            ValueError: If there are fewer than two classes, or the samples do not fit the layers.
+        """
         X, y = validate_data(self, X, y, allow_nd=True)
         check_classification_targets(y)
         if len(classes := np.unique(y)) < 2:
@@ -149,28 +177,87 @@ class CNNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return (N, classes) probabilities."""
+        """Predict the probability of each class.
+
+        Args:
+            X: The samples, in the shape that `fit` was given.
+
+        Returns:
+            An array of shape (N, classes), in the order of `classes_`.
+
+        Raises:
+            ValueError: If the estimator is not fitted, or the samples have another shape or scale.
+        """
         X = self._ready(X)
         return np.asarray(self.cnn_.predict_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest label of each sample."""
+        """Predict each sample's most probable class.
+
+        Args:
+            X: The samples, in the shape that `fit` was given.
+
+        Returns:
+            An array of N labels.
+
+        Raises:
+            ValueError: If the estimator is not fitted, or the samples have another shape or scale.
+        """
         numbers = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[numbers])
 
 
 class CNNRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A convolutional regressor on one target or several. Its arguments are `CNNClassifier`'s."""
+    """A convolutional regressor, on one target or several, with scikit-learn's interface.
+
+    Args:
+        builder: As in `CNNClassifier`.
+        input_shape: As in `CNNClassifier`.
+        epochs: As in `CNNClassifier`.
+        batch_size: As in `CNNClassifier`.
+        optimizer: As in `CNNClassifier`.
+        augment: As in `CNNClassifier`.
+        early_stopping: As in `CNNClassifier`.
+        validation_fraction: As in `CNNClassifier`.
+        random_state: As in `CNNClassifier`.
+        threads: As in `CNNClassifier`.
+
+    Attributes:
+        cnn_: The trained `CNN`.
+        history_: The `History` of its training.
+    """
 
     def fit(self, X: Any, y: Any, **options: Any) -> Self:
-        """Train a new network. Further `options` go to `CNN.train`."""
+        """Train a new network.
+
+        Args:
+            X: The samples, as flat rows or as images.
+            y: The targets, of shape (N,) or (N, targets), on any scale.
+            **options: Further arguments of `CNN.train`, such as `clip_norm=1`.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            ValueError: If the targets are not numbers, or the samples do not fit the layers.
+        """
         X, y = validate_data(self, X, y, allow_nd=True, multi_output=True, y_numeric=True)
         self._train(X, y, None, options)
         self._target_shape = y.shape[1:]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return values in the targets' units and shape."""
+        """Predict each sample's targets.
+
+        Args:
+            X: The samples, in the shape that `fit` was given.
+
+        Returns:
+            An array in the units and the shape of the training targets.
+
+        Raises:
+            ValueError: If the estimator is not fitted, or the samples have another shape or scale.
+        """
         X = self._ready(X)
         return np.asarray(self.cnn_.predict(X), float).reshape(len(X), *self._target_shape)
 
@@ -178,3 +265,7 @@ class CNNRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def __dir__() -> list[str]:
+    return __all__

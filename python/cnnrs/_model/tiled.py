@@ -14,7 +14,7 @@ from cnnrs._model.paired import Paired
 from cnnrs._model.patches import Patches, Whole, top_left
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._model.tiling import Tile, batches, corners_of
-from cnnrs.evaluation import ImageEvaluation, Result
+from cnnrs.evaluation import ImageEvaluation, Result, decibels
 from cnnrs.tasks.task import PixelTask
 
 Answers = np.ndarray | list[np.ndarray]
@@ -81,7 +81,7 @@ def with_input_psnr(result: Result, data: Paired) -> Result:
         return result
     pairs = zip(data.images, data.targets, strict=True)
     errors = np.array([_mean_square(image.pixels, target.pixels) for image, target in pairs])
-    return replace(result, input_psnr=float(result.decibels(errors).mean()))
+    return replace(result, input_psnr=float(decibels(errors, result.peak).mean()))
 
 
 def _mean_square(image: np.ndarray, target: np.ndarray) -> float:

@@ -1,10 +1,17 @@
-"""Ready networks.
+"""Ready-made networks.
 
-The small ones are builders, to train from nothing. The published ones are models, with ImageNet's
-weights if asked.
+The small networks, such as `lenet5`, return a `LayerBuilder` to train from scratch. The published
+ones, such as `resnet18`, are each a `Network`: calling one returns a `CNN`, with ImageNet's weights
+if you ask for them. `unet` returns a `CNN` that segments.
+
+Examples:
+    >>> from cnnrs import CNN, models
+    >>> CNN(models.lenet5(size=32, channels=3, classes=5)).input_shape
+    (32, 32, 3)
 """
 
 from cnnrs.models.ready import (
+    Network,
     convnext_atto,
     efficientnet_b0,
     imagenet_classes,
@@ -25,6 +32,7 @@ from cnnrs.models.small import (
 from cnnrs.models.unet import unet
 
 __all__ = [
+    "Network",
     "classic",
     "convnet",
     "convnext_atto",
@@ -41,3 +49,7 @@ __all__ = [
     "unet",
     "vgg",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -41,11 +41,11 @@ def _colour_shares(channels: int) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class Network:
-    """A published network. Call it for a model.
+    """A published architecture, such as `models.resnet18`. Call it to get a model.
 
     Attributes:
-        body: Describes its layers.
-        weights: Where its ImageNet weights are.
+        body: The function that describes its layers.
+        weights: Where its ImageNet weights are published.
         rate: The peak learning rate at which it is fine-tuned by default.
     """
 
@@ -55,7 +55,7 @@ class Network:
 
     @property
     def name(self) -> str:
-        """Its name in `cnnrs.models`."""
+        """The architecture's name in `cnnrs.models`."""
         return self.body.__name__
 
     def __repr__(self) -> str:
@@ -71,21 +71,40 @@ class Network:
         batch_size: int = 32,
         **options: Any,
     ) -> CNN:
-        """Return the model, untrained or with ImageNet's weights.
+        """Return a model of this architecture, untrained or with ImageNet's weights.
 
-        A pretrained one takes values from 0 to 255, prepares image files as its makers did, and
-        has an optimiser fit for fine-tuning. The last maps at each scale are named "stride2" to
-        "stride32", and the vector that the output layer reads is named "features".
+        A pretrained model takes values from 0 to 255, and applies ImageNet's normalisation itself.
+        It prepares image files as the weights' makers did, with a bicubic resize and a centre crop.
+        Its default optimiser is `AdamW(OneCycle(rate), betas=(0.8, 0.95))`.
+
+        The last maps at each scale are named "stride2" to "stride32", and the vector that the
+        output layer reads is named "features". ConvNeXt starts at "stride4".
 
         Args:
             classes: The number of outputs, or their labels. With 1000 classes, ImageNet's output
-                layer is kept.
-            pretrained: True downloads the weights once from Hugging Face. A path names a local
-                copy of their safetensors file, or its folder.
-            size, channels: Those of the images. Any number of channels works.
-            batch_size: Samples in a training step.
-            options: As in `CNN`. With `loss="binary_cross_entropy"` the model gives tags, and with
-                "squared_error", "absolute_error" or "huber" it regresses.
+                layer is kept, and `imagenet_classes()` gives their names.
+            pretrained: True downloads the weights once, into Hugging Face's cache. A path names a
+                local copy of their "model.safetensors", or its folder. False gives random weights.
+            size: The height and width of the images. The weights were trained at 224, and the time
+                grows with the area.
+            channels: Any number of channels. They take the first layer's red, green and blue
+                kernels in turn, and a single channel gets their sum.
+            batch_size: The number of samples in a training step.
+            **options: Further arguments of `CNN`. With `loss="binary_cross_entropy"` the model
+                gives tags, and with "squared_error", "absolute_error" or "huber" it regresses.
+
+        Returns:
+            The model.
+
+        Raises:
+            OSError: If the weights cannot be downloaded or read.
+            ValueError: If the file holds other weights, or the images are too small.
+
+        Examples:
+            >>> from cnnrs import models
+            >>> cnn = models.mobilenetv3_small(["cat", "dog"], size=96)
+            >>> cnn.input_shape, cnn.classes
+            ((96, 96, 3), ['cat', 'dog'])
         """
         if isinstance(classes, Iterable) and not isinstance(classes, str):
             options["classes"] = list(classes)
@@ -115,12 +134,28 @@ class Network:
         return cnn
 
     def description(self, pretrained: bool | str | os.PathLike[str]) -> str:
-        """Say which weights it starts from."""
+        """Say which weights a pretrained model starts from.
+
+        Args:
+            pretrained: True for the published weights, or the path of a local copy.
+
+        Returns:
+            A phrase that names the architecture and the source of its weights.
+        """
         own = f"{self.weights.repository} ({self.weights.megabytes} MB, downloaded once)"
         return f"{self.name}, with the weights of {own if pretrained is True else pretrained}"
 
     def preparation(self, height: int, width: int, channels: int) -> Preparation:
-        """Return how the weights' makers prepared image files."""
+        """Return how the weights' makers prepared image files.
+
+        Args:
+            height: The height of the model's input.
+            width: Its width.
+            channels: Its channels.
+
+        Returns:
+            A bicubic resize and a centre crop, to values from 0 to 255.
+        """
         return Preparation(height, width, channels, 255, timm.INTERPOLATION, self.weights.crop)
 
     def _state(
@@ -148,31 +183,37 @@ mobilenetv3_small = Network(
     Weights("mobilenetv3_small_100.lamb_in1k", "76b303ec28c466e9df37f4745dfb7aef20ab87ae", 10),
     rate=0.001,
 )
+"""MobileNetV3-small (Howard et al., 2019), as a `Network` that is fine-tuned at a rate of 0.001."""
 mobilenetv3_large = Network(
     mobilenet.mobilenetv3_large,
     Weights("mobilenetv3_large_100.ra_in1k", "96f46a1c52932f27492dff66c72378eb99b443a7", 22),
     rate=0.001,
 )
+"""MobileNetV3-large (Howard et al., 2019), as a `Network` that is fine-tuned at a rate of 0.001."""
 efficientnet_b0 = Network(
     mobilenet.efficientnet_b0,
     Weights("efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a", 21),
     rate=0.001,
 )
+"""EfficientNet-B0 (Tan and Le, 2019), as a `Network` that is fine-tuned at a rate of 0.001."""
 convnext_atto = Network(
     convnext.convnext_atto,
     Weights("convnext_atto.d2_in1k", "435c0a8d02d5b872e90c8cde36887465982cb399", 15),
     rate=0.0003,
 )
+"""ConvNeXt-atto (Liu et al., 2022), as a `Network` that is fine-tuned at a rate of 0.0003."""
 resnet18 = Network(
     resnet.resnet18,
     Weights("resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", 47, crop=0.95),
     rate=0.003,
 )
+"""ResNet-18 (He et al., 2015), as a `Network` that is fine-tuned at a rate of 0.003."""
 resnet50 = Network(
     resnet.resnet50,
     Weights("resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef", 102, crop=0.95),
     rate=0.001,
 )
+"""ResNet-50 (He et al., 2015), as a `Network` that is fine-tuned at a rate of 0.001."""
 NETWORKS = {
     network.name: network
     for network in (
@@ -187,5 +228,9 @@ NETWORKS = {
 
 
 def imagenet_classes() -> list[str]:
-    """Return the names of ImageNet's 1000 classes, in the order of the pretrained outputs."""
+    """Return the names of ImageNet's classes.
+
+    Returns:
+        The 1000 names, in the order of a pretrained model's outputs.
+    """
     return resources.files("cnnrs.models").joinpath("imagenet.txt").read_text("utf-8").splitlines()

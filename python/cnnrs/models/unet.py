@@ -38,19 +38,38 @@ def unet(
     batch_size: int = 8,
     **options: Any,
 ) -> CNN:
-    """Return a model that segments, on cross-entropy and Dice.
+    """Return a U-Net that segments images of any size (Ronneberger et al., 2015).
 
     Args:
-        channels: Those of the images.
-        classes: Their number or their labels, with the background first.
-        encoder: A ready network or its name, such as `models.resnet18`, for the way down.
-        pretrained: Whether the encoder has ImageNet's weights, or the path of a copy of them.
-        borders: Whether it also learns the borders of numbered objects, to separate them.
-        size: That of the training patches, which is rounded up until every level can halve it.
-        maps: The channels at each level, from the finest.
-        normalize: As in `Layer.buildInputLayer`.
-        batch_size: Patches in a training step.
-        options: As in `CNN`.
+        channels: The channels of the images.
+        classes: The number of classes, at least 2, or their labels with the background first.
+        encoder: A published network or its name, such as `models.resnet18`. Its layers down to a
+            sixteenth of the size become the encoder. By default the encoder is small and untrained.
+        pretrained: Whether `encoder` has ImageNet's weights, or the path of a local copy of them.
+        borders: Whether the model also learns the borders of numbered objects, so that
+            `CNN.predict_objects` can separate those that touch.
+        size: The size of the training patches. It is rounded up until every level can halve it.
+        maps: The channels at each level, starting with the finest.
+        normalize: As in `Layer.buildInputLayer`. A pretrained encoder cannot have "standard".
+        batch_size: The number of patches in a training step.
+        **options: Further arguments of `CNN`. By default the loss is "cross_entropy+dice", and the
+            optimiser is AdamW on one cycle, with a peak of 0.003, or 0.002 if pretrained.
+
+    Returns:
+        The model.
+
+    Raises:
+        ValueError: If there are fewer than two classes, `maps` is empty, or the encoder is unknown.
+        OSError: If the encoder's weights cannot be downloaded or read.
+
+    Examples:
+        >>> import numpy as np
+        >>> from cnnrs import Dataset, models
+        >>> images = np.random.default_rng(0).random((8, 32, 32))
+        >>> cnn = models.unet(1, ["background", "spot"], size=16, maps=(8, 16), seed=0)
+        >>> history = cnn.train(Dataset(images, masks=images > 0.8), 2)
+        >>> cnn.predict(np.random.default_rng(1).random((45, 70))).shape
+        (1, 45, 70)
     """
     labels = list(classes) if isinstance(classes, Iterable) else None
     number = count("classes", classes if labels is None else len(labels), 2)

@@ -1,6 +1,15 @@
-"""Pictures of data, training and models. They need the `plot` extra.
+"""Plots of data, training and models. They need the `plot` extra.
 
-Each function returns a matplotlib figure, which shows itself in a notebook and has `savefig`.
+Each plot is a matplotlib figure, which shows itself in a notebook and has `savefig`. Signals are
+drawn as lines. Images are shrunk to at most 256 pixels a side, and a signal of over 2,048 values is
+drawn by its outline.
+
+Examples:
+    >>> from cnnrs import CNN, datasets, models, plot
+    >>> train, test = datasets.mnist_sample()
+    >>> cnn = CNN(models.lenet5(), seed=0)
+    >>> plot.history(cnn.train(train[:500], 3)).savefig("history.png")
+    >>> plot.filters(cnn).savefig("filters.png")
 """
 
 from cnnrs._extras import require
@@ -25,3 +34,7 @@ __all__ = [
     "saliency",
     "samples",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

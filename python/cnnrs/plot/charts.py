@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from cnnrs._checks import wrong_type
 from cnnrs.evaluation import Evaluation, TagEvaluation
 from cnnrs.plot.drawing import Picture, shortened
 from cnnrs.training import History
@@ -24,7 +25,19 @@ _TITLES = {
 
 
 def history(record: History) -> Figure:
-    """Draw the loss, and any accuracy, F1 score, IoU or PSNR, by epoch."""
+    """Draw the learning curves: the loss, and any accuracy, F1 score, IoU or PSNR, by epoch.
+
+    The training loss includes label smoothing and class weights, and the validation loss does not.
+
+    Args:
+        record: What `CNN.train` returned, or `cnn.history`.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the history has no epochs.
+    """
     if not record:
         raise ValueError("this history has no epochs")
     measured = record[0].keys()
@@ -81,13 +94,25 @@ def _tag_bars(result: TagEvaluation) -> Figure:
 
 
 def confusion(result: Evaluation | TagEvaluation) -> Figure:
-    """Draw what each class was taken for: right in blue, wrong in red, as shares of the class.
+    """Draw the confusion matrix, with correct predictions in blue and mistakes in red.
 
-    Of over 100 classes, it draws the 100 that have a part in the most mistakes. For tags it
-    draws how often each was found, missed and given wrongly.
+    Cells are shaded by their share of the true class, and show their counts for up to 20 classes.
+    Of over 100 classes, the 100 that have a part in the most mistakes are drawn. For tags, bars
+    show how often each was found, missed and given wrongly.
+
+    Args:
+        result: What `CNN.evaluate` returned for a model of classes or tags.
+
+    Returns:
+        The figure.
+
+    Raises:
+        TypeError: If the result is that of another kind of model.
     """
     if isinstance(result, TagEvaluation):
         return _tag_bars(result)
+    if not isinstance(result, Evaluation):
+        raise wrong_type("result", "the evaluation of a model of classes or tags", result)
     shown, counts = _most_confused(result)
     size, total = len(shown), len(result.classes)
     shares = counts / np.maximum(result.support[shown], 1)[:, None]

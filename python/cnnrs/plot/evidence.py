@@ -63,11 +63,23 @@ def evidence(cnn: CNN, images: np.ndarray, outputs: np.ndarray, layer: int) -> l
 def grad_cam(
     cnn: CNN, data: Any, count: int = 8, *, label: Any = None, layer: LayerKey | None = None
 ) -> Figure:
-    """Draw the first samples, each beside a copy that is bright where its class was found.
+    """Draw the first samples, each beside a heat map of the evidence for a class (Grad-CAM).
+
+    The heat is a layer's maps times the gradient of the class's logit, so it is as coarse as those
+    maps. Before a dense layer this is the variant HiResCAM, which does not average the gradient.
 
     Args:
-        label: The class or tag to look for. By default, each sample's likeliest.
-        layer: The layer whose maps to use. By default, the last that has any.
+        cnn: A model of classes or tags.
+        data: The samples, as a `Dataset`, an array, image files or PIL images.
+        count: The most samples to draw.
+        label: The class or tag to look for. The default is each sample's most probable one.
+        layer: The index or name of the layer whose maps to use. The default is the last such.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the model does not classify, the label is unknown, or the layer has no maps.
     """
     structure, task = cnn._learner.snapshot.structure, cnn._learner.snapshot.task
     if task.name not in ("classes", "tags"):

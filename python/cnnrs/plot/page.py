@@ -62,9 +62,21 @@ def report(
     result: Result | None = None,
     title: str = "cnnrs report",
 ) -> None:
-    """Write the model's figures on labelled data, with every picture that applies, as HTML.
+    """Write one HTML file with a model's metrics on labelled data, and every plot that applies.
 
-    `result` saves evaluating the data again.
+    The page lists the 500 most confident mistakes. It holds copies of some samples, so share it as
+    you would the data.
+
+    Args:
+        cnn: The model.
+        data: The samples, with their labels, masks or target images.
+        path: The file to write. An existing one is replaced atomically.
+        result: What `cnn.evaluate(data)` returned, to save evaluating again.
+        title: The page's heading.
+
+    Raises:
+        ValueError: If `CNN.evaluate` refuses the data, or `path` would replace an input.
+        OSError: If the file cannot be written.
     """
     jinja2 = require("jinja2", "plot")
     check_output(path := file_path("path", path), "text", data, cnn._learner.sources)

@@ -36,10 +36,22 @@ def _ranked(result: MaskEvaluation | ImageEvaluation) -> tuple[np.ndarray, np.nd
 
 
 def overlays(cnn: CNN, data: Dataset, count: int = 6, *, result: Result | None = None) -> Figure:
-    """Draw the worst images first, each with its true mask, its predicted one and the errors.
+    """Draw the worst images first, each with its true mask, its predicted mask and the errors.
 
-    For a model that restores, it draws the middle of each input, target, prediction and error.
-    `result` saves evaluating the data again.
+    For a model that restores images, the middle of each input, target, prediction and error is
+    drawn.
+
+    Args:
+        cnn: A model that segments or restores images.
+        data: The images, with their masks or targets.
+        count: The most images to draw.
+        result: What `cnn.evaluate(data)` returned, to save evaluating again.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the model is of another kind, or `CNN.evaluate` refuses the data.
     """
     judged = result or cnn.evaluate(data)
     if not isinstance(judged, MaskEvaluation | ImageEvaluation):

@@ -76,7 +76,21 @@ def _listed(tags: list[Label], present: np.ndarray) -> str:
 
 
 def samples(data: Dataset, count: int = 24, *, cnn: CNN | None = None) -> Figure:
-    """Draw some samples of each class, with labels and file names; with `cnn`, as it sees them."""
+    """Draw samples from each class in turn, with their labels and file names.
+
+    Images that have masks or targets are drawn beside them.
+
+    Args:
+        data: The samples.
+        count: The most samples to draw.
+        cnn: A model. If it is given, the samples are drawn as it sees them.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If `count` is below 1, or the samples do not fit the model.
+    """
     if data.pairs:
         from cnnrs.plot.pairs import paired_samples
 
@@ -110,9 +124,19 @@ def _chosen_layer(cnn: CNN, layer: LayerKey | None) -> int:
 
 
 def filters(cnn: CNN, layer: LayerKey | None = None) -> Figure:
-    """Draw a convolution's kernels, by default the first's: positive in red and negative in blue.
+    """Draw up to 64 kernels of a convolution, with positive weights in red and negative in blue.
 
     Kernels over three channels are drawn in colour, and those over more as their mean.
+
+    Args:
+        cnn: The model.
+        layer: The index or name of a convolution. The default is the first.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the layer is not a convolution, or the network has none.
     """
     index = _chosen_layer(cnn, layer)
     weights = cnn.state_dict().get(f"{index}.weight")
@@ -127,7 +151,19 @@ def filters(cnn: CNN, layer: LayerKey | None = None) -> Figure:
 
 
 def feature_maps(cnn: CNN, image: Any, layer: LayerKey | None = None) -> Figure:
-    """Draw a layer's maps for one image, by default the first convolution's."""
+    """Draw up to 64 of the maps that a layer computes for one image.
+
+    Args:
+        cnn: The model.
+        image: An array, an image file, a PIL image or a `Dataset`. The first sample is used.
+        layer: The index or name of a layer. The default is the first convolution.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the layer gives a vector, or the image does not fit the model.
+    """
     index = _chosen_layer(cnn, layer)
     maps = cnn.forward(_as_seen(cnn, image, 1), index)[0]
     if maps.ndim != 3:
@@ -166,7 +202,22 @@ def surest_mistakes(result: Evaluation | TagEvaluation, count: int) -> list[Mist
 def mistakes(
     cnn: CNN, data: Dataset, count: int = 24, *, result: Evaluation | TagEvaluation | None = None
 ) -> Figure:
-    """Draw the most confident mistakes. `result` saves evaluating the data again."""
+    """Draw the most confident mistakes, which are often wrong labels.
+
+    For a model that segments or restores images, this draws what `overlays` does.
+
+    Args:
+        cnn: The model.
+        data: The samples, with their labels.
+        count: The most samples to draw.
+        result: What `cnn.evaluate(data)` returned, to save evaluating again.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the model predicts numbers, or `CNN.evaluate` refuses the data.
+    """
     if cnn._learner.snapshot.structure.keeps_size:
         from cnnrs.plot.pairs import overlays
 
@@ -186,7 +237,22 @@ def mistakes(
 
 
 def saliency(cnn: CNN, data: Any, count: int = 8) -> Figure:
-    """Draw the first samples, each brightest where a change would most move its predicted class."""
+    """Draw the first samples, brightest where a change would most sway their predicted class.
+
+    This is the gradient, at the input, of the loss for the second most probable class. It is finer
+    than `grad_cam`, but on photographs it is mostly speckle.
+
+    Args:
+        cnn: A classifier.
+        data: The samples, as a `Dataset`, an array, image files or PIL images.
+        count: The most samples to draw.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: If the model does not classify, or the samples do not fit it.
+    """
     if cnn.classes is None:
         raise ValueError("saliency is for classifiers, and this network regresses")
     images = _as_seen(cnn, data, count)

@@ -10,7 +10,7 @@ import numpy as np
 from cnnrs._arrays import WHITES
 from cnnrs.evaluation import ImageEvaluation
 from cnnrs.tasks.task import PixelTask
-from cnnrs.tasks.values import Values
+from cnnrs.tasks.values import Values, r_squared
 
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
@@ -52,12 +52,9 @@ class Images(PixelTask, Values):
         by_image = self.by_image(tallies[:, :5], owners)
         _, squares, errors, target_squares, mean = by_image.sum(axis=0) / by_image[:, 0].sum(axis=0)
         low, high, variance = tallies[:, 5].min(0), tallies[:, 6].max(0), target_squares - mean**2
-        varies = (low < high) & (variance > 0)
-        r2 = np.where(varies, 1 - squares / np.where(varies, variance, 1), squares == 0)
+        r2 = r_squared(squares, np.where(low < high, variance, 0))
         are_fractions = low.min() >= 0 and high.max() <= 1
         peak = WHITES.get(dtype) or (1 if are_fractions else high.max() - low.min() or 1)
-        rmse, mae, explained = map(float, (np.sqrt(squares.mean()), errors.mean(), r2.mean()))
+        rmse, mae = math.sqrt(squares.mean()), float(errors.mean())
         image_mse = by_image[:, 1].sum(axis=1) / by_image[:, 0].sum(axis=1)
-        return ImageEvaluation(
-            len(by_image), math.nan, rmse, mae, explained, float(peak), image_mse
-        )
+        return ImageEvaluation(len(by_image), math.nan, rmse, mae, r2, float(peak), image_mse)

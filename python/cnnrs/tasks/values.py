@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
 
 
+def r_squared(mse: np.ndarray, variance: np.ndarray) -> float:
+    """Return the mean R² of the outputs. A constant target scores 1 if it is matched, or else 0."""
+    varies = variance > 0
+    return float(np.where(varies, 1 - mse / np.where(varies, variance, 1), mse == 0).mean())
+
+
 class Values(Task):
     """Its targets are (N, height, width, channels), in the user's units."""
 
@@ -62,7 +68,13 @@ class Values(Task):
 
     def evaluate(self, pieces: Pieces) -> Result:
         pairs = ((targets, self.decode(outputs)) for targets, outputs in pieces)
-        return RegressionEvaluation.of(math.nan, *map(np.concatenate, zip(*pairs, strict=True)))
+        targets, predicted = map(np.concatenate, zip(*pairs, strict=True))
+        actual = targets.reshape(-1, targets.shape[-1])
+        errors = np.subtract(predicted.reshape(actual.shape), actual, dtype=float)
+        mse = np.square(errors).mean(axis=0)
+        r2 = r_squared(mse, actual.var(axis=0, dtype=float))
+        rmse, mae = math.sqrt(mse.mean()), float(np.abs(errors).mean())
+        return RegressionEvaluation(len(targets), math.nan, rmse, mae, r2)
 
     def in_network_units(self, targets: np.ndarray) -> np.ndarray:
         mean, std = self.scaling

@@ -19,20 +19,35 @@ ClassWeight = Literal["balanced"] | Mapping[Any, float] | Sequence[float] | np.n
 
 @dataclass(frozen=True, kw_only=True)
 class Augment:
-    """Random changes to each training image, drawn anew in every epoch from the model's seed.
+    """Random changes to the training images, for the `augment` argument of `CNN.train`.
 
-    Pixels from outside the image repeat its nearest edge. Image targets move with their inputs.
+    They are drawn anew for each image in each epoch, from the model's seed. Pixels from outside an
+    image repeat its nearest edge. Masks and target images move with their inputs and keep their
+    values. Numeric targets, such as coordinates, are left alone. `CNN.train` checks the ranges, and
+    raises `ValueError` if one is exceeded.
 
-    Attributes:
-        shift: The most whole pixels to move, up or down and left or right.
-        flip_horizontal, flip_vertical: Mirror half of the images.
-        quarter_turns: Turn by 0, 90, 180 or 270 degrees. Images must be square.
-        rotation: The most degrees to turn either way.
-        zoom: The largest share by which to enlarge or shrink.
-        crop: The least share of the area that a random crop keeps before it is stretched back.
-        brightness: The largest share by which to scale all values.
-        contrast: The largest share by which to scale their distance from the image's mean.
-        cutout: The side of a square to fill with the image's mean.
+    Args:
+        shift: The most whole pixels by which to move along each axis. It must be less than the
+            longer side.
+        flip_horizontal: Whether to mirror half of the images from left to right.
+        flip_vertical: Whether to mirror half of the images from top to bottom.
+        quarter_turns: Whether to turn by 0, 90, 180 or 270 degrees. The images must be square.
+        rotation: The most degrees by which to turn either way, up to 180. Signals cannot turn.
+        zoom: The largest share by which to enlarge or shrink, below 1.
+        crop: The least share of the area that a random crop keeps, below 1. The crop is stretched
+            back to the full size. With 0, nothing is cropped.
+        brightness: The largest share by which to scale all the values, below 1.
+        contrast: The largest share by which to scale the values' distance from the image's mean,
+            below 1.
+        cutout: The side of a square, at a random place, to fill with the image's mean.
+
+    Raises:
+        TypeError: If an argument has the wrong type.
+
+    Examples:
+        >>> from cnnrs import Augment
+        >>> for_digits = Augment(shift=2, rotation=10, zoom=0.1)
+        >>> for_photos = Augment(flip_horizontal=True, crop=0.5, brightness=0.2)
     """
 
     shift: int = 0
@@ -52,13 +67,25 @@ class Augment:
 
 @dataclass(frozen=True)
 class EarlyStopping:
-    """Ends training when validation stops improving, and restores the best epoch's weights.
+    """A rule that ends training when validation stops improving, and restores the best weights.
 
-    Attributes:
-        patience: How many epochs in a row may fail to improve.
-        monitor: "loss", "accuracy" or "balanced_accuracy"; "f1" for tags, "iou" for masks, or
-            "psnr" for images.
-        min_delta: The least change that counts as an improvement.
+    Args:
+        patience: The number of epochs in a row without improvement after which training stops.
+        monitor: The validation metric to watch. "loss" suits every model. Classifiers also have
+            "accuracy" and "balanced_accuracy", tags "accuracy" and "f1", masks "accuracy" and
+            "iou", and restored images "psnr".
+        min_delta: The change that an epoch must exceed to count as an improvement.
+
+    Raises:
+        ValueError: If `patience` is below 1, `min_delta` is negative, or the metric is unknown.
+
+    Examples:
+        >>> from cnnrs import CNN, EarlyStopping, datasets, models
+        >>> train, _ = datasets.mnist_sample()
+        >>> cnn, rule = CNN(models.lenet5(), seed=0), EarlyStopping(2, "accuracy")
+        >>> history = cnn.train(train[:200], 100, validation=0.2, early_stopping=rule)
+        >>> len(history) - 1 - history.best_epoch
+        2
     """
 
     patience: int = 3
@@ -72,17 +99,19 @@ class EarlyStopping:
         if self.min_delta < 0:
             raise ValueError(f"min_delta cannot be negative, as {self.min_delta} is")
 
-    def improved(self, history: History) -> bool:
-        """Tell whether the latest epoch beats the best so far."""
-        if history.best_epoch is None:
-            return True
-        values = getattr(history, f"validation_{self.monitor}")
-        gain = values[-1] - values[history.best_epoch]
-        return bool((-gain if self.monitor == "loss" else gain) > self.min_delta)
 
-    def exhausted(self, history: History) -> bool:
-        """Tell whether the patience has run out."""
-        return history.best_epoch is not None and len(history) > history.best_epoch + self.patience
+def has_improved(rule: EarlyStopping, history: History) -> bool:
+    """Tell whether the latest epoch beats the best so far."""
+    if history.best_epoch is None:
+        return True
+    values = getattr(history, f"validation_{rule.monitor}")
+    gain = values[-1] - values[history.best_epoch]
+    return bool((-gain if rule.monitor == "loss" else gain) > rule.min_delta)
+
+
+def is_out_of_patience(rule: EarlyStopping, history: History) -> bool:
+    """Tell whether too many epochs have passed since the best."""
+    return history.best_epoch is not None and len(history) > history.best_epoch + rule.patience
 
 
 def class_weights(weight: ClassWeight | None, task: Task, targets: Any) -> list[float]:

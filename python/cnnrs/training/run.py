@@ -36,7 +36,7 @@ from cnnrs.training.diagnosis import check_resolution, only_class
 from cnnrs.training.features import cached_layer
 from cnnrs.training.history import History
 from cnnrs.training.learner import Learner
-from cnnrs.training.options import class_weights
+from cnnrs.training.options import class_weights, has_improved, is_out_of_patience
 from cnnrs.training.patches import RandomPatches
 from cnnrs.training.progress import ProgressBar
 from cnnrs.training.ranks import Ranks
@@ -166,7 +166,9 @@ class Run:
                 request.epochs, len(history), len(self.patches or self.data), self.has_accuracy
             )
         try:
-            while len(history) < request.epochs and not (stopping and stopping.exhausted(history)):
+            while len(history) < request.epochs and not (
+                stopping and is_out_of_patience(stopping, history)
+            ):
                 if self.keeper is not None:
                     self.keeper.begin_epoch()
                 self._epoch(bar)
@@ -218,7 +220,7 @@ class Run:
         for name, value in (figures | {"seconds": time.perf_counter() - began}).items():
             getattr(history, name).append(value)
         history.batch_loss += losses
-        if (stopping := self.request.early_stopping) and stopping.improved(history):
+        if (stopping := self.request.early_stopping) and has_improved(stopping, history):
             # A copy that shares the weights, without the plans that validation made.
             history.best_epoch, self.best = (
                 len(history) - 1,
