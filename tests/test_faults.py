@@ -202,6 +202,6 @@ input()
         screen = screen_with("kept its steps")
     finally:
         tmux("kill-server")
-    assert re.match(r"epoch 1/2  loss .* val accuracy .*\nepoch 2/2  loss ", screen)
+    assert re.match(r"epoch 1/2  loss .* val acc .*\nepoch 2/2  loss ", screen)
     assert "\nkept its steps: True 1.0" in screen
     assert " left, " not in screen
