@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find src -name '*.rs')
 
-.PHONY: demo test test-torch lint bench
+.PHONY: demo test test-torch lint docs bench
 
 demo: .venv-demo/installed
 	.venv-demo/$(BIN)/cnnrs demo
@@ -27,12 +27,18 @@ lint: .venv/installed
 	.venv/$(BIN)/ruff format --check
 	.venv/$(BIN)/mypy
 
+# Any warning fails the build, as a broken link or an error in the tutorial does.
+docs: .venv-docs/installed
+	.venv-docs/$(BIN)/sphinx-build -M html docs target/docs --fresh-env --fail-on-warning --quiet
+	@echo "The manual is in target/docs/html/index.html"
+
 # The peers are several gigabytes, so they stay out of the other environments.
 bench: .venv-peers/installed
 	.venv-peers/$(BIN)/python benches/compare.py $(ARGS)
 
 .venv-demo/installed: WANTED = --editable .
 .venv/installed: WANTED = --editable ".[all]" --group test --group lint
+.venv-docs/installed: WANTED = --editable ".[plot,sklearn]" --group docs
 .venv-torch/installed: WANTED = --editable ".[all]" --group torch
 .venv-peers/installed: WANTED = --editable ".[download,plot]" --group peers
 

@@ -18,6 +18,7 @@ without which it is only compiled. `network` counts as present if CNNRS_NETWORK 
 """
 
 import importlib.util
+import inspect
 import os
 import re
 import shutil
@@ -26,6 +27,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import cnnrs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -66,3 +69,14 @@ def test_the_page_runs(page, sample_files, tmp_path, monkeypatch):
                 exec(code, namespace)
         elif language in ("sh", "bash") and can_run:
             run_commands(source)
+
+
+def test_the_reference_has_every_public_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = set(re.findall(r"^\.\. auto\w+:: cnnrs\.([\w.]+)", pages, re.M))
+    names = set(dir(cnnrs)) - {"__version__"}
+    assert {"CNN", "optim", "data"} <= names
+    for name in names - listed:
+        module = getattr(cnnrs, name)
+        assert inspect.ismodule(module), name
+        assert all({inner, f"{name}.{inner}"} & listed for inner in dir(module)), name
