@@ -14,7 +14,7 @@ import tifffile
 from PIL import Image, ImageDraw, ImageOps
 from toys import run_python
 
-from cnnrs import datasets
+from cnnrs import Dataset, datasets
 from cnnrs.data import Preparation, is_image_source, prepare_images
 
 RANDOM = np.random.default_rng(0)
@@ -230,6 +230,17 @@ def test_small_jpegs_come_out_as_from_pillow(tmp_path, mode, options):
     path.write_bytes(path.read_bytes()[:-12])
     with pytest.raises(ValueError, match="truncated"):
         prepared(path)
+
+
+def test_small_jpegs_with_one_header_keep_their_own_pixels_and_rotation(tmp_path):
+    turned = Image.Exif()
+    turned[0x0112] = 3
+    for at in range(40):
+        options = {"exif": turned} if at % 7 == 3 else {"optimize": at % 2}
+        Image.fromarray(np.roll(RGB, at, 0)).save(tmp_path / f"{at}.jpg", **options)
+    data = Dataset.load(tmp_path)
+    wanted = [ImageOps.exif_transpose(Image.open(path)) for path in data.paths]
+    np.testing.assert_array_equal(data.images, wanted)
 
 
 def test_what_is_an_image_source(tmp_path):

@@ -384,6 +384,6 @@ def test_a_split_is_by_image_and_trains_on_every_class():
         same([image[..., 0] - 7 for image in held_out.pairs.images], held_out.pairs.masks)
 
 
-def test_pieces_are_counted_by_value():
+def test_components_are_counted_by_value():
     save("m.png", discs([1, 2, 2, 2]))
-    assert read_mask("m.png").pieces()[1:].tolist() == [1, 3]
+    assert read_mask("m.png").euler_numbers()[1:].tolist() == [1, 3]

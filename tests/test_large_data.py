@@ -7,13 +7,14 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cnnrs import CNN, Dataset, _progress, auto
-from cnnrs.data import images, memory
+from cnnrs.data import images, memory, sources
 from cnnrs.errors import OutOfMemoryError
 from cnnrs.training.progress import ProgressBar
 
@@ -98,7 +99,7 @@ def test_a_limit_on_the_address_space_is_named():
 def test_prediction_reads_files_in_pieces(sample_files, monkeypatch, method):
     answer = getattr(CNN.loadModel(sample_files / "model.cnn"), method)
     whole, made = answer(sample_files / "images"), []
-    monkeypatch.setattr(images, "_VALUES_IN_A_PIECE", 7 * 28 * 28)
+    monkeypatch.setattr(sources, "_VALUES_IN_A_PIECE", 7 * 28 * 28)
     monkeypatch.setattr(
         images,
         "roomy_array",
@@ -131,12 +132,16 @@ def test_the_training_bar_keeps_its_room(terminal, columns):
     assert ("accuracy 50.0%" in line, "rate" in line) == (columns >= 80, columns >= 120)
 
 
-def test_an_idle_array_keeps_its_values_while_its_memory_is_spared(monkeypatch):
-    monkeypatch.setattr(memory, "_MOST_IDLE_BYTES", 0)
+@on_linux
+def test_a_seldom_read_array_keeps_its_values_and_its_thread_ends_with_it(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_SELDOM_READ_BYTES", 0)
     monkeypatch.setattr(memory, "_RELEASE_SECONDS", 0.001)
+    before = set(threading.enumerate())
     array = memory.roomy_array((1 << 20,), np.int32, is_seldom_read=True)
-    with memory.sparing_memory():
-        for step in range(20):
-            array[:] = np.arange(len(array)) + step
-            np.testing.assert_array_equal(array, np.arange(len(array)) + step)
-    assert array.base is memory._idle_maps[-1]()
+    [thread] = set(threading.enumerate()) - before
+    for step in range(20):
+        array[:] = np.arange(len(array)) + step
+        np.testing.assert_array_equal(array, np.arange(len(array)) + step)
+    del array
+    thread.join(30)
+    assert not thread.is_alive()

@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
 
 
 def listing(folder, rows, header=("image", "labels"), delimiter=",", suffix=".png"):
-    with (folder / "list.csv").open("w", newline="") as file:
+    with (folder / "list.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerows([header] if header else [])
         writer.writerows([f"{at}{suffix}", *row] for at, row in enumerate(rows))
@@ -66,6 +66,44 @@ def test_lists_as_pandas_saves_them_and_a_line_for_each_tag(folder):
     )
     (folder / "long.csv").write_text("file,tag\n0.png,red\n1.png,red\n0.png,blue\n")
     assert Dataset.load(folder / "long.csv", tags=" ").labels.tolist() == [["blue", "red"], ["red"]]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, set, np.array, lambda tags: list(np.array(tags))])
+@pytest.mark.parametrize("lists", [[["a, b", "it's"], [], ["c d"]], [[2, 10], [], [3]]])
+def test_any_collection_that_pandas_saves(folder, kind, lists):
+    path = listing(folder, [[str(kind(tags))] for tags in lists])
+    assert Dataset.load(path, tags=" ").labels.tolist() == lists
+
+
+def test_what_a_spreadsheet_hides_changes_no_tag(folder):
+    path = listing(folder, [["'+a b"], ["\u200bb\xa0+a"], ["1.1"]])
+    assert Dataset.load(path, tags=" ").labels.tolist() == [["+a", "b"], ["+a", "b"], ["1.1"]]
+
+
+def test_tags_with_a_point_are_names(folder):
+    data = Dataset.load(listing(folder, [["1.1 1.2"], ["1.2"], ["2"]]), tags=" ")
+    assert [tag["label"] for tag in data.describe()["tags"]] == ["1.1", "1.2", "2"]
+
+
+def test_a_file_is_one_sample_however_its_path_is_spelled(folder):
+    (folder / "long.csv").write_text("file,tag\n0.png,red\n./0.png,blue\n0.PNG,green\n")
+    assert Dataset.load(folder / "long.csv", tags=" ").labels.tolist() == [NAMES.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("cells", "between", "cause"),
+    [
+        (["red", "red, blue"], " ", "'red,' of sample 2 has another separator"),
+        (["red", "blue", "red;blue"], ",", "'red;blue' of sample 3 has another separator"),
+        (["red", "blue", "red\uff0cblue"], "|", "of sample 3 has another separator"),
+        (["1,2,3", "1.2"], ",", "'1.2' of sample 2 looks like two that a spreadsheet"),
+        (["Red blue", "Blue red"] * 9, " ", "is nearly the same as"),
+        (["red", "red\nblue"], " ", "ends in 'blue' spans several lines"),
+    ],
+)
+def test_a_cell_that_would_make_a_false_tag_is_refused(folder, cells, between, cause):
+    with pytest.raises(ValueError, match=cause):
+        Dataset.load(listing(folder, [[cell] for cell in cells]), tags=between, skip_broken=True)
 
 
 @pytest.mark.parametrize(

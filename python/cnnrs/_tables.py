@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cnnrs._text import printable
+
 _MOST_ROWS = 120
-# Control codes, line breaks, changes of direction, and what is no character at all.
-_UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-
-
-def printable(value: object) -> str:
-    """Return a value as one line that a terminal or a page will only show, with escapes as text."""
-    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], str(value))
-
-
-def printable_lines(value: object) -> str:
-    """Return the same for text whose line breaks are to stay."""
-    return "\n".join(map(printable, str(value).split("\n")))
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a header. The middle of a long table is left out."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     footer: str = ""

@@ -1,19 +1,17 @@
-"""What every output must keep to: it replaces no input, and users' text in it stays text."""
+"""Checks, before any work, that an output can be written and replaces no input."""
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath
-from cnnrs.data import Dataset, canonical_label
+from cnnrs.data import Dataset
 from cnnrs.data.folders import IMAGE_SUFFIXES, image_paths
 
 Content = Literal["model", "text", "binary"]
@@ -73,34 +71,3 @@ def _files_behind(source: Any) -> Iterator[FilePath]:
         yield name  # A PIL image's, or a memory map's.
     elif isinstance(source, np.ndarray):
         yield from _files_behind(source.base)
-
-
-def as_cell(value: Any) -> Any:
-    """Put a quote before text that a spreadsheet would take for a formula."""
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    # A sign alone, such as the class "+", is no formula.
-    has_sign = len(text) > 1 and text[0] in "=+-@"
-    return f"'{value}" if has_sign and isinstance(canonical_label(value), str) else value
-
-
-def csv_lines(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
-    """Yield the rows as CSV, a few at a time, in which names stay text."""
-    import csv
-
-    # The writer quotes only the line ends that it uses itself, so it must use both.
-    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\r\n")
-    lines = (writer.writerow(map(as_cell, row))[:-2] for row in rows)
-    while some := list(itertools.islice(lines, 256)):
-        # A file's name keeps its bytes, even if they are not UTF-8.
-        yield "\n".join([*some, ""]).encode(errors="surrogateescape")
-
-
-def answer_lines(answers: np.ndarray) -> Iterator[bytes]:
-    """Yield what `predict` returned as CSV, a sample a line."""
-    if answers.ndim > 1:
-        return csv_lines(map(np.ravel, answers))
-    # Python's floats would show a float32 0.1 as 0.10000000149011612.
-    cells = answers if answers.dtype == np.float32 else answers.tolist()
-    return csv_lines(cell if isinstance(cell, list) else [cell] for cell in cells)

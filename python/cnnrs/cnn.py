@@ -14,6 +14,7 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath, choice, count, file_path, wrong_type
+from cnnrs._csv import answer_lines
 from cnnrs._model import inputs, prediction, tiled
 from cnnrs._model.labelled import require_dataset
 from cnnrs._model.paired import Paired, read_samples
@@ -22,7 +23,7 @@ from cnnrs._model.snapshot import Loss, Snapshot
 from cnnrs._model.summary import Summary, layer_table
 from cnnrs._model.wholes import answered, read_any
 from cnnrs._tables import Printable, Table
-from cnnrs._writing import answer_lines, check_output
+from cnnrs._writing import check_output
 from cnnrs.data import Dataset, Preparation, prepare_images
 from cnnrs.data.checks import as_array
 from cnnrs.data.labels import Label

@@ -14,9 +14,10 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs._checks import FilePath
+from cnnrs._csv import csv_lines
 from cnnrs._extras import require
-from cnnrs._tables import printable
-from cnnrs._writing import check_output, csv_lines
+from cnnrs._text import printable
+from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import saving
 from cnnrs.data.coding import Coding, numbered
@@ -24,7 +25,8 @@ from cnnrs.data.folders import IMAGE_SUFFIXES, Folder, by_suffix
 from cnnrs.data.layout import named_folders, outside
 from cnnrs.data.loading import naming
 from cnnrs.data.overlay import class_colours, displayed, paint
-from cnnrs.data.whole import in_threads, read_whole
+from cnnrs.data.threads import in_threads
+from cnnrs.data.whole import read_whole
 
 __all__ = ["Prediction", "save"]
 

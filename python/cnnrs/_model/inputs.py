@@ -13,7 +13,8 @@ from cnnrs._arrays import ENGINE_TYPES, shaped
 from cnnrs._model.snapshot import UNSTATED, Snapshot
 from cnnrs.data import Dataset, Preparation, is_image_source
 from cnnrs.data.depth import check_depth
-from cnnrs.data.images import listed_images, read_all
+from cnnrs.data.images import read_all
+from cnnrs.data.sources import listed_images
 
 Images = tuple[np.ndarray, np.ndarray | None]
 """An (N, height, width, channels) array, and the rows of it to use."""

@@ -16,7 +16,7 @@ from cnnrs._model.patches import Patches, Whole, top_left
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._model.tiling import runs_as_it_is
 from cnnrs.data import Dataset, Preparation, is_image_source
-from cnnrs.data.images import in_pieces, listed_images
+from cnnrs.data.sources import in_pieces, listed_images
 
 _CHECKED_IMAGES, _CHECKED_SIDE = 256, 128
 
@@ -30,7 +30,7 @@ def read_any(
     if isinstance(data, Dataset) and data.pairs is not None:
         return wholes_of(snapshot, data.pairs.images, check, are_files=data.paths is not None)
     if is_image_source(data := unpacked(data)) and not _reads_digits(snapshot):
-        from cnnrs.data.whole import in_threads
+        from cnnrs.data.threads import in_threads
 
         arrays = list(in_threads(partial(_read_file, snapshot), listed_images(data)))
         return wholes_of(snapshot, arrays, check)
@@ -73,7 +73,7 @@ def wholes_of(
     snapshot: Snapshot, arrays: Sequence[np.ndarray], check: bool, are_files: bool = False
 ) -> list[Whole]:
     """Give each (height, width, channels) array the model's channels, and its way to its scale."""
-    from cnnrs.data.whole import in_threads
+    from cnnrs.data.threads import in_threads
 
     whole = partial(_whole, snapshot, are_files)
     is_heavy = snapshot.structure.normalizes_each and len(arrays) > 1 and arrays[0].size > 1 << 14

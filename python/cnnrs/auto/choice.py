@@ -16,12 +16,10 @@ from cnnrs.auto.scratch import Builder, from_scratch
 from cnnrs.auto.wishes import Wishes
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.memory import sparing_memory
 from cnnrs.interop.timm import DownloadError
 from cnnrs.models.ready import NETWORKS, Network, mobilenetv3_large, resnet18
 
 
-@sparing_memory()
 def choose(
     data: Dataset,
     *,

@@ -27,7 +27,6 @@ from cnnrs.auto.validation import sides
 from cnnrs.auto.wishes import Wishes
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.memory import sparing_memory
 from cnnrs.layers import Layer
 from cnnrs.models.ready import Network
 from cnnrs.training import Augment, History
@@ -98,7 +97,6 @@ class FineTuning(Recipe):
     _body: _FrozenBody = dataclasses.field(kw_only=True)
     _is_tuned: bool = dataclasses.field(default=False, init=False)
 
-    @sparing_memory()
     def train(self, **options: Any) -> History:
         """Train `cnn`. `options` go to `CNN.train`."""
         if not self.epochs:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnnrs.auto.calibration import best_sharpness, mean_loss
-from cnnrs.data.copies import first_places
+from cnnrs.data.duplicates import first_positions
 
 # As multiples of the mean squared length of the centred features.
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -39,7 +39,7 @@ def fit_probe(
 ) -> Probe:
     """Fit (N, F) features to (N, K) targets: one-hot "classes", 0/1 "tags", or "values"."""
     # A copy would give away the label of the sample that is left out.
-    kept = np.unique(first_places(map(np.ndarray.tobytes, features)))
+    kept = np.unique(first_positions(map(np.ndarray.tobytes, features)))
     features, targets = features[kept].astype(float), targets[kept].astype(float)
     weights = np.ones(len(kept)) if weights is None else weights[kept] / weights[kept].mean()
     centre, level = (np.average(part, 0, weights) for part in (features, targets))

@@ -15,7 +15,6 @@ from cnnrs.auto.validation import FEW_SAMPLES
 from cnnrs.auto.wishes import label_counts
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
-from cnnrs.data.memory import sparing_memory
 from cnnrs.training import Augment, History
 from cnnrs.training.options import ClassWeight
 
@@ -103,7 +102,6 @@ class Recipe(Printable):
         self._is_spare = validation is None
         return self
 
-    @sparing_memory()
     def train(self, **options: Any) -> History:
         """Train `cnn` on `training`. It never learns from `validation`.
 
@@ -126,7 +124,6 @@ class Recipe(Printable):
             self._calibrate(*outputs_and_targets(self.cnn, held_out))
         return history
 
-    @sparing_memory()
     def finish(self) -> None:
         """Learn from the validation samples too, if the data set is small, and unfreeze the model.
 

@@ -8,7 +8,12 @@ import zlib
 import numpy as np
 
 from cnnrs.data import Dataset
-from cnnrs.data.copies import copied_from, first_places, originals, warn_of_two_labels
+from cnnrs.data.duplicates import (
+    copied_from,
+    first_occurrences,
+    first_positions,
+    warn_of_two_labels,
+)
 from cnnrs.data.splitting import split_rows
 
 FEW_SAMPLES = 500
@@ -20,7 +25,7 @@ def sides(
     data: Dataset, validation: Dataset | float | None, classes: int, seed: int
 ) -> tuple[Dataset, Dataset | None]:
     """Return the samples to train and to validate on. `classes` is 0 for measurements."""
-    first, labels = originals(data), np.asarray(data.labels)
+    first, labels = first_occurrences(data), np.asarray(data.labels)
     is_copy = first != np.arange(len(data))
     if classes and is_copy.any():
         warn_of_two_labels(first, labels, data.paths)
@@ -46,7 +51,7 @@ def image_sides(
     if isinstance(validation, Dataset):
         _warn_of_copies(data, validation)
         return data, validation
-    first = first_places((image.shape, zlib.crc32(image.tobytes())) for image in data.images)
+    first = first_positions((image.shape, zlib.crc32(image.tobytes())) for image in data.images)
     if validation is None and (distinct := len(set(first))) >= _LEAST_IMAGES:
         pixels = sum(image[..., 0].size for image in data.images)
         validation = max(min(0.1, _MOST_HELD_OUT_PIXELS / pixels), 1 / distinct)

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from cnnrs import __version__
-from cnnrs._tables import printable_lines
+from cnnrs._text import printable_lines
 from cnnrs.cli.demo import demo
 from cnnrs.cli.evaluate import evaluate
 from cnnrs.cli.export import export

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from cnnrs import CNN, History
-from cnnrs._writing import csv_lines
+from cnnrs._csv import csv_lines
 from cnnrs.cli.output import note
 
 

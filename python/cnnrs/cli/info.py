@@ -10,12 +10,13 @@ import click
 import numpy as np
 
 from cnnrs import CNN, Dataset, auto
-from cnnrs._tables import Table, printable
+from cnnrs._tables import Table
+from cnnrs._text import printable
 from cnnrs.cli import options
 from cnnrs.cli.output import print_json, show
 from cnnrs.cli.pairs import class_lines, coding_line, remarks, with_inner_part
 from cnnrs.cli.reading import Reading, find_labels, has_tags, taking_part
-from cnnrs.data.copies import originals, warn_of_two_labels
+from cnnrs.data.duplicates import first_occurrences, warn_of_two_labels
 from cnnrs.data.folders import by_suffix
 
 _MOST_SIZES = 5
@@ -82,7 +83,7 @@ def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
     if data.pairs:
         lines += [*remarks(data), *class_lines(facts)]
     elif classes := facts["classes"] or facts["tags"]:
-        warn_of_two_labels(originals(data), np.asarray(data.labels), data.paths)
+        warn_of_two_labels(first_occurrences(data), np.asarray(data.labels), data.paths)
         rows = [
             [str(c["label"]), f"{c['count']:,}", f"{c['count'] / len(data):.1%}"] for c in classes
         ]

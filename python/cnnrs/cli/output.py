@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from cnnrs._extras import require
-from cnnrs._tables import printable_lines
+from cnnrs._text import printable_lines
 from cnnrs._writing import Content, check_output
 
 Outputs = list[tuple[Path | None, Content]]

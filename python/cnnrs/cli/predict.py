@@ -14,8 +14,8 @@ import click
 import numpy as np
 
 from cnnrs import CNN, Dataset, _native
-from cnnrs._tables import printable
-from cnnrs._writing import csv_lines
+from cnnrs._csv import csv_lines
+from cnnrs._text import printable
 from cnnrs.cli import options
 from cnnrs.cli.output import Outputs, check_outputs, note
 from cnnrs.cli.predict_images import check_not_resized, gives_images, predict_images
@@ -30,9 +30,9 @@ from cnnrs.cli.reading import (
 )
 from cnnrs.data.checks import pieces
 from cnnrs.data.folders import IMAGE_SUFFIXES, Folder
-from cnnrs.data.images import in_pieces
 from cnnrs.data.loading import naming
-from cnnrs.data.tags import separator_for
+from cnnrs.data.sources import in_pieces
+from cnnrs.data.tag_text import separator_for
 
 Row = tuple[Any, ...]
 

@@ -16,8 +16,7 @@ from cnnrs import CNN, Dataset, auto
 from cnnrs.cli.output import note
 from cnnrs.cli.pairs import remarks, with_inner_part
 from cnnrs.data.folders import Folder, by_suffix
-from cnnrs.data.images import broken_error, read_images
-from cnnrs.data.loaded import Loaded
+from cnnrs.data.images import SKIP_ADVICE, broken_error, read_images
 from cnnrs.data.loading import ROBOFLOW_LIST
 from cnnrs.data.parts import find_parts, part_for
 from cnnrs.models.ready import NETWORKS, imagenet_classes
@@ -31,10 +30,10 @@ _ASK_FOR_LABELS = (
 )
 
 
-def _warn_of_skipped(files: Iterable[tuple[str, str]]) -> None:
+def _warn_of_skipped(files: Iterable[dict[str, str]]) -> None:
     """Name each file that was left out, with the reason."""
-    for path, reason in files:
-        warnings.warn(f"skipped {path}: {reason}", stacklevel=1)
+    for file in files:
+        warnings.warn(f"skipped {file['path']}: {file['reason']}", stacklevel=1)
 
 
 def warn_of_passed_over(path: Path, counts: Mapping[str, int]) -> None:
@@ -52,7 +51,7 @@ def part_of(path: Path, *roles: str) -> Path | None:
         return None
     for role in roles:
         part = part_for(parts, role)
-        if part and (len(part.folder.filled) > 1 or (part.path / ROBOFLOW_LIST).is_file()):
+        if part and (len(part.folder.with_images) > 1 or (part.path / ROBOFLOW_LIST).is_file()):
             return part.path
     return None
 
@@ -69,7 +68,7 @@ def load(path: Path, reading: Reading) -> Dataset:
     """Load data, and say what was left out."""
     data = Dataset.load(path, **{name: v for name, v in reading.items() if v is not None})
     notes = data._all.notes
-    _warn_of_skipped((file["path"], file["reason"]) for file in notes.get("skipped", []))
+    _warn_of_skipped(notes.get("skipped", []))
     warn_of_passed_over(path, notes.get("passed_over", {}))
     if ignored := notes.get("ignored_columns"):
         note(f"{path}: ignoring the columns {', '.join(ignored)}")
@@ -126,11 +125,10 @@ def load_files(cnn: CNN, files: list[str], skip_broken: bool) -> Dataset | None:
     """Load image files as the model needs them. Return None if all of them are skipped."""
     decoded = read_images(files, cnn.preparation)
     if decoded.broken and not skip_broken:
-        raise broken_error(files, decoded.broken, " Pass --skip-broken to leave them out.")
-    _warn_of_skipped((files[at], reason) for at, reason in sorted(decoded.broken.items()))
-    kept = np.delete(np.arange(len(files)), list(decoded.broken))
-    loaded = Loaded(decoded.images, None, np.array(files, object), decoded.sizes, cnn.preparation)
-    return Dataset._of(loaded, kept) if len(kept) else None
+        raise broken_error(files, decoded.broken, SKIP_ADVICE)
+    loaded = decoded.without_broken(files, None)
+    _warn_of_skipped(loaded.notes["skipped"])
+    return Dataset._of(loaded) if len(loaded.images) else None
 
 
 def load_for(cnn: CNN, path: Path, reading: Reading) -> Dataset:

@@ -17,7 +17,7 @@ from cnnrs.cli.reading import (
     part_of,
     taking_part,
 )
-from cnnrs.data.copies import copied_from
+from cnnrs.data.duplicates import copied_from
 
 
 def load_sides(

@@ -28,7 +28,6 @@ from cnnrs.cli.output import (
 )
 from cnnrs.cli.reading import Reading
 from cnnrs.cli.sides import load_sides
-from cnnrs.data.memory import sparing_memory
 from cnnrs.interop import timm
 from cnnrs.models.ready import NETWORKS
 
@@ -263,8 +262,7 @@ def train(
             checkpoint_share=TIME_SHARE,
             resume=resume,
         )
-        with sparing_memory():
-            result = cnn.evaluate(recipe.validation) if recipe.validation else None
+        result = cnn.evaluate(recipe.validation) if recipe.validation else None
         for remark in recipe.remarks:
             note(remark)
         plan, when = (

@@ -2,9 +2,10 @@
 
 from cnnrs.data.dataset import Dataset
 from cnnrs.data.folders import list_images
-from cnnrs.data.images import is_image_source, prepare_images
+from cnnrs.data.images import prepare_images
 from cnnrs.data.labels import canonical_label, natural_key
 from cnnrs.data.preparation import Preparation
+from cnnrs.data.sources import is_image_source
 
 __all__ = [
     "Dataset",

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.errors import OutOfMemoryError
-
 _VALUES_AT_A_TIME = 1 << 18
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -88,16 +86,6 @@ def pieces(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[tuple[
     for start in range(0, len(array if rows is None else rows), step):
         part = slice(start, start + step)
         yield start, array[part if rows is None else rows[part]]
-
-
-@contextlib.contextmanager
-def memory_for(what: object) -> Iterator[None]:
-    """Turn a bare `MemoryError` into one that says what did not fit."""
-    try:
-        yield
-    except MemoryError as error:
-        detail = f" ({error})" if str(error) else ""
-        raise OutOfMemoryError(f"{what} does not fit in memory{detail}") from None
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

@@ -11,8 +11,8 @@ from cnnrs.data.labels import class_labels, natural_key
 from cnnrs.data.parts import nested_copy
 
 # A folder of nothing but these was never meant for a class.
-_PAPERWORK = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".xlsx"}
-_PAPERWORK |= {".py", ".ipynb", ".log", ".cnn", ".onnx"}
+_DOCUMENTS = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".xlsx"}
+_DOCUMENTS |= {".py", ".ipynb", ".log", ".cnn", ".onnx"}
 
 
 def labelled_images(
@@ -20,7 +20,7 @@ def labelled_images(
 ) -> tuple[list[str], np.ndarray | None, dict[str, str]]:
     """Return the files, their labels if there are class folders, and why any path is left out."""
     loose = folder.own_images()
-    classes = sorted(folder.filled, key=lambda inner: natural_key(inner.name))
+    classes = sorted(folder.with_images, key=lambda inner: natural_key(inner.name))
     if not classes:
         return loose, None, {}
     empty = _without_images(folder)
@@ -39,12 +39,12 @@ def _without_images(folder: Folder) -> dict[str, str]:
     reasons = {
         entry.path: f"a link to {Path(entry).readlink()}, which is not there"
         for entry in folder.files + folder.others
-        if is_dead_link(entry) and not entry.name.lower().endswith((*IMAGE_SUFFIXES, *_PAPERWORK))
+        if is_dead_link(entry) and not entry.name.lower().endswith((*IMAGE_SUFFIXES, *_DOCUMENTS))
     }
-    for inner in set(folder.folders) - set(folder.filled):
+    for inner in set(folder.folders) - set(folder.with_images):
         if not (others := inner.passed_over()):
             reasons[inner.path] = "the folder is empty"
-        elif not others.keys() <= _PAPERWORK:
+        elif not others.keys() <= _DOCUMENTS:
             reasons[inner.path] = f"the folder holds no images, only {by_suffix(others)}"
     return dict(sorted(reasons.items()))
 

@@ -1,4 +1,4 @@
-"""Settles what the values in a set of masks mean, and writes masks in the same way.
+"""Decides which class each value in a set of masks stands for.
 
 A coding is a JSON object, which a model keeps:
 
@@ -20,20 +20,20 @@ import numpy as np
 
 from cnnrs.data.instances import are_instances
 from cnnrs.data.regions import COLOUR, UNLABELLED, Regions, label_of, value_of
-from cnnrs.data.strays import sharpened, stray_values
+from cnnrs.data.strays import stray_values, without_jpeg_noise
 
 Coding = dict[str, Any]
 
 MAX_CLASSES = 256
-_FULL = {1, 255, 65535}
-_VOC_BORDER = value_of("#e0e0c0")
+_FOREGROUND_VALUES = {1, 255, 65535}
+_VOC_VOID = value_of("#e0e0c0")
 _LEAST_GREY_LEVEL = 50
 _MOST_STRAYS = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
-class Meaning:
-    """The masks' coding, and what it makes of each."""
+class DecodedMasks:
+    """The masks' coding, and each mask in its terms. The fields are as in `Pairs`."""
 
     coding: Coding
     masks: list[np.ndarray]
@@ -56,25 +56,25 @@ def ignored_values(ignore: Any) -> list[int]:
 
 def interpret(
     saved: Sequence[Regions], ignore: list[int], instances: bool | None, model: Coding | None = None
-) -> Meaning:
+) -> DecodedMasks:
     """Give the masks the classes of `model`, or else find their own."""
     known = [] if model is None else [value_of(label) for label in model["classes"]]
     palette = _shared_palette(saved)
     if model is not None:
         are_its_numbers = palette.keys() <= {*known, *ignored_values(model["ignore"]), 255}
         palette = _palette_of(model) or (palette if are_its_numbers else {})
-    masks = [_in_common_terms(mask, palette, ignore) for mask in saved]
-    masks = sharpened(masks, [*known, *ignore, *palette.values()])
+    masks = [_with_shared_palette(mask, palette, ignore) for mask in saved]
+    masks = without_jpeg_noise(masks, [*known, *ignore, *palette.values()])
     if any(mask.is_lossy for mask in masks):
-        masks = [_in_common_terms(mask, palette, ignore) for mask in masks]
+        masks = [_with_shared_palette(mask, palette, ignore) for mask in masks]
     strays = set() if instances else stray_values(masks) - {*known}
     held = [set(mask.values.tolist()) - strays - {UNLABELLED} for mask in masks]
     if instances is None and model is not None and model["instances"]:
-        instances = not set().union(*held) <= {0, *_FULL}
+        instances = not set().union(*held) <= {0, *_FOREGROUND_VALUES}
     if instances or (instances is None and len(known) <= 2 and are_instances(masks, strays)):
         return _as_instances(masks, ignore, model)
     if model is None:
-        ignore = ignore or _borders(masks, held)
+        ignore = ignore or _void_values(masks, held)
         held = [values - {*ignore} for values in held]
         known, same = _own_classes(masks, held)
         coding = _coding(masks, known, ignore, palette)
@@ -85,9 +85,11 @@ def interpret(
     tables = [[numbers.get(value, UNLABELLED) for value in m.values.tolist()] for m in masks]
     lost = [int(mask.counts[np.isin(mask.values, list(strays))].sum()) for mask in masks]
     _check_strays(masks, lost)
-    found = [np.array(table, kind)[mask.places] for table, mask in zip(tables, masks, strict=True)]
+    found = [
+        np.array(table, kind).take(mask.indices) for table, mask in zip(tables, masks, strict=True)
+    ]
     areas = [_areas(table, mask, len(known)) for table, mask in zip(tables, masks, strict=True)]
-    return Meaning(coding, found, None, lost, areas)
+    return DecodedMasks(coding, found, None, lost, areas)
 
 
 def _areas(classes: Any, mask: Regions, count: int) -> np.ndarray:
@@ -114,8 +116,8 @@ def _shared_palette(masks: Sequence[Regions]) -> dict[int, int]:
     return palette if is_shared and not is_shuffled else {}
 
 
-def _in_common_terms(mask: Regions, palette: dict[int, int], ignore: list[int]) -> Regions:
-    """Put the palette's numbers for its colours, and mark what is ignored."""
+def _with_shared_palette(mask: Regions, palette: dict[int, int], ignore: list[int]) -> Regions:
+    """Replace the palette's colours with its numbers, and mark what is ignored."""
     numbers = {colour: number for number, colour in palette.items()}
     own = shown = mask.values.tolist()
     if mask.palette is not None and len({*mask.palette.tolist()}) == len(own):
@@ -128,11 +130,11 @@ def _in_common_terms(mask: Regions, palette: dict[int, int], ignore: list[int]) 
     return mask.renamed(values)
 
 
-def _borders(masks: Sequence[Regions], held: list[set[int]]) -> list[int]:
-    """Return what Pascal VOC and its followers put round objects: 255 among class numbers."""
+def _void_values(masks: Sequence[Regions], held: list[set[int]]) -> list[int]:
+    """Return the value for unlabelled pixels, if it is Pascal VOC's or 255 among class numbers."""
     values = set().union(*held)
-    if _VOC_BORDER in values and len(values) > 2:
-        return [_VOC_BORDER]
+    if _VOC_VOID in values and len(values) > 2:
+        return [_VOC_VOID]
     others = values - {0, 255}
     are_numbers = bool(others) and max(others) < max(_LEAST_GREY_LEVEL, 2 * len(others))
     if 255 not in values or not are_numbers:
@@ -163,14 +165,16 @@ def _own_classes(
             f"{MAX_CLASSES} classes. If they number objects, pass instances=True. If they are "
             "pictures, pass them as targets"
         )
-    marks = [value for value in values if value]
-    colours = [value for value in marks if value >= COLOUR]
+    foreground = [value for value in values if value]
+    colours = [value for value in foreground if value >= COLOUR]
     is_all_rgb = all(mask.form == "rgb" for mask in masks)
-    is_binary = len(colours) <= (not is_all_rgb) and {*marks} - {*colours} <= _FULL
-    if is_binary and marks and 0 in files and all(len(own - {0}) <= 1 for own in held):
-        return [0, max(marks, key=files.__getitem__)], dict.fromkeys(marks, 1)
+    is_binary = (
+        len(colours) <= (not is_all_rgb) and {*foreground} - {*colours} <= _FOREGROUND_VALUES
+    )
+    if is_binary and foreground and 0 in files and all(len(own - {0}) <= 1 for own in held):
+        return [0, max(foreground, key=files.__getitem__)], dict.fromkeys(foreground, 1)
     if not colours:
-        return values if marks else [0, 1], {}
+        return values if foreground else [0, 1], {}
     for mask, own in zip(masks, held, strict=True):
         if mask.form == "grey" and any(0 < value < _LEAST_GREY_LEVEL for value in own):
             other = next(m.name for m, its in zip(masks, held, strict=True) if colours[0] in its)
@@ -216,13 +220,15 @@ def _matches(
 ) -> dict[int, int]:
     """Return the class of each value that the model knows in another way."""
     same = dict.fromkeys(map(value_of, model["ignore"]), UNLABELLED)
-    marks = set().union(*held) - {0, *same}
-    if len(known) == 2 and known[0] == 0 and all(len(own & marks) <= 1 for own in held):
-        both = marks | {known[1]}
-        if len(both - _FULL) <= 1 and all(v in _FULL or v >= COLOUR or v in known for v in both):
-            same |= dict.fromkeys(marks, 1)
-    unknown = marks - {*known, *same}
-    if unknown and unknown <= {255, _VOC_BORDER} and unknown == {*_borders(masks, held)}:
+    foreground = set().union(*held) - {0, *same}
+    if len(known) == 2 and known[0] == 0 and all(len(own & foreground) <= 1 for own in held):
+        both = foreground | {known[1]}
+        if len(both - _FOREGROUND_VALUES) <= 1 and all(
+            v in _FOREGROUND_VALUES or v >= COLOUR or v in known for v in both
+        ):
+            same |= dict.fromkeys(foreground, 1)
+    unknown = foreground - {*known, *same}
+    if unknown and unknown <= {255, _VOC_VOID} and unknown == {*_void_values(masks, held)}:
         return same
     for mask, own in zip(masks, held, strict=True):
         if others := own - {*known, *same}:
@@ -235,7 +241,7 @@ def _matches(
 
 
 def _check_strays(masks: Sequence[Regions], lost: list[int]) -> None:
-    shares = [count / mask.places.size for count, mask in zip(lost, masks, strict=True)]
+    shares = [count / mask.indices.size for count, mask in zip(lost, masks, strict=True)]
     if np.mean(shares) > _MOST_STRAYS:
         name = masks[int(np.argmax(shares))].name
         raise ValueError(
@@ -244,7 +250,9 @@ def _check_strays(masks: Sequence[Regions], lost: list[int]) -> None:
         )
 
 
-def _as_instances(masks: Sequence[Regions], ignore: list[int], model: Coding | None) -> Meaning:
+def _as_instances(
+    masks: Sequence[Regions], ignore: list[int], model: Coding | None
+) -> DecodedMasks:
     if model is not None and len(model["classes"]) != 2:
         raise ValueError(
             f"masks such as {masks[0].name} number their objects, which does not say which of "
@@ -255,7 +263,7 @@ def _as_instances(masks: Sequence[Regions], ignore: list[int], model: Coding | N
     for mask in masks:
         is_object = mask.values > 0
         numbers = np.cumsum(is_object).astype(np.min_scalar_type(is_object.sum()))
-        found.append(np.sign(mask.values).astype(np.int8)[mask.places])
-        objects.append(numbers[mask.places])
+        found.append(np.sign(mask.values).astype(np.int8).take(mask.indices))
+        objects.append(numbers.take(mask.indices))
     areas = [_areas(np.sign(mask.values), mask, 2) for mask in masks]
-    return Meaning(model or numbered(2) | own, found, objects, [0] * len(masks), areas)
+    return DecodedMasks(model or numbered(2) | own, found, objects, [0] * len(masks), areas)

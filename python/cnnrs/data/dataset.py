@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from cnnrs._text import counted
 from cnnrs.data.checks import checked_images, checked_labels, pieces
-from cnnrs.data.images import default_size, read_all
+from cnnrs.data.images import read_all
 from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.preparation import Preparation
@@ -192,7 +193,7 @@ class Dataset:
             ValueError: If the content is damaged, ambiguous or over a limit. The message names
                 the file, and in text also the line and the column.
             OutOfMemoryError: If the data does not fit in memory.
-            ImportError: If the format needs an extra that is not installed.
+            ImportError: If a .mat file is given, and the `mat` extra is not installed.
 
         Examples:
             >>> import pathlib, tempfile
@@ -206,10 +207,11 @@ class Dataset:
             <Dataset: 2 samples of 2 × 2 × 1 uint8, 2 classes: 'bar' (1), 'dot' (1)>
         """
         # The readers are imported on first use, to keep `import cnnrs` quick.
-        from cnnrs.data import loading
+        from cnnrs.data import loading, reshaping
+        from cnnrs.data.options import Options
 
         path = Path(path).expanduser()
-        options = loading.Options(
+        options = Options(
             separator=separator,
             label_index=label_index,
             size=size,
@@ -235,9 +237,9 @@ class Dataset:
             if loaded.preparation is not None or loaded.pairs:
                 return cls._of(loaded)
             if channels_first and size is not None and loaded.images.ndim == 2:
-                loaded.images = loading.as_planes(loaded.images, size, channels)
+                loaded.images = reshaping.as_planes(loaded.images, size, channels)
             data = cls(loaded.images, loaded.labels, channels_first=channels_first)
-            data._all.images = loading.shaped(data.images, size, channels)
+            data._all.images = reshaping.reshaped(data.images, size, channels)
             data._all.notes |= loaded.notes
             return data
 
@@ -306,6 +308,8 @@ class Dataset:
 
     def _at_default_size(self, style: str) -> Dataset:
         """Return image files at the size that `load` gives a style, unless theirs was stated."""
+        from cnnrs.data.detection import default_size
+
         if (usual := self._all.notes.get("usual_size")) is None or self.preparation is None:
             return self
         height, width = default_size(usual, style)
@@ -428,14 +432,14 @@ class Dataset:
             kind = ("tag", "tags") if self._tags else ("class", "classes")
             shown = [f"{label!r} ({count:,})" for label, count in list(classes.items())[:10]]
             more = ", ..." if len(classes) > len(shown) else ""
-            about_labels = f"{_counted(len(classes), *kind)}: {', '.join(shown)}{more}"
+            about_labels = f"{counted(len(classes), *kind)}: {', '.join(shown)}{more}"
         else:
             about_labels = f"targets of {' × '.join(map(str, labels.shape[1:] or [1]))}"
         skipped = len(self._all.notes.get("skipped", []))
         return (
-            f"<Dataset: {_counted(len(self), 'sample', 'samples')} of "
+            f"<Dataset: {counted(len(self), 'sample')} of "
             f"{' × '.join(map(str, images.shape[1:]))} {images.dtype.name}, {about_labels}"
-            f"{'; ' + _counted(skipped, 'file', 'files') + ' skipped' if skipped else ''}>"
+            f"{'; ' + counted(skipped, 'file') + ' skipped' if skipped else ''}>"
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -496,7 +500,3 @@ def _row_numbers(rows: Any, count: int) -> np.ndarray:
         if not -count <= row < count:
             raise IndexError(f"there is no row {row} among {count} samples")
     return chosen.astype(np.int64) % count
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"

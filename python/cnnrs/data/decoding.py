@@ -6,11 +6,11 @@ import re
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from cnnrs._extras import require
-from cnnrs.data.picture import Picture, check_size, on_white
-from cnnrs.data.shortcuts import decode_plain
+from cnnrs.data.fast_decoding import decode_plain
+from cnnrs.data.picture import Picture, check_size, on_white, orientation_of
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIC_MAGIC = re.compile(rb"....ftyp(hei[cmsx]|hev[cmsx]|mif1|msf1)", re.DOTALL)
@@ -54,7 +54,7 @@ def decode(
             pixels, white = np.atleast_3d(deep[0]), deep[1]
             if pixels.shape[2] in (2, 4) and channels != pixels.shape[2]:
                 pixels = on_white(pixels, white)
-            return Picture.of(pixels, white, _orientation(image))
+            return Picture.of(pixels, white, orientation_of(image))
         stored_size = image.size
         if enough and min(stored_size) >= 2 * enough:
             image.draft(None, (enough, enough))
@@ -100,17 +100,9 @@ def _beyond_pillow(
     return None
 
 
-def _orientation(image: Image.Image) -> int:
-    """Read this one EXIF tag, so that a fault in another does no harm."""
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Pillow raises all kinds on damaged EXIF, which viewers ignore.
-        return 1
-
-
 def _from_pillow(image: Image.Image, stored_size: tuple[int, int], channels: int | None) -> Picture:
     image.load()
-    orientation = _orientation(image)
+    orientation = orientation_of(image)
     if image.mode[0] in "IF" or (image.mode == "1" and not image.has_transparency_data):
         pixels = np.asarray(image)
         if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):

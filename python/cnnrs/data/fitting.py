@@ -12,9 +12,7 @@ from cnnrs.data.decoding import decode
 from cnnrs.data.digit import WORKING_SIDE, draw_like_mnist
 from cnnrs.data.picture import Picture
 from cnnrs.data.preparation import MAX_PIXELS, Preparation
-
-# ITU-R BT.601, as in Pillow's own conversion to grey.
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+from cnnrs.data.whole import LUMA
 
 
 def decode_for(source: str | Image.Image, preparation: Preparation) -> Picture:
@@ -73,7 +71,7 @@ def _planes(picture: Picture, grey: bool) -> list[Image.Image]:
     if isinstance(image, np.ndarray):
         pixels, channels = image, picture.channels
         if picture.white != 255 or channels not in (1, 3):
-            pixels = pixels @ _LUMA if grey and channels == 3 else pixels
+            pixels = pixels @ LUMA[:, None] if grey and channels == 3 else pixels
             planes = np.moveaxis(pixels, 2, 0)
             return [Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in planes]
         image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)

@@ -54,9 +54,9 @@ class Folder:
         return [Folder(path, self._above) for path in paths]
 
     @functools.cached_property
-    def filled(self) -> list[Folder]:
+    def with_images(self) -> list[Folder]:
         """Those of `folders` that have an image in or below them."""
-        return [folder for folder in self.folders if folder.files or folder.filled]
+        return [folder for folder in self.folders if folder.files or folder.with_images]
 
     def walk(self) -> Iterator[Folder]:
         """Yield this folder and all below it."""

@@ -1,27 +1,23 @@
-"""Reads many image files into one array, on all cores."""
+"""Decodes many image files into one array, on all cores."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
-import sys
 import threading
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cnnrs import _native
 from cnnrs._progress import counting
-from cnnrs._tables import printable
-from cnnrs.data.checks import memory_for
-from cnnrs.data.folders import image_paths
-from cnnrs.data.memory import roomy_array
+from cnnrs._text import printable
+from cnnrs.data.loaded import Loaded
+from cnnrs.data.memory import memory_for, roomy_array
 from cnnrs.data.preparation import Preparation
+from cnnrs.data.sources import listed_images
 from cnnrs.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -29,14 +25,11 @@ if TYPE_CHECKING:
 
     from cnnrs.data.picture import Picture
 
-Source = TypeVar("Source")
-
-_FILES_SURVEYED = 24
-_LARGEST_DEFAULT_AREA = 128 * 128
-_PHOTO_SIDE = 224
+SKIP_ADVICE = " Pass skip_broken=True to leave them out."
+# Larger images are mostly for a pretrained network, whose frozen layers read them once.
+_OFTEN_READ_AREA = 2 * 128 * 128
 _TINY_FILE_BYTES = 4096
-_VALUES_IN_A_TASK = 1 << 18
-_VALUES_IN_A_PIECE = 1 << 25
+_VALUES_IN_A_BATCH = 1 << 18
 
 
 @dataclasses.dataclass
@@ -49,24 +42,22 @@ class Decoded:
     """Each file's own height and width."""
     broken: dict[int, str]
     """Why a file could not be read, by its position. Its image is undefined."""
-    usual_size: tuple[int, int] | None = None
-    """The files' median size, if that is what the images' size was chosen from."""
 
-
-def is_image_source(value: object) -> bool:
-    """Tell whether a value stands for image files or PIL images, as opposed to an array.
-
-    Args:
-        value: Any object. No file is opened.
-
-    Returns:
-        True for a path, a PIL image, or a non-empty list or tuple of them.
-    """
-    # Nothing can be a PIL image while Pillow is not imported.
-    pillow = sys.modules.get("PIL.Image")
-    kinds = (str, os.PathLike, getattr(pillow, "Image", str))
-    items = value if isinstance(value, list | tuple) else [value]
-    return len(items) > 0 and all(isinstance(item, kinds) for item in items)
+    def without_broken(self, paths: Sequence[str], labels: np.ndarray | None) -> Loaded:
+        """Return the samples that could be read, and a note of the others. This consumes it."""
+        kept = np.delete(np.arange(len(paths)), list(self.broken))
+        # Closing the gaps in place needs no second copy of the images.
+        for row in range(min(self.broken, default=len(kept)), len(kept)):
+            self.images[row] = self.images[kept[row]]
+        skipped = [{"path": paths[at], "reason": why} for at, why in sorted(self.broken.items())]
+        return Loaded(
+            self.images[: len(kept)],
+            None if labels is None else labels[kept],
+            np.array(paths, object)[kept],
+            self.sizes[kept],
+            self.preparation,
+            {"skipped": skipped},
+        )
 
 
 def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
@@ -96,45 +87,25 @@ def prepare_images(sources: Any, preparation: Preparation) -> np.ndarray:
     return read_all(listed_images(sources), preparation).images
 
 
-def listed_images(sources: Any) -> list[str | Image]:
-    """Return a path or a PIL image for each image, with folders opened."""
-    if not is_image_source(sources):
-        raise TypeError(f"expected paths or PIL images, not {type(sources).__name__}")
-    items: list[str | Image] = []
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
-        if not isinstance(source, str | os.PathLike):
-            # Lazy loading is not safe once several threads share an image.
-            source.load()
-            items.append(source)
-        elif not Path(source).is_dir():
-            Path(source).stat()
-            items.append(os.fspath(source))
-        elif inside := list(image_paths(os.fspath(source))):
-            items += inside
-        else:
-            raise ValueError(f"{source}: there are no images in this folder")
-    return items
-
-
-def in_pieces(sources: list[Source], shape: tuple[int, ...]) -> Iterator[list[Source]]:
-    """Yield runs of like length whose images, of that shape, take little memory."""
-    count = len(sources)
-    step = math.ceil(count / math.ceil(count * math.prod(shape) / _VALUES_IN_A_PIECE))
-    if step == count:
-        yield sources
-        return
-    with counting("predicting", count) as finished:
-        for start in range(0, count, step):
-            yield sources[start : start + step]
-            finished(min(step, count - start))
-
-
 def read_all(sources: Sequence[str | Image], preparation: Preparation) -> Decoded:
-    """Prepare each source as told, or raise one error for those that cannot be read."""
+    """Prepare each source, or raise one error for those that cannot be read."""
     decoded = read_images(sources, preparation)
     if decoded.broken:
         raise broken_error(sources, decoded.broken)
     return decoded
+
+
+def read_images(
+    sources: Sequence[str | Image],
+    preparation: Preparation,
+    inspect: Callable[[int, Picture], None] | None = None,
+) -> Decoded:
+    """Prepare each source, and record those that cannot be read.
+
+    `inspect` gets the position and the content of each file that needs any conversion. Whatever it
+    raises ends the reading.
+    """
+    return _Reader(sources, preparation, inspect).run()
 
 
 def broken_error(
@@ -152,159 +123,72 @@ def broken_error(
     return ValueError("\n  ".join([heading, *lines]))
 
 
-def read_images(sources: Sequence[str | Image], preparation: Preparation) -> Decoded:
-    """Prepare each source as told."""
-    return _Job(sources, preparation).run()
-
-
-def read_unknown_images(
-    paths: Sequence[str], size: tuple[int, int] | None, channels: int | None, style: str
-) -> Decoded:
-    """Prepare files at a depth that loses nothing, choosing what is not given."""
-    if style == "digit":
-        return read_images(paths, Preparation(*size or (28, 28), channels or 1, style=style))
-    kinds, sizes = _survey(paths, channels)
-    heights, widths = (sorted(sides) for sides in zip(*sizes, strict=True))
-    usual = None if size else (heights[len(sizes) // 2], widths[len(sizes) // 2])
-    size = size or default_size(usual or (1, 1), style)
-    style = "plain" if style == "photo" else style
-    while True:
-        # A file that the survey missed may be deeper, or in colour. Then the reading starts again.
-        job = _Job(paths, _preparation_for(kinds, size, channels, style), kinds, channels)
-        decoded = job.run()
-        if not job.outgrown:
-            return dataclasses.replace(decoded, usual_size=usual)
-        kinds = [*kinds, job.outgrown]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Kind:
-    channels: int
-    white: int | None
-
-
-def _survey(
-    paths: Sequence[str], channels: int | None
-) -> tuple[list[_Kind], list[tuple[int, int]]]:
-    from cnnrs.data.decoding import decode
-
-    kinds, sizes = [], []
-    # A twentieth at most, so that looking costs little beside reading.
-    step = max(min(20, len(paths) // 5), len(paths) // _FILES_SURVEYED, 1)
-    for start in range(step):
-        for path in paths[start::step]:
-            try:
-                picture = decode(path, channels, enough=1)
-            except Exception:  # The reading itself reports it.
-                continue
-            kinds.append(_Kind(picture.channels, picture.white))
-            sizes.append(picture.size)
-        if kinds:
-            break
-    return kinds or [_Kind(1, 255)], sizes or [(1, 1)]
-
-
-def default_size(usual: tuple[int, int], style: str) -> tuple[int, int]:
-    """Return the size for files of about this one, which is larger for the style "photo"."""
-    height, width = usual
-    area = _PHOTO_SIDE**2 if style == "photo" else _LARGEST_DEFAULT_AREA
-    scale = min(1, math.sqrt(area / (height * width)))
-    # Photographs are both upright and wide, and pretrained networks learned from squares.
-    if style == "photo" and 2 * height * width > area and max(usual) < 1.8 * min(usual):
-        return _PHOTO_SIDE, _PHOTO_SIDE
-    return max(1, round(height * scale)), max(1, round(width * scale))
-
-
-def _preparation_for(
-    kinds: list[_Kind], size: tuple[int, int], channels: int | None, style: str
-) -> Preparation:
-    if channels is None:
-        counts = [kind.channels for kind in kinds]
-        usual = Counter(counts).most_common(1)[0][0]
-        channels = 3 if usual == 1 and 3 in counts else usual
-    whites = [kind.white or math.inf for kind in kinds]
-    white = 255 if max(whites) <= 255 else 65535 if max(whites) <= 65535 else 1
-    return Preparation(*size, channels, white, style=style)
+def reason_for(error: Exception) -> str:
+    """Say why a file could not be read, without repeating its path."""
+    return getattr(error, "strerror", None) or str(error) or repr(error)
 
 
 def _is_tiny(source: str | Image) -> bool:
     with contextlib.suppress(OSError):
-        return isinstance(source, str) and Path(source).stat().st_size < _TINY_FILE_BYTES
+        return isinstance(source, str) and os.stat(source).st_size < _TINY_FILE_BYTES  # noqa: PTH116
     return False
 
 
-class _Job:
-    """One pass over the sources."""
+class _Reader:
+    """One pass over the sources, in batches that each thread decodes into the shared array."""
 
     def __init__(
         self,
         sources: Sequence[str | Image],
         preparation: Preparation,
-        expected: list[_Kind] | None = None,
-        channels: int | None = None,
+        inspect: Callable[[int, Picture], None] | None,
     ) -> None:
-        self.sources = sources
-        self.preparation = preparation
-        self.chosen_here = expected is not None
-        self.channels_are_free = self.chosen_here and channels is None
-        self.outgrown: _Kind | None = None
-        self.stopped = threading.Event()
-        self.turn = threading.Lock()
-        self.whites: set[int | None] = set()
-        self.unbounded: dict[int, str] = {}
-        shape = (len(sources), *preparation.shape)
-        with memory_for(f"an array of {len(sources)} images at this size"):
-            # Images this large are mostly for a network whose frozen layers read them once.
-            is_large = preparation.height * preparation.width > 2 * _LARGEST_DEFAULT_AREA
-            images = roomy_array(shape, preparation.dtype, is_large)
-        self.result = Decoded(images, preparation, np.empty((len(sources), 2), np.int32), {})
+        self.sources, self.preparation, self.inspect = sources, preparation, inspect
+        self.is_stopped = False
+        # Tiny files are nearly all Python, and threads that compete for the GIL slow that down.
+        self.tiny_files = threading.Lock()
+        count, is_large = len(sources), preparation.height * preparation.width > _OFTEN_READ_AREA
+        with memory_for(f"an array of {count} images at this size"):
+            images = roomy_array((count, *preparation.shape), preparation.dtype, is_large)
+        self.result = Decoded(images, preparation, np.empty((count, 2), np.int32), {})
 
     def run(self) -> Decoded:
-        from concurrent.futures import ThreadPoolExecutor
+        from cnnrs.data.threads import in_threads
 
-        count = len(self.sources)
-        threads = min(count, _native.available_threads())
-        step = max(1, min(count // (16 * threads), _VALUES_IN_A_TASK // self.result.images[0].size))
-        parts = [range(start, min(start + step, count)) for start in range(0, count, step)]
-        pool = ThreadPoolExecutor(threads, "cnnrs-images")
-        reads: Iterator[None] = map(self._read_part, parts)
+        count, threads = len(self.sources), _native.available_threads()
+        step = max(
+            1, min(count // (16 * threads), _VALUES_IN_A_BATCH // self.result.images[0].size)
+        )
+        batches = [range(start, min(start + step, count)) for start in range(0, count, step)]
         try:
-            # Where no thread can be started, as after the main one has ended, this one reads.
-            with contextlib.suppress(RuntimeError):
-                reads = pool.map(self._read_part, parts) if threads > 1 else reads
             with counting("reading", count) as finished:
-                for part, _ in zip(parts, reads, strict=True):
-                    finished(0 if self.stopped.is_set() else len(part))
+                for done in (in_threads if count > 1 else map)(self._read_batch, batches):
+                    finished(done)
         finally:
-            # After Ctrl-C, nobody waits for a large file that is half decoded.
-            self.stopped.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-        if self.chosen_here and self.whites != {None}:
-            self.result.broken |= self.unbounded
+            self.is_stopped = True
         return self.result
 
-    def _read_part(self, part: range) -> None:
-        if self.stopped.is_set():
-            return
-        # Tiny files are nearly all Python, and threads that pass the GIL about only slow that down.
-        first = self.sources[part.start]
-        in_turn = self.turn if _is_tiny(first) else contextlib.nullcontext()
-        is_native = isinstance(first, str) and first.lower().endswith(".png")
-        with contextlib.nullcontext() if is_native else in_turn:
-            done = self._read_plain(part)
-        with in_turn:
-            for at in part:
-                if not done[at - part.start] and not self.stopped.is_set():
+    def _read_batch(self, batch: range) -> int:
+        first, unlocked = self.sources[batch.start], contextlib.nullcontext()
+        lock = self.tiny_files if _is_tiny(first) else unlocked
+        # The fast path for PNG is in Rust, which releases the GIL.
+        with unlocked if isinstance(first, str) and first.lower().endswith(".png") else lock:
+            done = self._read_unconverted(batch)
+        with lock:
+            for at, is_done in zip(batch, done, strict=True):
+                if not is_done and not self.is_stopped:
                     self._read_one(at)
+        return len(batch)
 
-    def _read_plain(self, part: range) -> list[bool]:
-        from cnnrs.data.shortcuts import fill_plain
+    def _read_unconverted(self, batch: range) -> list[bool]:
+        """Read the files that already have the wanted size, channels and depth, and say which."""
+        from cnnrs.data.fast_decoding import fill_plain
 
-        preparation, rows = self.preparation, slice(part.start, part.stop)
+        preparation, rows = self.preparation, slice(batch.start, batch.stop)
         paths = [source for source in self.sources[rows] if isinstance(source, str)]
         is_plain = (preparation.white, preparation.crop, preparation.style) == (255, None, "plain")
-        if not is_plain or preparation.keep == "masks" or len(paths) < len(part):
-            return [False] * len(part)
+        if not is_plain or preparation.keep == "masks" or len(paths) < len(batch):
+            return [False] * len(batch)
         self.result.sizes[rows] = preparation.height, preparation.width
         images = self.result.images[rows]
         if images.dtype == np.uint8:
@@ -318,31 +202,20 @@ class _Job:
 
         try:
             picture = fitting.decode_for(self.sources[at], self.preparation)
-            if self._is_outgrown_by(picture):
-                self.outgrown = _Kind(picture.channels, picture.white)
-                self.stopped.set()
-                return
-            self.result.images[at] = fitting.fit(picture, self.preparation)
-        except MemoryError:
-            raise OutOfMemoryError(f"{self.sources[at]} does not fit in memory") from None
-        except ImportError as error:
-            # No fault of the file, so it must not be skipped as broken.
-            raise ValueError(f"{self.sources[at]}: {error}") from None
         except Exception as error:  # Decoders raise all kinds on damaged files.
-            self.result.broken[at] = getattr(error, "strerror", None) or str(error) or repr(error)
-            return
+            return self._record(at, error)
+        if self.inspect:
+            self.inspect(at, picture)
+        try:
+            self.result.images[at] = fitting.fit(picture, self.preparation)
+        except Exception as error:
+            return self._record(at, error)
         self.result.sizes[at] = picture.size
-        self.whites.add(picture.white)
-        if picture.white is None and self.chosen_here:
-            try:
-                fitting.check_fractions(picture, 1)
-            except ValueError as error:
-                self.unbounded[at] = str(error)
 
-    def _is_outgrown_by(self, picture: Picture) -> bool:
-        if not self.chosen_here:
-            return False
-        white = self.preparation.white
-        is_deeper = white != 1 and (picture.white or math.inf) > white
-        adds_colour = (self.preparation.channels, picture.channels) == (1, 3)
-        return is_deeper or (adds_colour and self.channels_are_free)
+    def _record(self, at: int, error: Exception) -> None:
+        """Mark a file as broken, unless the fault is not the file's."""
+        if isinstance(error, MemoryError):
+            raise OutOfMemoryError(f"{self.sources[at]} does not fit in memory") from None
+        if isinstance(error, ImportError):
+            raise ValueError(f"{self.sources[at]}: {error}") from None
+        self.result.broken[at] = reason_for(error)

@@ -25,7 +25,7 @@ def are_instances(masks: Sequence[Regions], strays: set[int]) -> bool:
         return False
     surveyed = [at for at, own in enumerate(kept) if own.sum() > 1]
     surveyed = surveyed[:: -(-len(surveyed) // _MASKS_SURVEYED)]
-    if np.concatenate([masks[at].pieces()[kept[at]] <= 1 for at in surveyed]).mean() < 0.9:
+    if np.concatenate([masks[at].euler_numbers()[kept[at]] <= 1 for at in surveyed]).mean() < 0.9:
         return False
     counts_up = np.mean([values[-1] == len(values) for values in held]) >= 0.9
     spread = most - min(map(len, held)) if counts_up else 0

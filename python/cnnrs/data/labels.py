@@ -183,7 +183,7 @@ def labels_from_text(texts: Sequence[str]) -> np.ndarray:
 
 
 def check_typed_labels(labels: np.ndarray, rows: np.ndarray | None = None) -> None:
-    """Refuse what would quietly become a class of its own: a typing slip, or a row of totals.
+    """Refuse what would quietly become a class of its own: a typo, or a row of totals.
 
     `rows` gives each label's sample, where a sample may have several.
     """
@@ -208,6 +208,8 @@ def check_typed_labels(labels: np.ndarray, rows: np.ndarray | None = None) -> No
     for label, count in counts.most_common():
         loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
         first = usual.setdefault(loose, label)
+        # Editors capitalise the first of a cell's tags, so there another spelling need not be rare.
+        is_suspect = rows is not None or count <= max(1, counts[first] // 10)
         # "a" and "A", or "Co" and "CO", may well be two classes.
-        if first != label and len(loose) > 2 and count <= max(1, counts[first] // 10):
+        if first != label and len(loose) > 2 and is_suspect:
             raise refuse(label, f"is nearly the same as {first!r}. Spell each class one way")

@@ -52,7 +52,7 @@ def named_folders(folder: Folder) -> dict[str, Path]:
     found = {
         role: Path(inner.path)
         for role, names in _FOLDERS.items()
-        for inner in folder.filled
+        for inner in folder.with_images
         if re.fullmatch(names, inner.name, re.I)
     }
     return found if "images" in found else {}
@@ -73,7 +73,7 @@ def find_layout(folder: Folder, masks: Path | None, targets: Path | None) -> Lay
     for kind in ("masks", "instances", "targets"):
         if kind in named:
             return Layout(named["images"], named[kind], kind)
-    if not folder.filled and folder.files:
+    if not folder.with_images and folder.files:
         marked = sum(bool(_MASK_NAME.fullmatch(entry.name)) for entry in folder.files)
         if 0.4 <= marked / len(folder.files) <= 0.5:
             layout = Layout(path, path, "masks")
@@ -82,7 +82,7 @@ def find_layout(folder: Folder, masks: Path | None, targets: Path | None) -> Lay
 
 
 def paired(layout: Layout, images: list[str], others: list[str]) -> dict[str, list[str]]:
-    """Return the others that go with each image, by the strictest likeness of name that finds any.
+    """Return the others that go with each image, by the strictest match of names that finds any.
 
     Subfolders count as part of the name if both sides have them.
     """
@@ -93,7 +93,7 @@ def paired(layout: Layout, images: list[str], others: list[str]) -> dict[str, li
     if not all(any(len(name.parts) > 1 for name in side.values()) for side in sides):
         sides = [{path: PurePath(name.name) for path, name in side.items()} for side in sides]
     endings = [_shared_ending([name.stem for name in side.values()]) for side in sides]
-    likenesses: list[Callable[[PurePath, int], object]] = [
+    keys: list[Callable[[PurePath, int], object]] = [
         lambda name, _: name.name,
         lambda name, _: name.stem,
         lambda name, _: _without_roles(name.stem),
@@ -101,11 +101,11 @@ def paired(layout: Layout, images: list[str], others: list[str]) -> dict[str, li
         lambda name, side: name.stem.removesuffix(endings[side]),
     ]
     found: dict[str, list[str]] = {}
-    for likeness in likenesses:
+    for key in keys:
         groups: dict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for side, names in enumerate(sides):
             for path, name in names.items():
-                groups[name.parent, likeness(name, side)][side].append(path)
+                groups[name.parent, key(name, side)][side].append(path)
         for own, matches in filter(all, groups.values()):
             if len(own) > 1:
                 raise ValueError(f"{matches[0]} could go with {own[0]} or {own[1]}. Rename them")

@@ -53,13 +53,13 @@ def locate(
         # pandas and spreadsheets may write the id 7 as 7.0.
         if match := index.find(name) or index.find(re.sub(r"^(\d+)\.0+$", r"\1", name)):
             matches[at] = match
-    strays = _taken_twice(matches, names)
+    namesakes = _taken_twice(matches, names)
     for is_bare in (True, False):
         alike = {at: match for at, match in matches.items() if ("/" not in names[at]) == is_bare}
-        strays |= _moved_otherwise(alike, labels, may_spread=folder is not None)
+        namesakes |= _moved_otherwise(alike, labels, may_spread=folder is not None)
     reasons = {}
     for at, match in matches.items():
-        if at in strays and match.path != paths[at]:
+        if at in namesakes and match.path != paths[at]:
             reasons[at] = (
                 f"No such file. {match.path} has its name, but lies apart from the other files. If "
                 "that is the one, correct the list or pass image_folder"
@@ -137,15 +137,17 @@ def _moved_otherwise(
         return set()
     # Files that are where the list says settle the matter.
     usual = ((), ()) if ((), ()) in moves else moves.most_common(1)[0][0]
-    strays = {at: match for at, match in matches.items() if match[1:] != usual}
+    namesakes = {at: match for at, match in matches.items() if match[1:] != usual}
     if not usual[1]:
-        return set(strays)
+        return set(namesakes)
     # Bare names may lie in class folders, or in several batches of like size.
     is_spread = may_spread or (
         moves[usual] < 0.75 * len(matches) and not _are_other_parts(*(m[1][:1] for m in moves))
     )
 
     def is_in_class_folder(at: int) -> bool:
-        return bool(labels) and strays[at].added == (*usual[1][:-1], *_steps(labels[at]))
+        return bool(labels) and namesakes[at].added == (*usual[1][:-1], *_steps(labels[at]))
 
-    return {at for at in strays if strays[at].dropped or not (is_spread or is_in_class_folder(at))}
+    return {
+        at for at in namesakes if namesakes[at].dropped or not (is_spread or is_in_class_folder(at))
+    }

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
-import operator
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cnnrs import _native
-from cnnrs._tables import printable_lines
+from cnnrs._text import printable_lines
 from cnnrs.data import arrays, classes, folders, images, layout, lists, parts, text
-from cnnrs.data.checks import are_tag_lists, memory_for
-from cnnrs.data.copies import first_places, warn_of_two_labels
+from cnnrs.data.checks import are_tag_lists
+from cnnrs.data.detection import read_losslessly
+from cnnrs.data.duplicates import first_positions, warn_of_two_labels
 from cnnrs.data.loaded import Loaded
+from cnnrs.data.memory import memory_for
+from cnnrs.data.options import Options, height_and_width
 from cnnrs.data.preparation import Preparation
-from cnnrs.data.tags import gathered
+from cnnrs.data.tag_text import merged_by_file
 
-_NO_LABELS = -1
 ROBOFLOW_LIST = "_classes.csv"
 _CIFAR_NAME = re.compile(r".*\.bin(\.gz)?", re.I)
 _OTHER_FILES = {
@@ -37,33 +36,9 @@ _OTHER_FILES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The arguments of `Dataset.load`."""
-
-    separator: str | None
-    label_index: int | str | None
-    size: Any
-    channels: int | None
-    skip_broken: bool
-    prepare: str | Preparation
-    header: bool | None
-    decimal: str | None
-    file_column: str | None
-    image_folder: Path | None
-    part: str | None
-    masks: Path | None
-    targets: Path | None
-    ignore: Any
-    instances: bool | None
-    coding: dict[str, Any] | None
-    encoding: str | None
-    tags: str | None
-
-
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Make each complaint about the content start with the path."""
+    """Start the message of each error about the content with the path."""
     with memory_for(path):
         try:
             yield
@@ -78,12 +53,12 @@ def naming(path: Path) -> Iterator[None]:
 
 def load(path: Path, options: Options) -> Loaded:
     """Read a file or a folder. A file's first bytes tell its format, where it has a signature."""
-    labelled = _label_index(options.label_index) != _NO_LABELS
+    labelled = options.is_labelled
     if options.masks and options.targets:
         raise ValueError("give masks or targets, but not both")
     if path.is_dir():
         return _load_folder(path, labelled, options)
-    _check_unpaired(options)
+    options.check_unpaired()
     start = _first_bytes(path)
     if start.startswith(b"PK\x03\x04"):
         found = arrays.read_npz(path, labelled, options.part)
@@ -106,37 +81,6 @@ def load(path: Path, options: Options) -> Loaded:
     return Loaded(*found)
 
 
-def shaped(pixels: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
-    """Give flat rows the size and channels asked for. Arrays are never resized."""
-    if size is None:
-        is_square = pixels.ndim == 4 and pixels.shape[2] == pixels.shape[3] > 4
-        if is_square and pixels.shape[1] <= 4 and channels != pixels.shape[3]:
-            raise ValueError(
-                f"its shape {pixels.shape} looks like (N, C, H, W). Pass channels_first=True, or "
-                f"channels={pixels.shape[3]} if the channels do come last"
-            )
-        if pixels.ndim == 3 and channels == pixels.shape[2] > 1:
-            return pixels[:, None]
-        if channels not in (None, pixels.shape[3] if pixels.ndim == 4 else 1):
-            raise ValueError(f"its shape is {pixels.shape}, so channels={channels} needs a size")
-        return pixels
-    height, width = _height_and_width(size)
-    shape = (height, width, channels or max(1, math.prod(pixels.shape[1:]) // (height * width)))
-    sides = [side for side in pixels.shape[1:] if side != 1]
-    if sides not in ([side for side in shape if side != 1], [math.prod(shape)]):
-        raise ValueError(
-            f"a sample's shape is {pixels.shape[1:]}, which is not {shape}. Only image files are "
-            "resized. If a column holds labels, pass label_index"
-        )
-    return pixels.reshape(-1, *shape)
-
-
-def as_planes(rows: np.ndarray, size: Any, channels: int | None) -> np.ndarray:
-    """Return flat rows that hold one channel after another as (N, C, H, W)."""
-    count, height, width, channels = shaped(rows, size, channels).shape
-    return rows.reshape(count, channels, height, width)
-
-
 def _first_bytes(path: Path) -> bytes:
     import gzip
     import zlib
@@ -148,7 +92,7 @@ def _first_bytes(path: Path) -> bytes:
         start = file.read(512)
     if not start.startswith(b"\x1f\x8b"):
         return start
-    # The reader proper reports any damage.
+    # The format's own reader reports any damage.
     with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(path) as unzipped:
         return unzipped.read(512)
     return b""
@@ -168,48 +112,8 @@ def _check_is_text(start: bytes, encoding: str | None) -> None:
         )
 
 
-def _label_index(value: Any) -> int | str | None:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not -1 <= value < 2**31:
-        raise ValueError(
-            'label_index must be a column\'s number from 0, its name, "first", "last", or -1 for '
-            f"no labels, not {value!r}"
-        )
-    return operator.index(value)
-
-
-def _height_and_width(size: Any) -> tuple[int, int]:
-    if hasattr(size, "height"):
-        size = size.height, size.width
-    try:
-        height, width = (size, size) if np.ndim(size) == 0 else size
-    except ValueError:
-        raise ValueError(f"size must be a number or (height, width), not {size!r}") from None
-    return Preparation(height, width).shape[:2]
-
-
-def _byte(name: str, value: str | None, allowed: str) -> int | None:
-    if value is None:
-        return None
-    if not isinstance(value, str) or len(value) != 1 or value not in allowed:
-        raise ValueError(f"{name} must be one of the characters {allowed!r}, not {value!r}")
-    return ord(value)
-
-
 def _load_text(path: Path, options: Options) -> Loaded:
-    # A shell passes a tab as a backslash and a t.
-    separator = "\t" if options.separator == "\\t" else options.separator
-    settings = {
-        "separator": _byte("separator", separator, ",;\t |:/~^!@#$%&*=_"),
-        "label_index": _label_index(options.label_index),
-        "header": options.header,
-        "decimal": _byte("decimal", options.decimal, ".,"),
-        "file_column": options.file_column,
-        "lists_files": options.image_folder is not None,
-        "image_suffixes": folders.IMAGE_SUFFIXES,
-    }
-    table = text.read_table(path, settings, options.encoding, options.tags)
+    table = text.read_table(path, options)
     loaded = (
         _load_listed(table, path, options) if table.files else Loaded(table.values, table.labels)
     )
@@ -220,15 +124,16 @@ def _load_text(path: Path, options: Options) -> Loaded:
 def _load_listed(table: text.Table, listing: Path, options: Options) -> Loaded:
     if options.image_folder is not None and not options.image_folder.is_dir():
         raise ValueError(f"the image_folder {options.image_folder} is not a folder")
-    labels = table.labels
-    files, has_tags = table.files, are_tag_lists(labels)
-    if labels is not None and has_tags:
-        files, labels = gathered(files, labels)
+    labels, has_tags = table.labels, are_tag_lists(table.labels)
     names = [] if labels is None or has_tags else labels.astype(str).tolist()
-    paths, absent = lists.locate(files, names, listing, options.image_folder)
+    paths, absent = lists.locate(table.files, names, listing, options.image_folder)
+    if labels is not None and has_tags:
+        reasons = {paths[at]: reason for at, reason in absent.items()}
+        paths, labels = merged_by_file(paths, labels)
+        absent = {at: reasons[path] for at, path in enumerate(paths) if path in reasons}
     loaded = _load_images(paths, labels, options, absent)
     if labels is not None and labels.dtype.kind != "f":
-        warn_of_two_labels(first_places(paths), labels, paths)
+        warn_of_two_labels(first_positions(paths), labels, paths)
     return loaded
 
 
@@ -241,13 +146,13 @@ def _load_folder(path: Path, labelled: bool, options: Options) -> Loaded:
             from cnnrs.data.pair_files import load_pairs
 
             return load_pairs(paired, options)
-        _check_unpaired(options)
+        options.check_unpaired()
     if found and options.part and (part := parts.part_for(found, options.part)):
         return _load_folder(part.path, labelled, dataclasses.replace(options, part=None))
     if found:
         raise parts.parts_error(found, options.part)
-    if labelled and not folder.filled and (path / ROBOFLOW_LIST).is_file():
-        return _load_export(folder, path / ROBOFLOW_LIST, options)
+    if labelled and not folder.with_images and (path / ROBOFLOW_LIST).is_file():
+        return _load_roboflow(folder, path / ROBOFLOW_LIST, options)
     if labelled:
         paths, labels, left_out = classes.labelled_images(folder, options.skip_broken)
     else:
@@ -265,14 +170,7 @@ def _load_folder(path: Path, labelled: bool, options: Options) -> Loaded:
     return loaded
 
 
-def _check_unpaired(options: Options) -> None:
-    if options.masks or options.targets:
-        raise ValueError("masks and targets go with a folder of images")
-    if options.ignore is not None or options.instances is not None:
-        raise ValueError("ignore and instances apply only to masks, and there are none")
-
-
-def _load_export(folder: folders.Folder, listing: Path, options: Options) -> Loaded:
+def _load_roboflow(folder: folders.Folder, listing: Path, options: Options) -> Loaded:
     """Read a folder of images through the list that lies among them."""
     with naming(listing):
         loaded = _load_text(listing, options)
@@ -292,27 +190,15 @@ def _load_images(
     absent: dict[int, str] | None = None,
 ) -> Loaded:
     if isinstance(options.prepare, Preparation):
-        decoded = images.read_images(paths, options.prepare)
+        decoded, median_size = images.read_images(paths, options.prepare), None
     else:
-        size = None if options.size is None else _height_and_width(options.size)
-        decoded = images.read_unknown_images(paths, size, options.channels, options.prepare)
-    broken = decoded.broken | (absent or {})
-    if len(broken) == len(paths):
-        raise images.broken_error(paths, broken)
-    if broken and not options.skip_broken:
-        raise images.broken_error(paths, broken, " Pass skip_broken=True to leave them out.")
-    kept = np.delete(np.arange(len(paths)), list(broken))
-    # Closing the gaps in place needs no second copy of the images.
-    for row in range(min(broken, default=len(kept)), len(kept)):
-        decoded.images[row] = decoded.images[kept[row]]
-    return Loaded(
-        decoded.images[: len(kept)],
-        None if labels is None else labels[kept],
-        np.array(paths, object)[kept],
-        decoded.sizes[kept],
-        decoded.preparation,
-        {
-            "skipped": [{"path": paths[at], "reason": broken[at]} for at in sorted(broken)],
-            "usual_size": decoded.usual_size,
-        },
-    )
+        size = None if options.size is None else height_and_width(options.size)
+        decoded, median_size = read_losslessly(paths, size, options.channels, options.prepare)
+    decoded.broken |= absent or {}
+    if len(decoded.broken) == len(paths):
+        raise images.broken_error(paths, decoded.broken)
+    if decoded.broken and not options.skip_broken:
+        raise images.broken_error(paths, decoded.broken, images.SKIP_ADVICE)
+    loaded = decoded.without_broken(paths, labels)
+    loaded.notes["usual_size"] = median_size
+    return loaded

@@ -6,13 +6,11 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from cnnrs.data.decoding import decode
-from cnnrs.data.picture import Picture, check_size
+from cnnrs.data.picture import JPEG_IN_TIFF, Picture, check_size, orientation_of, palette_colours
 from cnnrs.data.regions import UNLABELLED, Regions, colour_values
-
-_JPEG_IN_TIFF = (6, 7, 33007, 34892)
 
 
 def read_mask(path: str) -> Regions:
@@ -44,8 +42,7 @@ def _stored_with_palette(path: str) -> tuple[np.ndarray, np.ndarray] | None:
         entries = np.reshape(image.getpalette("RGBA") or [], (-1, 4))[:256]
         colours = np.zeros((256, 3), np.uint8)
         colours[: len(entries)] = entries[:, :3] * (entries[:, 3:] > 0)
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        return Picture.of(np.asarray(image), 255, orientation).pixels, colours
+        return Picture.of(np.asarray(image), 255, orientation_of(image)).pixels, colours
 
 
 def _stored_in_tiff(path: str) -> tuple[tuple[np.ndarray, np.ndarray | None] | None, bool]:
@@ -54,14 +51,14 @@ def _stored_in_tiff(path: str) -> tuple[tuple[np.ndarray, np.ndarray | None] | N
 
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        is_lossy = page.compression in _JPEG_IN_TIFF
+        is_lossy = page.compression in JPEG_IN_TIFF
         shown_otherwise = (tifffile.PHOTOMETRIC.PALETTE, tifffile.PHOTOMETRIC.MINISWHITE)
         if page.photometric not in shown_otherwise or page.ndim > 2 or file.pages.is_multipage:
             return None, is_lossy
         check_size(page.imagelength, page.imagewidth)
         pixels = Picture.of(page.asarray(), None, page.tags.valueof("Orientation", 1)).pixels
         table = page.colormap if pixels.dtype == np.uint8 else None
-        colours = None if table is None else table.T >> (8 if table.max() > 255 else 0)
+        colours = None if table is None else palette_colours(table)
         return (pixels, colours), is_lossy
 
 
@@ -76,7 +73,7 @@ def _opaque(path: str, pixels: np.ndarray) -> Regions:
         return Regions.of(path, ~is_clear[..., None] * np.uint8(255))
     if painted.counts[0] == is_clear.sum():
         return painted
-    places = np.where(is_clear, 0, painted.places.astype(np.int32) + 1)
-    layer = Regions.of(path, places[..., None])
+    indices = np.where(is_clear, 0, painted.indices.astype(np.int32) + 1)
+    layer = Regions.of(path, indices[..., None])
     values = np.append(UNLABELLED, painted.values)[layer.values]
     return dataclasses.replace(layer, values=values, form=painted.form)

@@ -8,6 +8,7 @@ import math
 import mmap
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,36 +16,24 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cnnrs.errors import OutOfMemoryError
+
 _ASSUMED_BYTES = 8 << 30
 _ALWAYS_FITS = 1 << 24
-_MOST_IDLE_BYTES = 1 << 27
+_MOST_SELDOM_READ_BYTES = 1 << 27
 _RELEASE_SECONDS = 0.015
 _GROUPS = Path("/sys/fs/cgroup")
 _MOUNTS = Path("/proc/self/mountinfo")
-# The mapped files of arrays that would have fitted in memory.
-_idle_maps: list[weakref.ref[mmap.mmap]] = []
 
 
 @contextlib.contextmanager
-def sparing_memory() -> Iterator[None]:
-    """Keep handing the pages of idle arrays back to the system's file cache.
-
-    Their values stay as they are. The engine reads them in long calls, so a thread does this.
-    """
-    done = threading.Event()
-
-    def release() -> None:
-        while not done.wait(_RELEASE_SECONDS):
-            for reference in list(_idle_maps):
-                if (content := reference()) is not None:
-                    content.madvise(mmap.MADV_DONTNEED)
-
-    if hasattr(mmap, "MADV_DONTNEED") and _idle_maps:
-        threading.Thread(target=release, name="cnnrs-memory", daemon=True).start()
+def memory_for(what: object) -> Iterator[None]:
+    """Turn a bare `MemoryError` into one that says what did not fit."""
     try:
         yield
-    finally:
-        done.set()
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        raise OutOfMemoryError(f"{what} does not fit in memory{detail}") from None
 
 
 def fits_easily(size: int) -> bool:
@@ -58,10 +47,10 @@ def roomy_array(
     """Return an empty array: in memory if it fits easily, and otherwise in a mapped file.
 
     The file has no name, so the system removes it with the array, however the process ends. An
-    array that `is_seldom_read` goes there sooner, so that `sparing_memory` can free its pages.
+    array that `is_seldom_read` goes there sooner, and stays out of the process's resident memory.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if fits_easily(size) and not (is_seldom_read and size > _MOST_IDLE_BYTES):
+    if fits_easily(size) and not (is_seldom_read and size > _MOST_SELDOM_READ_BYTES):
         return np.empty(shape, dtype)
     import tempfile
 
@@ -76,8 +65,8 @@ def roomy_array(
                 # A disk that filled up later would end the process with a bus error.
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), 0, size)
-            if fits_easily(size):
-                _idle_maps.append(weakref.ref(content, _idle_maps.remove))
+            if fits_easily(size) and hasattr(mmap, "MADV_DONTNEED"):
+                _keep_releasing(weakref.ref(content))
             return np.ndarray(shape, dtype, content)
         except OSError as error:
             if error.errno == errno.ENOMEM:
@@ -91,6 +80,23 @@ def roomy_array(
             "Set TMPDIR to a folder that has, or choose a smaller size"
         )
     return np.empty(shape, dtype)
+
+
+def _keep_releasing(reference: weakref.ref[mmap.mmap]) -> None:
+    """Hand a mapped file's pages back to the system's file cache, for as long as it is mapped.
+
+    The values stay as they are. The engine reads a whole epoch in one call, so a thread does this.
+    """
+
+    def release() -> None:
+        while (content := reference()) is not None:
+            content.madvise(mmap.MADV_DONTNEED)
+            del content
+            time.sleep(_RELEASE_SECONDS)
+
+    # With no thread to spare, the pages just stay.
+    with contextlib.suppress(RuntimeError):
+        threading.Thread(target=release, name="cnnrs-memory", daemon=True).start()
 
 
 def _is_disk_with_room(folder: str, size: int) -> bool:

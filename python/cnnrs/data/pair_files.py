@@ -5,21 +5,22 @@ from __future__ import annotations
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from cnnrs._tables import printable
+from cnnrs._progress import counting
+from cnnrs._text import printable, shortened
 from cnnrs.data import parts
 from cnnrs.data.folders import Folder
+from cnnrs.data.images import SKIP_ADVICE
 from cnnrs.data.layout import Layout, paired
 from cnnrs.data.loaded import Loaded
 from cnnrs.data.mask_files import read_mask
+from cnnrs.data.options import Options
 from cnnrs.data.pairs import Pairs, check_same_size, in_same_channels
-from cnnrs.data.whole import in_threads, read_whole, reading
-
-if TYPE_CHECKING:
-    from cnnrs.data.loading import Options
+from cnnrs.data.threads import in_threads
+from cnnrs.data.whole import read_whole, reading
 
 _MOST_NAMED = 20
 
@@ -48,23 +49,25 @@ def load_pairs(layout: Layout, options: Options) -> Loaded:
     names = [(path, partners[path][0]) for path in images if path not in faults]
     read = functools.partial(_read_pair, noun=noun, channels=options.channels)
     kept = []
-    for (path, other), result in zip(names, in_threads(read, names), strict=True):
-        if isinstance(result, str):
-            faults[path] = result.removeprefix(f"{path}: ")
-        else:
-            kept.append((path, other, *result))
+    with counting("reading", len(names)) as finished:
+        for (path, other), result in zip(names, in_threads(read, names), strict=True):
+            if isinstance(result, str):
+                faults[path] = result.removeprefix(f"{path}: ")
+            else:
+                kept.append((path, other, *result))
+            finished(1)
     _check(faults, len(images), options.skip_broken)
 
-    paths, other_paths, pixels, answers = map(list, zip(*kept, strict=True))
+    paths, other_paths, pixels, others_read = map(list, zip(*kept, strict=True))
     pixels = in_same_channels(pixels, paths)
     if noun == "target":
-        pairs = Pairs.of_targets(pixels, in_same_channels(answers, other_paths), other_paths)
+        pairs = Pairs.of_targets(pixels, in_same_channels(others_read, other_paths), other_paths)
     else:
         are_numbered = options.instances
         if are_numbered is None and layout.kind == "instances":
             are_numbered = True
         model = options.coding if options.coding and "classes" in options.coding else None
-        pairs = Pairs.of_masks(pixels, answers, options.ignore, are_numbered, model)
+        pairs = Pairs.of_masks(pixels, others_read, options.ignore, are_numbered, model)
     used = {other for matches in partners.values() for other in matches}
     notes = {
         "skipped": [{"path": path, "reason": faults[path]} for path in images if path in faults],
@@ -97,7 +100,7 @@ def _read_pair(names: tuple[str, str], noun: str, channels: int | None) -> tuple
             return image, target
         with reading(other):
             mask = read_mask(other)
-        check_same_size(image, mask.places, other)
+        check_same_size(image, mask.indices, other)
     except MemoryError:
         raise
     except ValueError as error:
@@ -108,10 +111,8 @@ def _read_pair(names: tuple[str, str], noun: str, channels: int | None) -> tuple
 def _check(faults: dict[str, str], count: int, skip_broken: bool) -> None:
     if not faults or (skip_broken and len(faults) < count):
         return
-    advice = " Pass skip_broken=True to leave them out." if len(faults) < count else ""
-    lines = [printable(f"{path}: {why}") for path, why in faults.items()]
-    if len(lines) > _MOST_NAMED:
-        lines[_MOST_NAMED:] = [f"and {len(lines) - _MOST_NAMED:,} more"]
+    advice = SKIP_ADVICE if len(faults) < count else ""
+    lines = shortened([printable(f"{path}: {why}") for path, why in faults.items()], _MOST_NAMED)
     raise ValueError(
         "\n  ".join([f"{len(faults)} of {count} images cannot be used.{advice}", *lines])
     )

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from cnnrs._text import counted
 from cnnrs.data.coding import Coding, ignored_values, interpret, numbered
 from cnnrs.data.regions import Regions
+from cnnrs.data.whole import with_channels
 
 _LISTS = ("images", "masks", "instances", "targets", "strays", "areas", "saved")
 
@@ -56,8 +58,8 @@ class Pairs:
     ) -> Pairs:
         """Pair images with masks, whose classes are those of `model` if it is given."""
         ignore = ignored_values(ignore)
-        meaning = vars(interpret(saved, ignore, instances, model))
-        return cls(images, **meaning, saved=saved, ignore=ignore, are_instances=instances)
+        decoded = vars(interpret(saved, ignore, instances, model))
+        return cls(images, **decoded, saved=saved, ignore=ignore, are_instances=instances)
 
     @classmethod
     def of_targets(cls, images: list[np.ndarray], targets: list[np.ndarray], names: Any) -> Pairs:
@@ -138,7 +140,7 @@ class Pairs:
         else:
             shown = ", ".join(map(str, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
             others = f"masks of {len(self.classes)} classes: {shown}"
-        return f"{len(self):,} image{'s' * (len(self) > 1)} of {sides}, with {others}"
+        return f"{counted(len(self), 'image')} of {sides}, with {others}"
 
     def __len__(self) -> int:
         return len(self.images)
@@ -178,7 +180,7 @@ def in_same_channels(images: list[np.ndarray], names: Sequence[str]) -> list[np.
     """Give grey images three channels if any is in colour. Other mixtures are refused."""
     counts = Counter(image.shape[2] for image in images)
     if counts.keys() == {1, 3}:
-        return [np.repeat(image, 3, 2) if image.shape[2] == 1 else image for image in images]
+        return [with_channels(image, 3) for image in images]
     usual = counts.most_common(1)[0][0]
     for name, image in zip(names, images, strict=True):
         if image.shape[2] != usual:

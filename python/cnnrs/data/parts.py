@@ -51,10 +51,12 @@ def find_parts(folder: Folder) -> list[Part]:
     They are parts if they hold the same class folders, or if their names leave no doubt: a class
     may well be called `train` or `test_tube`.
     """
-    parts = [Part(inner.name, role_of(inner.name), _unwrapped(inner)) for inner in folder.filled]
+    parts = [
+        Part(inner.name, role_of(inner.name), _unwrapped(inner)) for inner in folder.with_images
+    ]
     plain = [part for part in parts if _says_only_its_role(part.name)]
     roles = {part.role for part in parts}
-    nested = [part for part in parts if len(part.folder.filled) > 1]
+    nested = [part for part in parts if len(part.folder.with_images) > 1]
     are_named = len(plain) > max(1, len(parts) / 3) or (len(roles) > 1 and None not in roles)
     only_they_nest = len(nested) > 0 and all(part in plain for part in nested)
     return parts if are_named or only_they_nest or _share_classes(nested) else []
@@ -87,7 +89,7 @@ def parts_error(parts: list[Part], wanted: str | None) -> ValueError:
 def nested_copy(folder: Folder) -> Folder | None:
     """Return the folder in `folder` that holds the same class folders as `folder` itself."""
     names = _class_names(folder)
-    for inner in map(_unwrapped, folder.filled):
+    for inner in map(_unwrapped, folder.with_images):
         own = _class_names(inner)
         if len(own & names) > max(1, len(own) / 2):
             return inner
@@ -100,9 +102,9 @@ def _says_only_its_role(name: str) -> bool:
 
 
 def _unwrapped(folder: Folder) -> Folder:
-    while not folder.files and len(folder.filled) == 1:
-        inner = folder.filled[0]
-        if inner.name != folder.name and not inner.filled:
+    while not folder.files and len(folder.with_images) == 1:
+        inner = folder.with_images[0]
+        if inner.name != folder.name and not inner.with_images:
             break
         folder = inner
     return folder
@@ -110,7 +112,9 @@ def _unwrapped(folder: Folder) -> Folder:
 
 def _class_names(folder: Folder) -> set[str]:
     # In cat/train and cat/test, the outer folder is the class.
-    return {inner.name.casefold() for inner in folder.filled if not _says_only_its_role(inner.name)}
+    return {
+        inner.name.casefold() for inner in folder.with_images if not _says_only_its_role(inner.name)
+    }
 
 
 def _share_classes(parts: list[Part]) -> bool:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import dataclasses
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from cnnrs.data.preparation import MAX_CHANNELS, MAX_PIXELS
+
+# The values of a TIFF's Compression tag that mean JPEG.
+JPEG_IN_TIFF = (6, 7, 33007, 34892)
 
 
 @dataclasses.dataclass
@@ -66,3 +69,16 @@ def on_white(pixels: np.ndarray, white: int | None, premultiplied: bool = False)
     colour, opacity = pixels[..., :-1], pixels[..., -1:] / np.float32(white or 1)
     shown = (colour if premultiplied else colour * opacity) + (1 - opacity) * (white or 1)
     return np.asarray(np.rint(shown).clip(0, 255), np.uint8) if white == 255 else np.asarray(shown)
+
+
+def orientation_of(image: Image.Image) -> int:
+    """Return the EXIF orientation. Only this tag is read, so a fault in another does no harm."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Pillow raises all kinds on damaged EXIF, which viewers ignore.
+        return 1
+
+
+def palette_colours(colormap: np.ndarray) -> np.ndarray:
+    """Return a TIFF's colour map as rows of 8-bit RGB. Some writers fill only 8 of its 16 bits."""
+    return np.asarray(colormap.T >> (8 if colormap.max() > 255 else 0), np.uint8)

@@ -49,11 +49,11 @@ def label_of(value: int, as_colour: bool = False) -> int | str:
 
 @dataclasses.dataclass(eq=False)
 class Regions:
-    """One mask, whose meaning is not yet settled.
+    """One mask as an indexed image, before its values are matched to classes.
 
     Attributes:
         name: What to call it in a message.
-        places: For each pixel, a position in `values`.
+        indices: For each pixel, an index into `values`.
         values, counts: The values that it holds, and the pixels of each.
         form: "grey", "rgb" or "palette".
         palette: For that form, the colour of each of `values`.
@@ -61,7 +61,7 @@ class Regions:
     """
 
     name: str
-    places: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
     counts: np.ndarray
     form: str = "grey"
@@ -97,30 +97,32 @@ class Regions:
                 f"has {len(values):,} shades and no flat areas, so it is a picture and no mask. "
                 "Pass pictures as targets"
             )
-        places = np.repeat(runs.astype(np.min_scalar_type(len(values) - 1)), lengths)
+        indices = np.repeat(runs.astype(np.min_scalar_type(len(values) - 1)), lengths)
         counts = np.bincount(runs, lengths).astype(np.int64)
         form = "rgb" if is_rgb else "grey"
-        return cls(name, places.reshape(pixels.shape[:2]), values, counts, form)
+        return cls(name, indices.reshape(pixels.shape[:2]), values, counts, form)
 
     def renamed(self, values: Any) -> Regions:
         """Return the mask with other values, of which equal ones become one."""
         merged, moves = np.unique(np.asarray(values, np.int64), return_inverse=True)
         if np.array_equal(moves, np.arange(len(moves))):
-            places = self.places
+            indices = self.indices
         else:
-            places = moves.astype(np.min_scalar_type(len(merged) - 1))[self.places]
+            indices = moves.astype(np.min_scalar_type(len(merged) - 1))[self.indices]
         counts = np.bincount(moves, self.counts).astype(np.int64)
-        return dataclasses.replace(self, places=places, values=merged, counts=counts, palette=None)
+        return dataclasses.replace(
+            self, indices=indices, values=merged, counts=counts, palette=None
+        )
 
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
         """Count each value's pixels that are on an edge, and those that look like a blend.
 
         A blend lies between two other values, or stands alone, and all round it is labelled.
         """
-        padded = np.pad(self.places, 1, mode="edge")
+        padded = np.pad(self.indices, 1, mode="edge")
         sides = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
-        on_edge = functools.reduce(np.logical_or, (side != self.places for side in sides))
-        rows, columns = np.divmod(np.flatnonzero(on_edge), self.places.shape[1])
+        on_edge = functools.reduce(np.logical_or, (side != self.indices for side in sides))
+        rows, columns = np.divmod(np.flatnonzero(on_edge), self.indices.shape[1])
         at, flat = (rows + 1) * padded.shape[1] + columns + 1, padded.ravel()
         own = flat[at]
         around = np.stack([flat[at + y * padded.shape[1] + x] for y, x in _AROUND])
@@ -132,14 +134,14 @@ class Regions:
         count = functools.partial(np.bincount, minlength=len(self.values))
         return count(own), count(own[is_blend])
 
-    def pieces(self) -> np.ndarray:
-        """Return each value's Euler number: its connected pieces, less their holes."""
-        places = self.places
-        across, down = places[:, 1:] == places[:, :-1], places[1:] == places[:-1]
-        # Each run of a row adds a piece, and each stretch that it shares with the row above
+    def euler_numbers(self) -> np.ndarray:
+        """Return each value's Euler number: its connected components, less their holes."""
+        indices = self.indices
+        across, down = indices[:, 1:] == indices[:, :-1], indices[1:] == indices[:-1]
+        # Each run of a row adds a component, and each stretch that it shares with the row above
         # joins two.
-        starts, joins = np.ones(places.shape, bool), down.copy()
+        starts, joins = np.ones(indices.shape, bool), down.copy()
         starts[:, 1:] = ~across
         joins[:, 1:] &= ~(down[:, :-1] & across[1:])
         count = functools.partial(np.bincount, minlength=len(self.values))
-        return count(places[starts]) - count(places[1:][joins])
+        return count(indices[starts]) - count(indices[1:][joins])

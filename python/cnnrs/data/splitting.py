@@ -80,19 +80,19 @@ def _choose_groups(
     classes = pairs % len(sizes)
     taken = np.zeros(len(sizes))
     chosen = np.zeros(len(starts) - 1, bool)
-    harm = np.zeros(len(chosen))
+    error_change = np.zeros(len(chosen))
     for group in random.permutation(len(chosen)):
         part = slice(starts[group], starts[group + 1])
         its, added = classes[part], counts[part]
         excess = taken[its] - fraction * sizes[its]
         # The change in the sum of squared errors, in which a small class weighs more.
-        harm[group] = (added * (2 * excess + added) / sizes[its]).sum()
+        error_change[group] = (added * (2 * excess + added) / sizes[its]).sum()
         if (taken[its] + added == sizes[its]).any():
-            harm[group] = len(strata) + added.sum()
-        if harm[group] < 0:
+            error_change[group] = len(strata) + added.sum()
+        if error_change[group] < 0:
             chosen[group] = True
             taken[its] += added
     if not chosen.any():
-        chosen[harm.argmin()] = True
+        chosen[error_change.argmin()] = True
     in_test: np.ndarray = chosen[groups]
     return in_test

@@ -15,7 +15,7 @@ _FEW_NUMBERS = 32
 _FEW_STRAYS = 8
 
 
-def sharpened(masks: Sequence[Regions], known: list[int]) -> list[Regions]:
+def without_jpeg_noise(masks: Sequence[Regions], known: list[int]) -> list[Regions]:
     """Move each value of a lossy mask to the known or commoner one that is within its noise."""
     lossy = [mask for mask in masks if mask.is_lossy]
     if not lossy:
@@ -25,8 +25,8 @@ def sharpened(masks: Sequence[Regions], known: list[int]) -> list[Regions]:
             raise ValueError(
                 f"{mask.name} holds class numbers, which JPEG has blurred. Save masks as PNG"
             )
-    values, places = np.unique(np.concatenate([m.values for m in lossy]), return_inverse=True)
-    counts = np.bincount(places, np.concatenate([mask.counts for mask in lossy]))
+    values, indices = np.unique(np.concatenate([m.values for m in lossy]), return_inverse=True)
+    counts = np.bincount(indices, np.concatenate([mask.counts for mask in lossy]))
     exact = _totals([mask for mask in masks if not mask.is_lossy]).most_common(_FEW_NUMBERS)
     peaks = [0, *known, *(value for value, _ in exact)]
     colours, moved = rgb_of(values), values.copy()

@@ -15,9 +15,11 @@ import numpy as np
 
 from cnnrs import _native
 from cnnrs.data.labels import check_typed_labels, class_labels, labels_from_text
-from cnnrs.data.tags import check_holds_no_tags, tag_lists, tags_from_text
+from cnnrs.data.options import Options
+from cnnrs.data.tag_text import check_holds_no_tags, tags_from_text
+from cnnrs.data.tags import tag_lists
 
-_MOST_SLIPS = 0.02
+_MOST_TYPOS = 0.02
 _CHARACTERS_AT_A_TIME = 1 << 16
 
 
@@ -32,19 +34,20 @@ class Table:
     ignored: list[str]
 
 
-def read_table(
-    path: Path, settings: dict[str, Any], encoding: str | None, tags: str | None
-) -> Table:
-    """Read a file with the settings of the native reader. `tags` is as in `Dataset.load`."""
-    if not isinstance(tags, str | None):
-        raise TypeError(f'tags must be the text between two tags, such as " ", not {tags!r}')
-    settings = settings | {"tags": (tags.strip() or " ").encode()[0] if tags else None}
+def read_table(path: Path, options: Options) -> Table:
+    """Parse a file in Rust, and make labels or tags of its text."""
+    settings, encoding, tags = options.for_text(), options.encoding, options.tags
     with contextlib.nullcontext() if encoding is None else _recoded(path, encoding) as pieces:
         values, flags, columns = _native.read_text(path, settings, pieces)
     texts, classes, files, ignored = (column.split("\n")[:-1] for column in columns)
+    # The reader goes line by line, so the rest of such a cell passes for a file's name.
+    if rest := next((name for name in files if name.endswith('"') and name.count('"') % 2), None):
+        raise ValueError(
+            f"a cell that ends in {rest[:-1]!r} spans several lines. Remove its line breaks"
+        )
     labels = None
     if classes:
-        labels = _flagged(class_labels(classes), flags.reshape(len(values), -1), tags)
+        labels = _from_flags(class_labels(classes), flags.reshape(len(values), -1), tags)
     elif texts and tags:
         labels = tags_from_text(texts, tags)
     elif texts:
@@ -54,10 +57,10 @@ def read_table(
     return Table(values, labels, bool(classes), files, ignored)
 
 
-def _flagged(names: np.ndarray, flags: np.ndarray, tags: str | None) -> np.ndarray:
-    """Read columns of 0 and 1 as classes, or as tags if too many rows for slips have no one 1."""
+def _from_flags(names: np.ndarray, flags: np.ndarray, tags: str | None) -> np.ndarray:
+    """Read columns of 0 and 1 as one-hot classes, or as tags if many rows are not one-hot."""
     odd = np.flatnonzero(flags.sum(axis=1) != 1)
-    if tags or (tags is None and odd.size > max(1, _MOST_SLIPS * len(flags))):
+    if tags or (tags is None and odd.size > max(1, _MOST_TYPOS * len(flags))):
         return tag_lists(names[row].tolist() for row in flags.astype(bool))
     if odd.size:
         chosen = " and ".join(map(repr, names[np.flatnonzero(flags[odd[0]])].tolist()))

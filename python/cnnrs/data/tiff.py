@@ -12,7 +12,7 @@ from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from cnnrs._extras import require
-from cnnrs.data.picture import Picture, check_size, on_white
+from cnnrs.data.picture import JPEG_IN_TIFF, Picture, check_size, on_white, palette_colours
 
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _AS_STORED = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
@@ -139,8 +139,7 @@ def _through_palette(
     """Return a palette's colours, or the intensities to which a colour table only gives a tint."""
     if page.colormap is None or indices.shape[2] > page.samplesperpixel or white == 65535:
         return indices, white
-    # The entries have 16 bits, but some writers fill in only 8.
-    colours = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+    colours = palette_colours(page.colormap)
     if page.parent.is_imagej and channels != 3:
         # ImageJ's tables are ramps. The palette of its "8-bit Color" jumps about.
         steps = np.abs(np.diff(colours[: max(2, int(indices.max()) + 1)].astype(int), axis=0))
@@ -154,7 +153,7 @@ def _through_palette(
 def _in_grey_or_rgb(pixels: np.ndarray, white: int | None, page: Any) -> np.ndarray:
     photometric, bands = page.photometric, pixels.shape[2]
     # The JPEG decoder has already made RGB of YCbCr.
-    is_jpeg = page.compression in (6, 7, 33007, 34892)
+    is_jpeg = page.compression in JPEG_IN_TIFF
     if photometric in _AS_STORED or (photometric == PHOTOMETRIC.YCBCR and is_jpeg):
         return pixels
     if photometric == PHOTOMETRIC.MINISWHITE:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnnrs import _native
-from cnnrs._tables import printable
+from cnnrs._text import printable
+from cnnrs.data.images import reason_for
 from cnnrs.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# ITU-R BT.601, as in Pillow's own conversion to grey.
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_whole(source: str | Image, channels: int | None = None) -> np.ndarray:
@@ -39,11 +36,11 @@ def read_whole(source: str | Image, channels: int | None = None) -> np.ndarray:
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     """Make colour of a grey (H, W, C) array, or grey of a colour one."""
     if (pixels.shape[2], channels) == (1, 3):
-        return np.repeat(pixels, 3, axis=2)
+        return np.dstack([pixels] * 3)
     if (pixels.shape[2], channels) == (3, 1):
         grey = np.empty((*pixels.shape[:2], 1), pixels.dtype)
         for top in range(0, len(pixels), 256):
-            rows = pixels[top : top + 256] @ _LUMA
+            rows = pixels[top : top + 256] @ LUMA
             grey[top : top + 256, :, 0] = rows if pixels.dtype.kind == "f" else np.rint(rows)
         return grey
     if pixels.shape[2] != channels:
@@ -61,23 +58,4 @@ def reading(name: str) -> Iterator[None]:
     except ImportError:
         raise
     except Exception as error:
-        reason = getattr(error, "strerror", None) or str(error) or repr(error)
-        raise ValueError(printable(f"{name}: {reason}")) from None
-
-
-def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
-) -> Iterator[Result]:
-    """Yield each item's result in order, working on at most `ahead` beyond the one yielded."""
-    threads = _native.available_threads()
-    pool = ThreadPoolExecutor(threads, "cnnrs-images")
-    waiting: collections.deque[Future[Result]] = collections.deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > (4 * threads if ahead is None else ahead):
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        raise ValueError(printable(f"{name}: {reason_for(error)}")) from None

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from cnnrs._tables import printable
+from cnnrs._text import printable
 
 _WIDTH = 10.0
 _GAP = 0.12

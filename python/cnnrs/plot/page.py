@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from cnnrs import _native
 from cnnrs._checks import file_path
 from cnnrs._extras import require
-from cnnrs._tables import printable_lines
+from cnnrs._text import printable_lines
 from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset

@@ -1,28 +1,29 @@
-"""Quicker ways to the same pixels, for files with no rotation, transparency or unusual colours.
+"""Faster decoding to the same pixels, for files with no rotation, transparency or unusual colours.
 
-On a small image, `Image.open` spends several times longer on the header than on decoding.
+On a small image, `Image.open` spends longer on the header than on the pixels.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
-import struct
+import re
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from cnnrs import _native
+from cnnrs.data.picture import orientation_of
 
 _MODES = {1: "L", 3: "RGB"}
 _JPEG_MAGIC = b"\xff\xd8"
 _JPEG_BYTES = 1 << 15
 _JPEG_SIDE = 512
-_JPEG_FRAMES = (0xFFC0, 0xFFC2)
-_JPEG_SCAN = 0xFFDA
-# JFIF, the tables, the restart interval and a comment. None changes what the pixels mean.
-_JPEG_HARMLESS = (0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE)
+_JPEG_SCAN = b"\xff\xda"
+# The marker of a Huffman table or of the scan. All that describes the image comes before both.
+_JPEG_HEADER_END = re.compile(rb"\xff[\xc4\xda]")
 
 
 def decode_plain(path: str, file: BinaryIO, start: bytes, below: int | None) -> Image.Image | None:
@@ -47,7 +48,7 @@ def fill_plain(paths: list[str], images: np.ndarray) -> list[bool]:
         return done
     # One tall image crosses over to NumPy more cheaply than many small ones.
     strip = Image.new(_MODES[channels], (width, count * height))
-    # The first file that does not fit ends the short cut, as its neighbours will be like it.
+    # The first file that does not fit ends the fast path, as its neighbours will be like it.
     with contextlib.suppress(OSError):
         for at, path in enumerate(paths):
             with io.FileIO(path) as file:
@@ -62,25 +63,25 @@ def fill_plain(paths: list[str], images: np.ndarray) -> list[bool]:
 
 
 def _decode_jpeg(content: bytes, below: int | None) -> Image.Image | None:
-    try:
-        mode, size = _plain_jpeg_frame(content)
-        is_small = max(size) <= _JPEG_SIDE and 0 < min(size) < (below or _JPEG_SIDE)
-        if is_small and len(content) < _JPEG_BYTES and content.startswith(_JPEG_MAGIC):
+    end = _JPEG_HEADER_END.search(content) if len(content) < _JPEG_BYTES else None
+    if end is None or (frame := _plain_jpeg_frame(content[: end.start()])) is None:
+        return None
+    mode, size = frame
+    if max(size) <= _JPEG_SIDE and min(size) < (below or _JPEG_SIDE):
+        with contextlib.suppress(ValueError):
             return Image.frombytes(mode, size, content, "jpeg", mode, "")
-    except (ValueError, KeyError, struct.error):
-        pass
     return None
 
 
-def _plain_jpeg_frame(content: bytes) -> tuple[str, tuple[int, int]]:
-    at, frames = 2, []
-    while True:
-        marker, length = struct.unpack_from(">HH", content, at)
-        if marker in _JPEG_FRAMES and content[at + 4 : at + 5] == b"\x08":
-            frames.append(struct.unpack_from(">HHB", content, at + 5))
-        elif marker == _JPEG_SCAN:
-            [(height, width, channels)] = frames
-            return _MODES[channels], (width, height)
-        elif marker not in _JPEG_HARMLESS:
-            raise ValueError("not plain")
-        at += 2 + length
+@functools.lru_cache(16)
+def _plain_jpeg_frame(header: bytes) -> tuple[str, tuple[int, int]] | None:
+    """Return an upright JPEG's mode and size. The files of a data set mostly share one header."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    try:
+        # Pillow stops reading at the scan, so an empty one does.
+        image = JpegImageFile(io.BytesIO(header + _JPEG_SCAN + b"\0\2"))
+    except Exception:  # The usual path reports what is wrong.
+        return None
+    is_plain = image.mode in _MODES.values() and orientation_of(image) == 1
+    return (image.mode, image.size) if is_plain else None
