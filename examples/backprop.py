@@ -1,4 +1,4 @@
-"""The plain back-propagation network, 9-5-3, tells three 3 × 3 patterns apart through noise."""
+"""Trains a fully connected 9-5-3 network on three noisy patterns, and prints its deltas."""
 
 import numpy as np
 

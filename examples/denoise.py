@@ -1,4 +1,4 @@
-"""A network with no output layer maps images to images: here, noisy digits to clean ones."""
+"""Trains a network with no output layer to turn noisy digits into clean ones."""
 
 import numpy as np
 from seeds import arguments, report

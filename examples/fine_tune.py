@@ -16,7 +16,7 @@ SIDE, BATCH, EPOCHS = 64, 16, 10
 
 
 def enlarged(data: Dataset) -> Dataset:
-    """ResNet-18 halves an image's sides five times, which 28 pixels do not leave room for."""
+    """Enlarge the images, since 28 pixels are too few for ResNet-18 to halve five times."""
     images = [Image.fromarray(image.squeeze()).resize((SIDE, SIDE)) for image in data.images]
     return Dataset(np.stack(images), data.labels)
 
@@ -29,7 +29,7 @@ train, test = datasets.fashion_mnist(*sys.argv[1:])
 train, test = enlarged(train[:300]), enlarged(test[:2000])
 
 frozen = resnet(pretrained=True)
-frozen.frozen = range(12)
+frozen.frozen = range(len(frozen.layers) - 1)
 contenders = {
     "ResNet-18 from scratch": resnet(pretrained=False),
     "convnet from scratch": CNN(models.convnet(SIDE), BATCH, seed=0),

@@ -1,4 +1,4 @@
-"""3,000 classes, as Chinese characters need: here, made-up characters of eight strokes each."""
+"""Classifies 3,000 made-up characters, about as many classes as written Chinese needs."""
 
 import numpy as np
 from seeds import arguments, report

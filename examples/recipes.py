@@ -1,4 +1,4 @@
-"""MNIST and Fashion-MNIST, each by a quick recipe and by a longer, more accurate one."""
+"""Trains on MNIST or Fashion-MNIST, by a quick recipe or by a longer, more accurate one."""
 
 from seeds import arguments, report, scored_on
 

@@ -1,4 +1,4 @@
-"""Shared by the examples: their command line, and the median over seeds."""
+"""Gives the examples their command line, and reports the median result over several seeds."""
 
 import argparse
 import statistics

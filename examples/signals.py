@@ -1,4 +1,4 @@
-"""An input of height 1 makes a 1-D network: here, for four waveforms of any pitch, in noise."""
+"""Trains a 1-D network, whose input has a height of 1, to tell four noisy waveforms apart."""
 
 import numpy as np
 from seeds import arguments, report

@@ -1,4 +1,4 @@
-"""DeepLearnToolbox's own recipe on MNIST: about 11% error after one epoch, 1.2% after 100."""
+"""Trains the classic network on MNIST exactly as DeepLearnToolbox does."""
 
 from seeds import arguments, report, scored_on
 
