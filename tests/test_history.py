@@ -68,3 +68,7 @@ def test_the_line_of_an_epoch_fits_in_80_columns():
     assert (
         History(loss=[1], rate=[0.01], seconds=[2]).line() == "loss 1.0000  2.00 s  rate 1.00e-02"
     )
+
+
+def test_a_slice_is_a_list_of_epochs():
+    assert HISTORY[-2:] == [HISTORY[1], HISTORY[2]]

@@ -155,3 +155,9 @@ def test_predictions_are_written_one_a_line_and_stay_text(tmp_path):
         cnn = trained(np.c_[LABELS, -LABELS][:, :outputs], outputs, "linear")
         values = cnn.predict(IMAGES, path)
         np.testing.assert_array_equal(np.loadtxt(path, "f4", delimiter=",", ndmin=2), values)
+
+
+def test_an_undecodable_validation_label_is_a_value_error():
+    names = np.array([b"a", b"b", b"c"])[LABELS]
+    with pytest.raises(ValueError, match=r"validation: .*decode"):
+        plain().train(Dataset(IMAGES, names), 1, validation=Dataset(IMAGES[:1], [b"\xff"]))

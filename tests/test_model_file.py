@@ -1,15 +1,18 @@
 """The model file against docs/model-format.md, files of format 1, and files that are damaged."""
 
+import io
 import json
 import os
 import pickle
 import stat
 import struct
+import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, trained
 
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, Preparation, optim
@@ -231,3 +234,38 @@ def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.cnn"):
         CNN.loadModel(tmp_path / "absent.cnn")
     assert plain().train(DATA, 2, checkpoint=tmp_path / "absent.cnn", resume=True)
+
+
+def zipped(*names):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name in names:
+            archive.writestr(name, "{}")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (zipped("net/data.pkl", "net/version"), "a PyTorch file.*CNN.from_torch"),
+        (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "a PyTorch file"),
+        (zipped("metadata.json", "config.json", "model.weights.h5"), "a Keras model.*from_onnx"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(100), "an HDF5 file.*from_onnx"),
+        (b"\x1c\0\0\0TFL3" + bytes(100), "a TensorFlow Lite model"),
+        (b"\xac\xed\0\x05sr\0\x03CNN", "JavaCNN's model"),
+        (pickle.dumps(CNN), "a Python pickle.*pickle.load"),
+        (safetensors.numpy.save({"fc.bias": np.ones(3)}), "another program's weights.*pretrained="),
+        (zipped("images.npy"), "not a cnnrs model, or one that is damaged"),
+    ],
+    ids=lambda value: value[:16] if isinstance(value, str) else "",
+)
+def test_another_programs_file_is_called_what_it_is(path, content, message):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=rf"model\.cnn: .*{message}"):
+        CNN.loadModel(path)
+
+
+def test_an_onnx_file_is_called_what_it_is(path):
+    pytest.importorskip("onnx")
+    CNN.loadModel(path).to_onnx(exported := path.with_name("exported"))
+    with pytest.raises(ValueError, match=r"exported: this is an ONNX model.*CNN\.from_onnx"):
+        CNN.loadModel(exported)

@@ -210,6 +210,16 @@ def test_a_graph_needs_one_output(path):
         CNN.from_onnx(g.save(path, g.conv("x"), g.conv("x")))
 
 
+def test_a_file_of_ours_whose_output_was_moved_gives_that_output(path):
+    cnn = CNN(models.lenet5(), seed=0)
+    cnn.to_onnx(path)
+    model = onnx.load(path)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("6/Relu", 1, ["N", 84]))
+    onnx.save(model, path)
+    images = RNG.integers(0, 256, (2, 28, 28, 1))
+    assert_close(CNN.from_onnx(path, output="linear").forward(images), cnn.forward(images, 6))
+
+
 def test_a_damaged_or_missing_file(path):
     with pytest.raises(FileNotFoundError):
         CNN.from_onnx(path)

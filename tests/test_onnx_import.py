@@ -285,7 +285,9 @@ REFUSED = {
     r"'softplus1' \(Softplus\).*no layer": lambda g: g.conv(g.Softplus(g.conv("x"))),
     "'erf1'.*no layer": lambda g: gelu(g, "x", root=1.42),
     "'sqrt0'.*no layer": lambda g: g.Sqrt("x"),
-    "'maxpool0'.*dilated": lambda g: pool(g, "MaxPool", "x", dilations=[2, 2]),
+    "'maxpool0'.*falls in the padding": lambda g: pool(
+        g, "MaxPool", "x", dilations=[3, 3], pads=[1] * 4, strides=[1, 1]
+    ),
     "'maxpool0'.*half its window": lambda g: g.MaxPool("x", kernel_shape=[3, 3], pads=[2] * 4),
     "'conv0'.*weights": lambda g: g.conv("x", channels=3),
     "'conv0'.*must be a constant": lambda g: g.Conv("x", "x"),
@@ -321,6 +323,26 @@ def test_a_graph_becomes_layers_that_compute_the_same(path, name):
     cnn, images = CNN.from_onnx(g.save(path, build(g)), output="linear"), g.images()
     assert expected in (None, kinds(cnn))
     assert_close(cnn.forward(images), run(path, images))
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_shape": [2, 3], "dilations": [3, 2]},
+        {"kernel_shape": [3, 3], "dilations": [2, 2], "pads": [2, 1, 2, 2]},
+        {"kernel_shape": [3, 2], "dilations": [2, 3], "pads": [1, 0, 0, 0], "strides": [2, 3]},
+        {"kernel_shape": [3], "dilations": [4], "pads": [2, 1], "strides": [2]},
+    ],
+    ids=["plain", "padded", "strided", "signal"],
+)
+@pytest.mark.parametrize("count_include_pad", [None, 0, 1], ids=["max", "mean", "mean of padding"])
+def test_dilated_pooling(path, window, ceil_mode, count_include_pad):
+    g = Graph((2, 9, 12)[-1 - len(window["dilations"]) :], opset=19)
+    pooling = g.MaxPool if count_include_pad is None else g.AveragePool
+    y = pooling("x", **window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+    cnn, images = CNN.from_onnx(g.save(path, y), output="linear", channels_last=False), g.images()
+    assert_close(cnn.forward(images).squeeze(), run(path, images).squeeze())
 
 
 @pytest.mark.parametrize("reason", REFUSED)

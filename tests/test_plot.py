@@ -184,7 +184,7 @@ def test_tags_are_drawn_and_reported(tmp_path):
         [bar.get_width() for bar in plot.confusion(result).axes[0].patches], (3, 2)
     )
     assert (found + missed).tolist() == [tag["count"] for tag in data.describe()["tags"]]
-    worst = np.abs(result.chances - result.actual).max(axis=1).argmax()
+    worst = np.abs(result.probabilities - result.actual).max(axis=1).argmax()
     assert texts(plot.mistakes(recipe.cnn, data))[1].endswith(f"row {worst + 1}")
     plot.report(recipe.cnn, data, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
@@ -204,3 +204,14 @@ def test_a_legend_names_only_lines_that_are_drawn(cnn):
     for axes in plot.history(cnn.history).axes:
         assert all(len(line.get_xdata()) for line in axes.lines)
         assert len(axes.get_legend().texts) == len(axes.lines)
+
+
+def test_saliency_is_for_classes_and_tags():
+    layers = [Layer.buildInputLayer(8), Layer.buildOutputLayer(2)]
+    cnn, weights = CNN(layers, loss="binary_cross_entropy"), np.zeros((2, 8, 8))
+    weights[0, 6:], weights[1, :2, 5:] = -1, 1
+    cnn.load_state_dict({"1.weight": weights.reshape(2, -1), "1.bias": np.zeros(2)})
+    (picture,) = pictures(plot.saliency(cnn, np.ones((8, 8))))
+    np.testing.assert_array_equal(picture.mean(axis=2) > 0.5, weights[1] > 0)
+    with pytest.raises(ValueError, match="saliency is for classifiers; this network segments"):
+        plot.saliency(CNN([layers[0], Layer.buildPixelOutputLayer(2)]), np.ones((8, 8)))

@@ -198,3 +198,14 @@ def test_a_failed_download_of_the_pinned_weights_is_a_plain_error(monkeypatch):
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", refuse)
     with pytest.raises(OSError, match=r"cannot download .*403 for [0-9a-f]{40}\. If you have"):
         models.resnet18(pretrained=True)
+
+
+def test_pretrained_is_a_truth_value_or_a_path(tmp_path, monkeypatch):
+    for off in (None, 0, np.False_):
+        cnn = models.mobilenetv3_small(2, off, size=32)
+        assert cnn.layers[0].to_dict()["normalize"] == "standard"
+    for home in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(home, str(tmp_path))
+    (tmp_path / "weights").write_text("These are not weights.")
+    with pytest.raises(ValueError, match="weights is not a safetensors file"):
+        models.mobilenetv3_small(2, "~/weights", size=32)

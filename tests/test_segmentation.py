@@ -294,3 +294,30 @@ def test_a_ready_network_is_an_encoder(encoder):
 def test_mistakes_are_named(train, message):
     with pytest.raises(ValueError, match=message):
         train()
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3], [0, 255]])
+def test_masks_that_come_as_arrays_are_in_the_values_that_predict_gives(values):
+    images = np.random.default_rng(0).random((4, 8, 8))
+    masks = np.array(values, np.uint8)[(images * len(values)).astype(int)]
+    cnn = models.unet(1, len(values), size=8, maps=(4, 4), seed=0)
+    cnn.train(Dataset(images, masks=masks, instances=False), 1)
+    # Without the last class, 1 and 2 would pass for class numbers.
+    fewer = np.minimum(masks, values[1])
+    expected, _ = cnn.gradients(Dataset(images, masks=fewer, instances=False))
+    assert cnn.gradients(images, fewer)[0] == pytest.approx(expected)
+    assert cnn.evaluate(Dataset(images, cnn.predict(images))).accuracy == 1
+    with pytest.raises(ValueError, match=r"hold 7, but the model's masks have the values \["):
+        cnn.step(images, np.full_like(masks, 7))
+
+
+def test_a_network_of_one_size_trains_on_masks_of_any_values():
+    first, last = Layer.buildInputLayer(4), Layer.buildPixelOutputLayer(2)
+    cnn = CNN([first, Layer.buildDenseLayer(16), Layer.buildReshapeLayer(4, 1), last], seed=0)
+    images = np.random.default_rng(0).random((6, 4, 4))
+    data = Dataset(images, masks=np.where(images > 0.7, 2, 1), instances=False)
+    cnn.train(data, 1)
+    assert cnn.evaluate(data).actual.sum(axis=0).tolist() == [
+        (images <= 0.7).sum(),
+        (images > 0.7).sum(),
+    ]

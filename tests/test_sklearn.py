@@ -81,3 +81,11 @@ def test_regression_in_the_targets_units(digits, settings):
     targets = np.column_stack([rows.sum(1), rows[:, :392].mean(1) - 1000])
     estimator = CNNRegressor(epochs=3, random_state=0, **settings).fit(rows, targets)
     assert estimator.score(rows, targets) > 0.8
+
+
+def test_photographs_get_a_network_that_needs_no_pretrained_weights(monkeypatch):
+    monkeypatch.setattr("cnnrs.interop.timm.Weights.download", lambda _: pytest.fail("downloaded"))
+    labels = np.arange(20) % 2
+    photos = np.random.default_rng(0).integers(0, 100, (20, 32, 32, 3), np.uint8)
+    photos[labels == 1, :16] += 150
+    assert CNNClassifier(epochs=10, random_state=0).fit(photos, labels).score(photos, labels) == 1

@@ -1,6 +1,9 @@
 """Prediction at any size: tiles give what the whole image does."""
 
+import multiprocessing
+import os
 import signal
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -57,7 +60,7 @@ NETWORKS = {
 
 def small_tiles(monkeypatch, cnn, side=30):
     structure = cnn._learner.snapshot.structure
-    monkeypatch.setattr(tiling, "TILE_BYTES", side**2 * structure.geometry.bytes_a_pixel)
+    monkeypatch.setattr(tiling, "TILE_BYTES", side**2 * structure.geometry.bytes_per_pixel)
     return structure
 
 
@@ -148,3 +151,52 @@ def test_ctrl_c_stops_a_large_image():
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert cnn.predict(np.zeros((5, 5))).shape == (1, 5, 5)
+
+
+def test_a_signal_longer_than_any_layer_may_be_is_padded_and_tiled():
+    layers = [Layer.buildSampLayer((1, 4)), Layer.buildUpsampleLayer((1, 4))]
+    cnn = CNN([Layer.buildInputLayer((1, 16), normalize=None), *layers])
+    outputs = cnn.forward(np.broadcast_to(np.uint8(3), (1, 1, 2**24 + 3, 1)))
+    assert outputs.shape == (1, 1, 2**24 + 3, 1)
+    assert (outputs == 3).all()
+
+
+def test_ten_times_the_pixels_make_ten_times_the_work():
+    structure = models.unet(3, 2)._learner.snapshot.structure
+
+    def pixels_computed(height, width):
+        batches = tiling.batches(structure, [(height, width)])
+        return sum(len(tiles) * size[0] * size[1] for size, tiles in batches)
+
+    for sizes in [(3000, 3000), (9487, 9487)], [(40, 10**5), (40, 10**6)]:
+        small, large = (pixels_computed(*size) for size in sizes)
+        assert 9 < large / small < 11
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_a_child_predicts_in_tiles_while_its_parent_does(monkeypatch):
+    cnn, images = NETWORKS["unet"](), [RNG.random((130 + n, 140, 2)) for n in range(2)]
+    cnn._tune(force=["shards"])
+    small_tiles(monkeypatch, cnn, 90)
+    expected, enough = cnn.forward(images), threading.Event()
+
+    def agrees():
+        return all(map(np.array_equal, cnn.forward(images), expected))
+
+    def keep_predicting():
+        while not enough.is_set():
+            assert agrees()
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(keep_predicting)
+        try:
+            for _ in range(10):
+                fork = multiprocessing.get_context("fork")
+                child = fork.Process(target=lambda: os._exit(not agrees()), daemon=True)
+                child.start()
+                child.join(60)
+                assert child.exitcode == 0
+        finally:
+            enough.set()
+    busy.result()

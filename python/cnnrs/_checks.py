@@ -3,12 +3,13 @@
 Types are checked here, where an argument's name is known. The engine checks their ranges.
 """
 
+import contextlib
 import json
 import math
 import numbers
 import os
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 import numpy as np
@@ -71,7 +72,7 @@ def file_path(name: str, value: Any) -> str:
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {"int": count, "float": number, "bool": flag}
 
 
-def settle_fields(settings: Any) -> None:
+def check_fields(settings: Any) -> None:
     """Check the int, float and bool fields of a frozen dataclass, and make them plain values."""
     for name, field in settings.__dataclass_fields__.items():
         if check := _CHECKS.get(field.type):
@@ -90,3 +91,14 @@ def to_json(what: str, settings: Any) -> str:
         return json.dumps(settings, default=plain, allow_nan=False)
     except ValueError:
         raise ValueError(f"{what}: every number must be finite") from None
+
+
+@contextlib.contextmanager
+def prefixing_errors(prefix: str) -> Iterator[None]:
+    """Say where a `ValueError` comes from. One of `cnnrs.errors` keeps its class."""
+    try:
+        yield
+    except ValueError as error:
+        # Others, such as UnicodeDecodeError, cannot be made from a message alone.
+        kind = type(error) if type(error).__module__ == "cnnrs.errors" else ValueError
+        raise kind(f"{prefix}{error}") from None

@@ -16,12 +16,14 @@ from cnnrs import _native
 from cnnrs._checks import FilePath, choice, count, file_path, wrong_type
 from cnnrs._csv import answer_lines
 from cnnrs._model import inputs, prediction, tiled
-from cnnrs._model.labelled import require_dataset
-from cnnrs._model.paired import Paired, read_samples
+from cnnrs._model.full_size import read_input
+from cnnrs._model.model_file import ModelFile
+from cnnrs._model.paired import Paired
+from cnnrs._model.preparation import preparation_of, state_preparation
+from cnnrs._model.samples import read_samples, require_dataset
 from cnnrs._model.settings import SETTINGS, no_such_setting
 from cnnrs._model.snapshot import Loss, Snapshot
 from cnnrs._model.summary import Summary, layer_table
-from cnnrs._model.wholes import answered, read_any
 from cnnrs._tables import Printable, Table
 from cnnrs._writing import check_output
 from cnnrs.data import Dataset, Preparation, prepare_images
@@ -32,12 +34,11 @@ from cnnrs.layers import Layer, LayerBuilder, LayerKey, SizeLike
 from cnnrs.optim import Optimizer
 from cnnrs.tasks import Masks
 from cnnrs.training import Augment, EarlyStopping, History
+from cnnrs.training.arguments import Arguments
 from cnnrs.training.learner import Learner
 from cnnrs.training.options import ClassWeight
 from cnnrs.training.ranks import Ranks
-from cnnrs.training.request import Request
 from cnnrs.training.run import Run
-from cnnrs.training.saved import Saved
 from cnnrs.training.step import take_step
 
 _OUTPUT_KINDS = ("output", "pixel_output")
@@ -231,11 +232,11 @@ class CNN(Printable):
             True
         """
         ranks = Ranks(comm)
-        with ranks.failing_together(), self._learner.training() as learner:
+        with ranks.aborting_on_error(), self._learner.training() as learner:
             require_dataset("the training data", data)
             if not (callback is None or callable(callback)):
                 raise wrong_type("callback", "a function of the model and the history", callback)
-            request = Request(
+            arguments = Arguments(
                 epochs=epochs,
                 validation=validation,
                 patches=patches,
@@ -254,7 +255,7 @@ class CNN(Printable):
                 check_scale=check_scale and self.check_scale,
             )
             with ranks.sharing_cores(learner):
-                return Run(learner, data, request, ranks).finish()
+                return Run(learner, data, arguments, ranks).finish()
 
     def step(self, images: Any, labels: Any = None) -> float:
         """Take one step of the optimiser on one batch, for a training loop of your own.
@@ -381,11 +382,8 @@ class CNN(Printable):
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         index = snapshot.structure.last if layer is None else snapshot.structure.index(layer)
-
-        def outputs(snapshot: Snapshot, images: Any, check: bool) -> Any:
-            return prediction.outputs_of(snapshot, images, index, check)
-
-        return answered(outputs, snapshot, data, prepare, check)
+        outputs = partial(prediction.outputs_of, layer=index)
+        return prediction.read_and_apply(outputs, snapshot, data, prepare, check)
 
     def predict(
         self,
@@ -434,11 +432,11 @@ class CNN(Printable):
             data, path = inputs.unpacked(data), file_path("path", path)
             check_output(path, "text", data, self._learner.sources)
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
-        answers = answered(prediction.predictions, snapshot, data, prepare, check)
+        result = prediction.read_and_apply(prediction.predictions, snapshot, data, prepare, check)
         if path is not None:
-            stacks = [one[None] for one in answers] if isinstance(answers, list) else [answers]
+            stacks = [one[None] for one in result] if isinstance(result, list) else [result]
             _native.write_atomically(path, b"".join(chain(*map(answer_lines, stacks))))
-        return answers
+        return result
 
     def predict_proba(
         self, data: Any, *, prepare: str | None = None, check_scale: bool = True
@@ -469,7 +467,7 @@ class CNN(Printable):
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
         if not snapshot.task.count:
             raise snapshot.task.refusal("predict_proba", "predict")
-        return answered(prediction.probabilities, snapshot, data, prepare, check)
+        return prediction.read_and_apply(prediction.probabilities, snapshot, data, prepare, check)
 
     def predict_objects(self, data: Any, *, check_scale: bool = True) -> tuple[Any, Any]:
         """Predict each image's mask, and number the objects in it.
@@ -490,7 +488,9 @@ class CNN(Printable):
             ImportError: If scikit-image is not installed.
         """
         snapshot, check = self._learner.snapshot, check_scale and self.check_scale
-        return prediction.masks_and_objects(snapshot, read_any(snapshot, data, None, check), check)
+        return prediction.masks_and_objects(
+            snapshot, read_input(snapshot, data, None, check), check
+        )
 
     def _positions(self, mask: np.ndarray) -> np.ndarray:
         """Return the position in `classes` of each value in a predicted mask."""
@@ -523,7 +523,7 @@ class CNN(Printable):
             OSError: If a file cannot be opened.
         """
         source = inputs.unpacked(source)
-        images = prepare_images(source, inputs.preparation_of(self._learner.snapshot, prepare))
+        images = prepare_images(source, preparation_of(self._learner.snapshot, prepare))
         many = isinstance(source, list | tuple) or (
             isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
         )
@@ -692,7 +692,7 @@ class CNN(Printable):
             ['cat', 'dog']
         """
         check_output(path := file_path("path", path), "model", self._learner.sources)
-        Saved(self._learner.snapshot).write(path)
+        ModelFile(self._learner.snapshot).write(path)
         self._learner.sources |= {Path(path).absolute()}
 
     @classmethod
@@ -711,7 +711,7 @@ class CNN(Printable):
             OSError: If the file cannot be read.
         """
         cnn, path = cls.__new__(cls), file_path("path", path)
-        cnn._learner, cnn.check_scale = Learner.of(Saved.read(path)), True
+        cnn._learner, cnn.check_scale = Learner.of(ModelFile.read(path)), True
         cnn._learner.sources |= {Path(path).absolute()}
         return cnn
 
@@ -913,8 +913,10 @@ class CNN(Printable):
 
         A function is called as `loss(outputs, targets)` with a batch's NumPy arrays. It returns the
         batch's loss, and the gradient of that with respect to `outputs`. The targets are class
-        numbers for classes and masks, and otherwise your own values. A model file does not keep a
-        function, so set it again after loading.
+        numbers for classes and masks, and otherwise your own values. They are scaled only if the
+        model first trained on a named loss, whose units its outputs keep. An exception in the
+        function ends the call, and the model keeps the steps before it. A model file does not keep
+        a function, so set it again after loading.
         """
         return self._learner.snapshot.loss
 
@@ -971,14 +973,14 @@ class CNN(Printable):
         Raises:
             ValueError: If the model was imported, and does not yet know the scale of its images.
         """
-        return inputs.preparation_of(self._learner.snapshot)
+        return preparation_of(self._learner.snapshot)
 
     @preparation.setter
     def preparation(self, preparation: Preparation) -> None:
         if not isinstance(preparation, Preparation):
             raise wrong_type("preparation", "a cnnrs.Preparation", preparation)
         with self._learner.held() as learner:
-            learner.snapshot = inputs.state_preparation(learner.snapshot, preparation)
+            learner.snapshot = state_preparation(learner.snapshot, preparation)
 
     def _tune(
         self, simd: str | None = None, force: Iterable[str] | None = None, profile: bool = False

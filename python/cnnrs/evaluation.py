@@ -147,18 +147,18 @@ class TagEvaluation(Printable):
         loss: The mean loss.
         classes: The model's tags.
         actual: Whether each sample has each tag, as an array of shape (samples, tags).
-        chances: The predicted probabilities, in the same shape.
+        probabilities: The predicted probabilities, in the same shape.
     """
 
     loss: float
     classes: list[Label]
     actual: np.ndarray
-    chances: np.ndarray
+    probabilities: np.ndarray
 
     @property
     def predicted(self) -> np.ndarray:
         """Whether each sample was given each tag, which takes a probability over a half."""
-        return self.chances > 0.5
+        return self.probabilities > 0.5
 
     @property
     def wrong(self) -> np.ndarray:

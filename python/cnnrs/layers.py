@@ -59,13 +59,14 @@ def _pair(name: str, size: Any) -> list[Any]:
     return sides
 
 
-def _size(name: str, size: Any, least: int = 0) -> list[int]:
+def checked_size(name: str, size: Any, least: int = 0) -> list[int]:
+    """Return a size, in any of its forms, as a height and a width."""
     return [count(name, side, least) for side in _pair(name, size)]
 
 
 def _borders(padding: Any, least: int = 0) -> list[list[int]]:
     """Return the cells before and after the rows, and before and after the columns."""
-    return [_size("padding", axis, least) for axis in _pair("padding", padding)]
+    return [checked_size("padding", axis, least) for axis in _pair("padding", padding)]
 
 
 def _padding(padding: Any) -> str | list[int] | list[list[int]]:
@@ -79,7 +80,7 @@ def _padding(padding: Any) -> str | list[int] | list[list[int]]:
 
 def _convolution(kind: str, padding: Any, activation: Any, **options: Any) -> Layer:
     checks: dict[str, Any] = {"maps": count, "groups": count, "batch_norm": flag, "bias": flag}
-    checked = {name: checks.get(name, _size)(name, value) for name, value in options.items()}
+    checked = {name: checks.get(name, checked_size)(name, value) for name, value in options.items()}
     activation = choice("activation", activation, Activation)
     return _layer(kind, padding=_padding(padding), activation=activation, **checked)
 
@@ -162,7 +163,7 @@ class Layer:
         """
         return _layer(
             "input",
-            size=_size("size", size),
+            size=checked_size("size", size),
             channels=count("channels", channels),
             normalize=_normalize(normalize),
         )
@@ -306,9 +307,9 @@ class Layer:
         """
         return _layer(
             "samp",
-            size=_size("size", size),
+            size=checked_size("size", size),
             mode=choice("mode", mode, Mode),
-            stride=_size("stride", size if stride is None else stride),
+            stride=checked_size("stride", size if stride is None else stride),
             padding=_padding(padding),
             count_padding=flag("count_padding", count_padding),
         )
@@ -596,7 +597,9 @@ class Layer:
         Raises:
             ValueError: If a number is negative.
         """
-        return _layer("reshape", size=_size("size", size), channels=count("channels", channels))
+        return _layer(
+            "reshape", size=checked_size("size", size), channels=count("channels", channels)
+        )
 
     @staticmethod
     def buildResidualLayer(

@@ -17,7 +17,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 from cnnrs import _native
-from cnnrs._checks import number, settle_fields, to_json
+from cnnrs._checks import check_fields, number, to_json
 
 __all__ = ["SGD", "Adam", "AdamW", "Cosine", "OneCycle", "Optimizer", "Schedule", "Step"]
 
@@ -42,7 +42,7 @@ class Schedule(_Rated):
     def __post_init__(self) -> None:
         if type(self) is Schedule:
             raise TypeError("a schedule is a OneCycle, a Cosine or a Step")
-        settle_fields(self)
+        check_fields(self)
         SGD(self)  # The engine checks a schedule as part of an optimiser.
 
 
@@ -124,7 +124,7 @@ class Optimizer(_Rated):
             raise TypeError("an optimiser is an SGD, an Adam or an AdamW")
         if not isinstance(self.rate, Schedule):
             object.__setattr__(self, "rate", number("rate", self.rate))
-        settle_fields(self)
+        check_fields(self)
         _native.check_optimizer(to_json("optimizer", self.to_dict()))
 
     def to_dict(self) -> dict[str, Any]:

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from cnnrs import _native
-from cnnrs._checks import FilePath
+from cnnrs._checks import FilePath, file_path
 from cnnrs._csv import csv_lines
 from cnnrs._extras import require
 from cnnrs._text import printable
 from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import saving
-from cnnrs.data.coding import Coding, numbered
+from cnnrs.data.coding import Coding
 from cnnrs.data.folders import IMAGE_SUFFIXES, Folder, by_suffix
 from cnnrs.data.layout import named_folders, outside
 from cnnrs.data.loading import naming
@@ -93,16 +93,19 @@ def save(
         >>> written[0].output.parent.name
         'predicted'
     """
-    coding = coding_of(cnn)
+    coding = cnn._learner.snapshot.output_coding
     if "classes" not in coding and (overlay or objects):
         raise ValueError("overlays and objects come from masks, but this model restores images")
     if output is None and (overlay or objects is None):
         raise ValueError("this model gives images, so name a folder or a file as their output")
     if objects is not None or coding.get("instances"):
         require("skimage", "objects")
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    output = None if output is None else Path(output).expanduser()
-    planned = _plan([Path(path).expanduser() for path in given], output, overlay, coding)
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not given:
+        raise ValueError("inputs is empty")
+    output = None if output is None else Path(file_path("output", output))
+    objects = None if objects is None else file_path("objects", objects)
+    planned = _plan([Path(file_path("an input", path)) for path in given], output, overlay, coding)
     _check_outputs(planned, objects, cnn)
 
     def read(one: Prediction) -> tuple[Prediction, np.ndarray | None]:
@@ -114,14 +117,14 @@ def save(
             warnings.warn(f"skipped {error}", stacklevel=1)
             return one, None
 
-    def answers() -> Iterator[_Answer]:
+    def results() -> Iterator[_Result]:
         for one, image in in_threads(read, planned, ahead=1):
             if image is not None:
-                yield _Answer.of(cnn, coding, one, image, objects is not None)
+                yield _Result.of(cnn, coding, one, image, objects is not None)
 
     done, table = [], io.BytesIO()
     table.writelines(csv_lines([_COLUMNS]))
-    for one, rows in in_threads(_Answer.write, answers(), ahead=1):
+    for one, rows in in_threads(_Result.write, results(), ahead=1):
         done.append(one)
         table.writelines(csv_lines(rows))
     if not done:
@@ -131,23 +134,8 @@ def save(
     return done
 
 
-def coding_of(cnn: CNN) -> Coding:
-    """Return how a model's masks or images are written, even if it has not kept that."""
-    snapshot = cnn._learner.snapshot
-    if not snapshot.structure.keeps_size:
-        raise ValueError("this model neither segments nor restores images of any size")
-    if cnn.coding:
-        return cnn.coding
-    if cnn.classes:
-        return numbered(len(cnn.classes))
-    return {
-        "dtype": snapshot.metadata.target_type or "float32",
-        "channels": snapshot.structure.sides(-1)[2],
-    }
-
-
 @dataclasses.dataclass(frozen=True)
-class _Answer:
+class _Result:
     """What the model made of one image. `values` are a restored image, or positions in classes."""
 
     planned: Prediction
@@ -161,7 +149,7 @@ class _Answer:
     @classmethod
     def of(
         cls, cnn: CNN, coding: Coding, planned: Prediction, image: np.ndarray, lists_objects: bool
-    ) -> _Answer:
+    ) -> _Result:
         # A model that learned from plain arrays has its own rule for the scale of a file.
         sources, objects = [image if cnn.coding else planned.file], None
         with naming(planned.file):

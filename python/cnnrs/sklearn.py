@@ -79,7 +79,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if self.input_shape is not None:
             X = shaped(X, tuple(self.input_shape))
         data, regress = Dataset(X, y), classes is None
-        recipe = choose(data, validation=0, batch_size=self.batch_size, regress=regress)
+        # Only the recipe's layers and settings are used, so it must be one that needs no weights.
+        recipe = choose(
+            data, validation=0, batch_size=self.batch_size, regress=regress, pretrained=False
+        )
         layers, optimizer = list(recipe.cnn.layers), self.optimizer
         if self.builder is None:
             optimizer = optimizer or recipe.cnn.optimizer
@@ -127,7 +130,7 @@ class CNNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     Args:
         builder: The layers. The output layer is sized to the targets, or added if there is none. By
-            default a network is chosen for the data.
+            default a network is chosen for the data, and trained from scratch.
         input_shape: The (height, width, channels) of flat rows, where there is no builder. By
             default it is worked out from their values.
         epochs: The number of passes over the data. By default it is chosen for the data.

@@ -1,4 +1,4 @@
-"""How a network that keeps its images' size can be run on parts of them, found from its layers."""
+"""The receptive field and the strides of a network that keeps its images' size, for tiling."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Edge(NamedTuple):
 
     before: int
     after: int
-    pixels_a_cell: Fraction
+    pixels_per_cell: Fraction
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Geometry:
 
     Attributes:
         alignment: For each axis, the step between the places where a tile may start.
-        margin: For each axis, the pixels at each end of a tile whose answers are wrong.
-        far_reaching: A layer that depends on the whole image, so that no margin is enough.
-        bytes_a_pixel: The memory that prediction takes.
+        margin: For each axis, the pixels at each end of a tile whose outputs are wrong.
+        global_layer: A layer that depends on the whole image, so that no margin is enough.
+        bytes_per_pixel: The memory that prediction takes.
     """
 
     alignment: tuple[int, int]
     margin: tuple[int, int]
-    far_reaching: str | None
-    bytes_a_pixel: float
+    global_layer: str | None
+    bytes_per_pixel: float
 
     @classmethod
     def of(cls, layers: list[Description], nodes: list[Description]) -> Geometry:
@@ -46,7 +46,7 @@ class Geometry:
         return cls(
             (down.alignment, across.alignment),
             (down.margin, across.margin),
-            down.far_reaching or across.far_reaching,
+            down.global_layer or across.global_layer,
             4 * _most_values(layers, nodes) / math.prod(layers[0]["size"]),
         )
 
@@ -54,7 +54,7 @@ class Geometry:
 class _Axis:
     def __init__(self, axis: int, layers: list[Description], nodes: list[Description]) -> None:
         self.axis, self.alignment = axis, 1
-        self.far_reaching: str | None = None
+        self.global_layer: str | None = None
         edges: list[_Edge | None] = [_Edge(0, 0, Fraction(1))]
         for layer, node in zip(layers[1:], nodes[1:], strict=True):
             edges.append(self._after(layer, _merged(edges[index] for index in node["inputs"])))
@@ -66,10 +66,10 @@ class _Axis:
         if edge is None:
             return None
         if kind in ("global_samp", "dense", "reshape"):
-            self.far_reaching = "global pooling"
+            self.global_layer = "global pooling"
             return None
         if kind == "norm" and layer["norm"] == "group":
-            self.far_reaching = "group norm"
+            self.global_layer = "group norm"
         if kind == "residual":
             return _merged(self._chain(layer[part], edge) for part in ("body", "shortcut"))
         if kind == "pad":
@@ -79,7 +79,7 @@ class _Axis:
             edge = self._resized(layer, edge)
         elif kind in ("conv", "samp", "transposed_conv"):
             edge = self._windowed(layer, edge)
-        self.alignment = math.lcm(self.alignment, edge.pixels_a_cell.numerator)
+        self.alignment = math.lcm(self.alignment, edge.pixels_per_cell.numerator)
         return edge
 
     def _chain(self, layers: list[Description], edge: _Edge | None) -> _Edge | None:
@@ -91,9 +91,9 @@ class _Axis:
         scale = Fraction(layer["scale"][self.axis]).limit_denominator(64)
         blends = layer["mode"] == "bilinear"
         if not float(layer["scale"][self.axis]).is_integer() or (blends and layer["align_corners"]):
-            self.far_reaching = "resizing that depends on the image's size"
+            self.global_layer = "resizing that depends on the image's size"
         before, after = (math.ceil((cells + blends / 2) * scale) for cells in edge[:2])
-        return _Edge(before, after, edge.pixels_a_cell / (scale or 1))
+        return _Edge(before, after, edge.pixels_per_cell / (scale or 1))
 
     def _windowed(self, layer: Description, edge: _Edge) -> _Edge:
         kernel = layer["size" if layer["kind"] == "samp" else "kernel"][self.axis]
@@ -113,12 +113,12 @@ class _Axis:
             return _Edge(
                 max(edge.before * stride + overlap - before, 0),
                 max(edge.after * stride + overlap - after, 0),
-                edge.pixels_a_cell / stride,
+                edge.pixels_per_cell / stride,
             )
         return _Edge(
             math.ceil((edge.before + before) / stride),
             math.ceil((edge.after + after) / stride),
-            edge.pixels_a_cell * stride,
+            edge.pixels_per_cell * stride,
         )
 
 
@@ -126,8 +126,8 @@ def _merged(edges: Iterable[_Edge | None]) -> _Edge | None:
     maps = [edge for edge in edges if edge is not None]
     if not maps:
         return None
-    before, after, pixels_a_cell = zip(*maps, strict=True)
-    return _Edge(max(before), max(after), min(pixels_a_cell))
+    before, after, pixels_per_cell = zip(*maps, strict=True)
+    return _Edge(max(before), max(after), min(pixels_per_cell))
 
 
 def _most_values(layers: list[Description], nodes: list[Description]) -> int:

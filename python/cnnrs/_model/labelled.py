@@ -1,26 +1,22 @@
-"""Labelled samples in the engine's form."""
+"""Samples of one size with their targets, in the engine's form."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cnnrs._checks import wrong_type
-from cnnrs._model.inputs import Images, image_count, some_of
+from cnnrs._model.inputs import Stack, image_count, sliced
+from cnnrs._model.loss_function import EngineLoss, engine_loss
 from cnnrs._model.patches import Patches
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._progress import counting
-from cnnrs.data import Dataset
 from cnnrs.data.memory import roomy_array
 from cnnrs.tasks import Values
 
 _VALUES_AT_A_TIME = 1 << 23
-
-EngineLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -32,14 +28,14 @@ class Batch:
         table: Labels that only a user's loss function can read. The targets are then its rows.
     """
 
-    images: Images | Patches
+    images: Stack | Patches
     targets: np.ndarray | Patches
     entry: int = 0
     table: np.ndarray | None = None
 
     def for_training(
         self, snapshot: Snapshot
-    ) -> tuple[Images | Patches, np.ndarray | Patches, EngineLoss | None]:
+    ) -> tuple[Stack | Patches, np.ndarray | Patches, EngineLoss | None]:
         """Return what the engine's trainer takes."""
         return self.images, self.targets, engine_loss(snapshot, self.table)
 
@@ -48,19 +44,23 @@ class Batch:
 class Labelled(Batch):
     """Samples that are rows of one array."""
 
-    images: Images
+    images: Stack
     targets: np.ndarray
 
     @classmethod
     def of(
-        cls, snapshot: Snapshot, images: Images, labels: Any, check_scale: bool
+        cls, snapshot: Snapshot, images: Stack, labels: Any, check_scale: bool
     ) -> tuple[Labelled, Snapshot]:
         """Return the samples, and a snapshot that knows the labels' classes or shape."""
         if check_scale:
             snapshot.native.check_scale(images)
         samples, output = image_count(images), snapshot.structure.output_for(images[0].shape[1:])
-        is_free = snapshot.loss_function is not None and isinstance(snapshot.task, Values)
-        if is_free and (table := np.asarray(labels)).size != samples * math.prod(output):
+        may_have_any_labels = snapshot.loss_function is not None and isinstance(
+            snapshot.task, Values
+        )
+        if may_have_any_labels and (table := np.asarray(labels)).size != samples * math.prod(
+            output
+        ):
             return cls(images, np.arange(len(table), dtype=np.uint32), table=table), snapshot
         targets, task = snapshot.task.encode(labels, samples, output)
         if len(targets) != samples:
@@ -91,7 +91,7 @@ class Labelled(Batch):
             for start in range(0, len(self), step):
                 part = slice(start, start + step)
                 outputs = snapshot.native.forward(
-                    some_of(self.images, part), self.entry, layer, False
+                    sliced(self.images, part), self.entry, layer, False
                 )
                 shaped[part] = outputs.reshape(shaped[part].shape)
                 finished(len(outputs))
@@ -106,39 +106,3 @@ class Labelled(Batch):
             snapshot.task.in_network_units(self.targets) if self.table is None else self.targets
         )
         return outputs, function(outputs.copy(), targets)[0] * len(self), len(self)
-
-
-def engine_loss(snapshot: Snapshot, table: np.ndarray | None = None) -> EngineLoss | None:
-    """Return a user's loss function, if there is one, in the form that the engine calls."""
-    if (function := snapshot.loss_function) is None:
-        return None
-
-    def call(outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-        own = snapshot.task.for_function(targets, outputs) if table is None else table[targets]
-        result = function(outputs, own)
-        try:
-            loss, gradient = result
-            return float(loss), np.array(gradient, np.float32)
-        except (TypeError, ValueError):
-            raise wrong_type(
-                "a loss function's result", "(a number, its gradient)", result
-            ) from None
-
-    return call
-
-
-def labels_of(data: Any, labels: Any) -> Any:
-    """Return the labels that were given, or else a Dataset's own."""
-    labels = data.labels if labels is None and isinstance(data, Dataset) else labels
-    if labels is None:
-        raise ValueError(
-            "this needs labels, and the data has none. Use Dataset(images, labels), or load "
-            'the file with label_index="first", "last", or the number or name of a column'
-        )
-    return labels
-
-
-def require_dataset(name: str, data: Any) -> None:
-    """Refuse data that cannot hold labels."""
-    if not isinstance(data, Dataset):
-        raise wrong_type(name, "a Dataset(images, labels) or a Dataset.load(path)", data)

@@ -12,14 +12,14 @@ from cnnrs._arrays import Shape
 Scaling = tuple[list[float], list[float]]
 
 
-class Whole(NamedTuple):
-    """An image as a stack of one, with any mean and deviation that its values first go through."""
+class FullImage(NamedTuple):
+    """An image at its own size, as a stack of one, and any mean and deviation to scale it by."""
 
     stack: np.ndarray
     scaling: Scaling | None
 
     @classmethod
-    def of(cls, pixels: np.ndarray, scaling: Scaling | None = None) -> Whole:
+    def of(cls, pixels: np.ndarray, scaling: Scaling | None = None) -> FullImage:
         """Hold a (height, width, channels) array, without copying it."""
         # The bindings compare every two borrowed views of one array. This makes each its own.
         return cls(np.lib.stride_tricks.as_strided(pixels[None]), scaling)
@@ -44,14 +44,18 @@ class Patches(NamedTuple):
         outside: The value outside an image. None repeats its edge.
     """
 
-    images: list[Whole]
+    images: list[FullImage]
     corners: np.ndarray
     size: Shape
     outside: float | None = None
 
     @classmethod
     def of(
-        cls, images: Sequence[Whole], corners: np.ndarray, size: Shape, outside: float | None = None
+        cls,
+        images: Sequence[FullImage],
+        corners: np.ndarray,
+        size: Shape,
+        outside: float | None = None,
     ) -> Patches:
         """Take along only the images that the corners name."""
         used, places = np.unique(corners[:, 0], return_inverse=True)

@@ -1,21 +1,26 @@
-"""A model's outputs, its answers and how good they are. Nothing here takes a lock."""
+"""A model's outputs, its predictions and their metrics. Nothing here takes a lock."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from cnnrs._checks import prefixing_errors
 from cnnrs._model import tiled
-from cnnrs._model.inputs import Images, image_count, some_of
+from cnnrs._model.full_size import read_input
+from cnnrs._model.inputs import Stack, image_count, read_images, sliced, unpacked
 from cnnrs._model.labelled import Labelled
 from cnnrs._model.objects import numbered_objects
 from cnnrs._model.paired import Paired
-from cnnrs._model.patches import Whole
+from cnnrs._model.patches import FullImage
 from cnnrs._model.snapshot import Snapshot
-from cnnrs._model.tiled import Answers
+from cnnrs._model.tiled import Predictions
+from cnnrs.data import is_image_source
+from cnnrs.data.sources import in_pieces, listed_images
 from cnnrs.evaluation import RegressionEvaluation, Result
 from cnnrs.tasks import Masks, Values
 
@@ -24,9 +29,29 @@ _OUTPUTS_AT_A_TIME = 1 << 20
 _LEAST_AT_A_TIME = 16
 
 
+def read_and_apply(
+    function: Callable[[Snapshot, Stack | list[FullImage], bool], Predictions],
+    snapshot: Snapshot,
+    data: Any,
+    style: str | None,
+    check: bool,
+) -> Predictions:
+    """Read users' images, and pass them to one of the functions below.
+
+    Image files that make one stack are read a few at a time, so that memory stays small.
+    """
+    may_be_files = type(data) is not np.ndarray or data.ndim == 1
+    are_files = may_be_files and is_image_source(data := unpacked(data))
+    if not are_files or snapshot.structure.keeps_size:
+        return function(snapshot, read_input(snapshot, data, style, check), check)
+    pieces = in_pieces(listed_images(data), snapshot.structure.input)
+    stacks = (read_images(snapshot, piece, style, check) for piece in pieces)
+    return np.concatenate([function(snapshot, stack, check) for stack in stacks])
+
+
 def outputs_of(
-    snapshot: Snapshot, images: Images | list[Whole], layer: int, check_scale: bool
-) -> Answers:
+    snapshot: Snapshot, images: Stack | list[FullImage], check_scale: bool, layer: int
+) -> Predictions:
     """Return a layer's outputs."""
     if not isinstance(images, list):
         return snapshot.native.forward(images, 0, layer, check_scale)
@@ -39,31 +64,31 @@ def _least_at_a_time(snapshot: Snapshot) -> int:
     return 1 if snapshot.structure.keeps_size else _LEAST_AT_A_TIME
 
 
-def _spans(snapshot: Snapshot, images: Images, entry: int = 0) -> list[slice]:
+def _spans(snapshot: Snapshot, images: Stack, entry: int = 0) -> list[slice]:
     structure = snapshot.structure
     values = math.prod(structure.output_for(structure.input if entry else images[0].shape[1:]))
     step = max(_least_at_a_time(snapshot), _OUTPUTS_AT_A_TIME // values)
     return [slice(start, start + step) for start in range(0, image_count(images) or 1, step)]
 
 
-def output_pieces(snapshot: Snapshot, images: Images, check_scale: bool) -> Iterator[np.ndarray]:
+def output_pieces(snapshot: Snapshot, images: Stack, check_scale: bool) -> Iterator[np.ndarray]:
     """Yield the last layer's outputs, for as many samples at a time as take little memory."""
     if check_scale:
         snapshot.native.check_scale(images)
     for span in _spans(snapshot, images):
-        try:
-            yield snapshot.native.forward(some_of(images, span), 0, snapshot.structure.last, False)
-        except ValueError as error:
-            place = f"counting from sample {span.start}, " if span.start else ""
-            raise type(error)(f"{place}{error}") from None
+        with prefixing_errors(f"counting from sample {span.start}, " if span.start else ""):
+            outputs = snapshot.native.forward(
+                sliced(images, span), 0, snapshot.structure.last, False
+            )
+        yield outputs
 
 
 def _decoded(
     snapshot: Snapshot,
-    images: Images | list[Whole],
+    images: Stack | list[FullImage],
     check_scale: bool,
     decode: Callable[[np.ndarray], np.ndarray],
-) -> Answers:
+) -> Predictions:
     if isinstance(images, list):
         return tiled.stitched(snapshot, images, decode)
     if not snapshot.task.count or image_count(images) <= _least_at_a_time(snapshot):
@@ -71,7 +96,9 @@ def _decoded(
     return np.concatenate([*map(decode, output_pieces(snapshot, images, check_scale))])
 
 
-def predictions(snapshot: Snapshot, images: Images | list[Whole], check_scale: bool) -> Answers:
+def predictions(
+    snapshot: Snapshot, images: Stack | list[FullImage], check_scale: bool
+) -> Predictions:
     """Return labels, tags, masks or values."""
     task = snapshot.task
     if not (isinstance(images, list) and isinstance(task, Values)):
@@ -82,8 +109,10 @@ def predictions(snapshot: Snapshot, images: Images | list[Whole], check_scale: b
     return task.arranged(values)
 
 
-def probabilities(snapshot: Snapshot, images: Images | list[Whole], check_scale: bool) -> Answers:
-    """Return the chance of each class or tag."""
+def probabilities(
+    snapshot: Snapshot, images: Stack | list[FullImage], check_scale: bool
+) -> Predictions:
+    """Return the probability of each class or tag."""
     task, last = snapshot.task, snapshot.structure.last
     if isinstance(images, list):
         return tiled.stitched(snapshot, images, task.probabilities)
@@ -91,14 +120,14 @@ def probabilities(snapshot: Snapshot, images: Images | list[Whole], check_scale:
 
 
 def masks_and_objects(
-    snapshot: Snapshot, images: Images | list[Whole], check_scale: bool
-) -> tuple[Answers, Answers]:
+    snapshot: Snapshot, images: Stack | list[FullImage], check_scale: bool
+) -> tuple[Predictions, Predictions]:
     """Return masks, and the number of each pixel's object."""
     if not isinstance(task := snapshot.task, Masks):
         raise ValueError(f"predict_objects is for masks, but this network {task.doing}")
 
     def decode(outputs: np.ndarray) -> np.ndarray:
-        return np.stack([task.winners(outputs), task.seeds(outputs)], axis=-1)
+        return np.stack([task.predicted_classes(outputs), task.seeds(outputs)], axis=-1)
 
     found = _decoded(snapshot, images, check_scale, decode)
     masks = [task.mask_values[one[..., 0]] for one in found]
@@ -107,7 +136,7 @@ def masks_and_objects(
 
 
 def evaluate(snapshot: Snapshot, data: Labelled | Paired) -> Result:
-    """Return the figures of the model's task, with the mean loss."""
+    """Return the metrics of the model's task, with the mean loss."""
     if isinstance(data, Paired):
         return tiled.evaluate(snapshot, data)
     totals = np.zeros(2)

@@ -80,11 +80,8 @@ class Snapshot:
     def of_file(cls, native: _native.Model, metadata: str) -> Snapshot:
         """Return a file's model, after checking the part that the engine stores without reading."""
         snapshot, fields = cls(native, Structure(native.network)), json.loads(metadata)
-        structure, shape, preparation = (
-            snapshot.structure,
-            fields["target_shape"],
-            fields["preparation"],
-        )
+        structure = snapshot.structure
+        shape, preparation = fields["target_shape"], fields["preparation"]
         if fields["borders"]:
             snapshot = snapshot.with_borders()
         if (coding := fields["coding"]) is not None and list(coding) == ["dtype"]:
@@ -129,6 +126,20 @@ class Snapshot:
         return known
 
     @property
+    def output_coding(self) -> dict[str, Any]:
+        """How its masks or images are written to files, even if it trained on plain arrays."""
+        from cnnrs.data.coding import numbered
+
+        if not self.structure.keeps_size:
+            raise ValueError("this model neither segments nor restores images of any size")
+        if self.metadata.coding:
+            return self.metadata.coding
+        if self.task.count:
+            return numbered(self.task.count)
+        dtype = self.metadata.target_type or "float32"
+        return {"dtype": dtype, "channels": self.structure.sides(-1)[2]}
+
+    @property
     def loss(self) -> Loss:
         """The loss that it trains on."""
         return self.loss_function or self.native.loss
@@ -136,6 +147,10 @@ class Snapshot:
     def successor(self, native: _native.Model) -> Snapshot:
         """Return a snapshot of another model of the same network."""
         return Snapshot(native, self.structure, self.metadata, self.loss_function)
+
+    def without_plans(self) -> Snapshot:
+        """Return a copy that shares the weights, but not the plans and buffers of prediction."""
+        return self.with_batch_size(self.native.batch_size)
 
     def with_metadata(self, **changes: Any) -> Snapshot:
         """Return a copy with other fields of `Metadata`."""

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import json
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cnnrs import _native
 from cnnrs._arrays import Shape, lone_shapes
 from cnnrs._checks import count
-from cnnrs._model.geometry import Geometry
+
+if TYPE_CHECKING:
+    from cnnrs._model.geometry import Geometry
 
 MOST_PADDING = 256
+# A side that is long enough for any network's windows, and short enough for the engine's limits.
+_LONG_SIDE = 1 << 14
 
 
 class Structure:
@@ -57,7 +61,7 @@ class Structure:
         return int(layer) % len(self.layers)
 
     def output_for(self, image: Shape) -> Shape:
-        """Return the height, width and channels of the answer to images of that shape."""
+        """Return the height, width and channels of the output for images of that shape."""
         if image == self.input:
             return self.sides(-1)
         if self.keeps_size:
@@ -67,6 +71,8 @@ class Structure:
     @cached_property
     def geometry(self) -> Geometry:
         """What tiles must allow for, if it keeps its images' size."""
+        from cnnrs._model.geometry import Geometry
+
         return Geometry.of(self.layers, self.nodes)
 
     def fitting_size(self, image: Shape) -> Shape:
@@ -74,6 +80,9 @@ class Structure:
         return tuple(image[axis] + self._least_padding(axis, image[axis]) for axis in (0, 1))
 
     def _least_padding(self, axis: int, side: int) -> int:
+        if side > _LONG_SIDE:
+            # Whole strides change nothing.
+            side = _LONG_SIDE + (side - _LONG_SIDE) % self.geometry.alignment[axis]
         if (axis, side) not in self._fitting:
             fitting = (n for n in range(MOST_PADDING) if self.keeps(axis, side + n))
             self._fitting[axis, side] = next(fitting, 0)

@@ -1,4 +1,7 @@
-"""Divides images into overlapping tiles, whose cores have the answers of the whole image."""
+"""Divides images into overlapping tiles, whose cores have the outputs of the whole image.
+
+A tile's core is the part of it that is far enough from a cut for its receptive field to be whole.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,14 @@ from cnnrs._arrays import Shape
 from cnnrs._model.structure import Structure
 
 TILE_BYTES = 160 << 20
-# Tiles change the answers of a network that looks at the whole image, so they are a last resort.
+# Tiles change the outputs of a network that looks at the whole image, so they are a last resort.
 WHOLE_BYTES = 2 << 30
 # Small images go through the engine together, up to this many pixels.
 _PIXELS_AT_A_TIME = 1 << 18
 
 
 class Span(NamedTuple):
-    """Along one axis: where a tile starts, and the part of the image that it answers for."""
+    """Along one axis: where a tile starts, and the part of the image that is its core."""
 
     start: int
     core: slice
@@ -41,12 +44,12 @@ class Tile(NamedTuple):
 
     @property
     def core(self) -> tuple[slice, slice]:
-        """The part of the image that it answers for."""
+        """Its core, as a part of the image."""
         return self.rows.core, self.columns.core
 
     @property
     def inside(self) -> tuple[slice, slice]:
-        """The same part of the tile."""
+        """Its core, as a part of the tile."""
         return self.rows.inside, self.columns.inside
 
 
@@ -75,8 +78,8 @@ def batches(structure: Structure, shapes: Sequence[Shape]) -> Iterator[tuple[Sha
 
 def _fits_in_one(structure: Structure, size: Shape) -> bool:
     geometry = structure.geometry
-    most = WHOLE_BYTES if geometry.far_reaching else TILE_BYTES
-    return size[0] * size[1] * geometry.bytes_a_pixel <= most
+    most = WHOLE_BYTES if geometry.global_layer else TILE_BYTES
+    return size[0] * size[1] * geometry.bytes_per_pixel <= most
 
 
 def _division(structure: Structure, shape: Shape) -> tuple[Shape, list[Span], list[Span]]:
@@ -84,13 +87,13 @@ def _division(structure: Structure, shape: Shape) -> tuple[Shape, list[Span], li
     geometry, size = structure.geometry, structure.fitting_size(shape)
     if _fits_in_one(structure, size):
         return size, [Span(0, slice(0, shape[0]))], [Span(0, slice(0, shape[1]))]
-    if geometry.far_reaching:
+    if geometry.global_layer:
         warnings.warn(
             f"an image of {shape[0]} × {shape[1]} is predicted in tiles, and seams may show, since "
-            f"this network has {geometry.far_reaching}",
+            f"this network has {geometry.global_layer}",
             stacklevel=1,
         )
-    pixels = TILE_BYTES / geometry.bytes_a_pixel
+    pixels = TILE_BYTES / geometry.bytes_per_pixel
     height, rows = _spans(structure, 0, shape, max(math.sqrt(pixels), pixels / size[1]))
     width, columns = _spans(structure, 1, shape, pixels / height)
     return (height, width), rows, columns

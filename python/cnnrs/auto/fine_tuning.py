@@ -156,7 +156,7 @@ class FineTuning(Recipe):
         figures = {"loss": probe.loss} | ({"accuracy": probe.accuracy} if task.count else {})
         if self.validation is not None:
             result = self.cnn.evaluate(self.validation)
-            figures |= {f"validation_{k}": getattr(result, k) for k in ("loss", *task.figures)}
+            figures |= {f"validation_{k}": getattr(result, k) for k in ("loss", *task.metrics)}
         history = History()
         for name, value in (figures | {"seconds": time.perf_counter() - began}).items():
             getattr(history, name).append(value)

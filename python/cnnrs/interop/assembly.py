@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Flow, Layout, Node
+from cnnrs.interop.symbolic import Layout, Node, Variable
 from cnnrs.layers import Layer
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _with_activation(node: Node, activation: Any) -> Node:
     return node.then(Layer.buildActivationLayer(activation))
 
 
-def output_layout(y: Flow, channels_last: bool, is_ours: bool) -> Layout:
+def output_layout(y: Variable, channels_last: bool, is_ours: bool) -> Layout:
     """Return how to read a graph's output, which in a file of ours has its channels first."""
     rank, own = len(y.shape), y.layout()
     # Maps that a convolution has made are taken as they are, at whichever end their channels lie.
@@ -67,7 +67,7 @@ def output_layout(y: Flow, channels_last: bool, is_ours: bool) -> Layout:
     return y.layout([rank - 1 if channels_last else 0][:rank])
 
 
-def ended(y: Flow, output: str | None, layout: Layout) -> Node:
+def last_layer(y: Variable, output: str | None, layout: Layout) -> Node:
     """Return the last layer, which decides the loss. That is never guessed."""
     rank, node = len(y.shape), y.node
     if rank > 3:
@@ -76,7 +76,7 @@ def ended(y: Flow, output: str | None, layout: Layout) -> Node:
     if final == "softmax" and output not in (None, "softmax"):
         raise ValueError(f"the graph ends in softmax, so output cannot be {output!r}")
     if final in ("softmax", "sigmoid") and output in (None, final):
-        y, output = Flow(node.inputs[0], y.view), final
+        y, output = Variable(node.inputs[0], y.view), final
     last = y.arranged(layout)
     if final == "softmax" and last is not y.node:
         raise ValueError("the graph rearranges the values of its softmax, which must come last")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs._extras import require
-from cnnrs.interop.flows import Constant, Role, Shape
+from cnnrs.interop.symbolic import Constant, Role, Shape
 
 onnx = require("onnx", "onnx")
 
@@ -26,7 +26,7 @@ _FOLDED = frozenset(
 ).union(RESHAPES)
 
 
-class Folder:
+class ConstantFolder:
     """Evaluates nodes, up to a total amount of work that grows with the graph's own weights.
 
     Args:

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnrs._extras import require
-from cnnrs.interop.flows import Constant, Flow, Shape, serials
-from cnnrs.interop.idioms import Idiom
-from cnnrs.interop.idioms.activations import Activations
-from cnnrs.interop.idioms.detours import AdaptivePools, Flattenings
-from cnnrs.interop.idioms.dropout import Masks
-from cnnrs.interop.idioms.norms import Norms
-from cnnrs.interop.idioms.padding import Borders
-from cnnrs.interop.onnx_constants import READS, Folder
+from cnnrs.interop.onnx_constants import READS, ConstantFolder
 from cnnrs.interop.operators import OPERATORS, VIEWS
 from cnnrs.interop.operators.call import Call
+from cnnrs.interop.patterns import Pattern
+from cnnrs.interop.patterns.activations import Activations
+from cnnrs.interop.patterns.dropout import DropoutMasks
+from cnnrs.interop.patterns.moved_batch import AdaptivePools, Flattenings
+from cnnrs.interop.patterns.norms import Norms
+from cnnrs.interop.patterns.padding import PaddedMaxPools
+from cnnrs.interop.symbolic import Constant, Shape, Variable, serials
 
 onnx = require("onnx", "onnx")
 
@@ -34,14 +34,14 @@ _MOST_AXES = 8
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
-class Refusal(NamedTuple):
-    """Why a tensor has no layer. That matters if the output needs it, and no idiom takes it in."""
+class Unsupported(NamedTuple):
+    """Why a tensor has no layer. That matters if the output needs it, and no pattern covers it."""
 
     reason: str
 
 
 class _Tensor(NamedTuple):
-    value: Constant | Flow | Refusal
+    value: Constant | Variable | Unsupported
     shape: Shape | None = None
     element: int = 0
 
@@ -51,7 +51,7 @@ def _attributes(node: Any) -> dict[str, Any]:
     return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
 
 
-class Walk:
+class Converter:
     """What each tensor of a graph is.
 
     Args:
@@ -64,15 +64,19 @@ class Walk:
         self.nodes = list(model.graph.node)
         held = sum(constant.values.size for constant in stored.values())
         held += sum(node.ByteSize() for node in self.nodes if node.op_type == "Constant") // 4
-        self.folder = Folder(self.opset, "fixed" if training else None, held)
+        self.folder = ConstantFolder(self.opset, "fixed" if training else None, held)
         self.tensors: dict[str, _Tensor] = {}
         for name, constant in stored.items():
             element = onnx.helper.np_dtype_to_tensor_dtype(constant.values.dtype)
             self.tensors[name] = _Tensor(constant, constant.values.shape, element)
         self.uses = Counter(n for node in self.nodes for n in node.input[: READS.get(node.op_type)])
-        self.idioms: list[Idiom] = [Activations(self.folder.evaluate), Norms(), Borders()]
-        self.idioms += [Masks()] if training else []
-        self.detours = Flattenings(), AdaptivePools(self.folder)
+        self.patterns: list[Pattern] = [
+            Activations(self.folder.evaluate),
+            Norms(),
+            PaddedMaxPools(),
+        ]
+        self.patterns += [DropoutMasks()] if training else []
+        self.batch_patterns = Flattenings(), AdaptivePools(self.folder)
         self.splits = {n.output[0]: n for n in self.nodes if n.op_type == "SplitToSequence"}
         self.ending = {output.name for output in model.graph.output}
         for node in reversed(self.nodes):
@@ -81,17 +85,17 @@ class Walk:
         self.first_serial = next(serials)
         self.origins: list[tuple[int, str]] = []
 
-    def start(self, declared: Any, images: Flow, batch: int) -> None:
+    def start(self, declared: Any, images: Variable, batch: int) -> None:
         """Take the graph's input to be these images."""
         element, self.batch = declared.type.tensor_type.elem_type, batch
         self._keep(declared.name, _Tensor(images, element=element))
 
-    def flow(self, name: str) -> Flow:
+    def variable(self, name: str) -> Variable:
         """Return a tensor that depends on the images, or raise the reason that it has no layer."""
         value = self.tensors[name].value if name in self.tensors else None
-        if isinstance(value, Refusal):
+        if isinstance(value, Unsupported):
             raise ValueError(value.reason)
-        if not isinstance(value, Flow):
+        if not isinstance(value, Variable):
             raise ValueError("the graph's output is not computed from its input by a layer")
         return value
 
@@ -100,7 +104,7 @@ class Walk:
         return next((name for last, name in self.origins if serial < last), "the graph's output")
 
     def _keep(self, name: str, tensor: _Tensor) -> None:
-        if isinstance(x := tensor.value, Flow):
+        if isinstance(x := tensor.value, Variable):
             # The shape is the layer's, since ONNX's rule for ceil_mode differs from its runtimes'.
             x = replace(x, shared=x.shared or self.uses[name] > 1)
             tensor = _Tensor(x, (self.batch, *x.shape), tensor.element)
@@ -119,11 +123,11 @@ class Walk:
                 values = self._values(node, types)
             # Whatever a damaged node makes NumPy or ONNX raise is a fault of the file.
             except Exception as error:
-                values = [self._refusal(node, f"{label}: {error}")]
-            rest = Refusal(f"{label}: only its first output is supported")
+                values = [self._first_cause(node, f"{label}: {error}")]
+            rest = Unsupported(f"{label}: only its first output is supported")
             for index, name in enumerate(node.output):
                 value = values[index] if index < len(values) else values[0]
-                value = value if index < len(values) or isinstance(value, Refusal) else rest
+                value = value if index < len(values) or isinstance(value, Unsupported) else rest
                 self._keep(name, _Tensor(value, *(types[index] if index < len(types) else ())))
             self.origins.append((next(serials), label))
             if self.origins[-1][0] - self.first_serial - len(self.origins) > _MOST_LAYERS:
@@ -131,10 +135,12 @@ class Walk:
                     f"{label}: the graph needs far more layers than a network may have"
                 )
 
-    def _refusal(self, node: Any, reason: str) -> Refusal:
+    def _first_cause(self, node: Any, reason: str) -> Unsupported:
         """Return the first cause of a node's failure."""
         read = [self.tensors[name].value for name in node.input if name in self.tensors]
-        return next((value for value in read if isinstance(value, Refusal)), Refusal(reason))
+        return next(
+            (value for value in read if isinstance(value, Unsupported)), Unsupported(reason)
+        )
 
     def _branch(self, node: Any) -> None:
         """Follow the branch that a constant condition takes."""
@@ -194,27 +200,27 @@ class Walk:
         is_random = node.op_type.startswith(("Random", "Dropout"))
         if not is_random and all(x is None or isinstance(x, Constant) for x in inputs):
             return self.folder.fold(node, inputs, shapes)
-        for detour in self.detours:
+        for batch_pattern in self.batch_patterns:
             with contextlib.suppress(ValueError):
-                if flow := detour.see(node, inputs, shapes[0], self.batch):
-                    return [flow]
+                if variable := batch_pattern.match(node, inputs, shapes[0], self.batch):
+                    return [variable]
         self._check(shapes[0])
         sides, is_last = [shape[1:] for shape in shapes], node.output[0] in self.ending
         call = Call(node.op_type, inputs, _attributes(node), sides, self.training, is_last)
         is_float = types[0][1] in _FLOATS
-        # A comparison can be part of an idiom, but a cast that rounds cannot.
+        # A comparison can be part of a pattern, but a cast that rounds cannot.
         completed = []
-        for idiom in self.idioms if is_float or node.op_type not in VIEWS else ():
+        for pattern in self.patterns if is_float or node.op_type not in VIEWS else ():
             with contextlib.suppress(ValueError):
-                completed.append(idiom.see(node, call))
-        if flow := next(filter(None, completed), None):
-            return [flow]
-        if node.op_type not in OPERATORS or any(isinstance(x, Refusal) for x in inputs):
+                completed.append(pattern.match(node, call))
+        if variable := next(filter(None, completed), None):
+            return [variable]
+        if node.op_type not in OPERATORS or any(isinstance(x, Unsupported) for x in inputs):
             raise ValueError("cnnrs has no layer for this operator")
         if not is_float:
             raise ValueError("its values are not float32")
-        flows = OPERATORS[node.op_type](call)
-        return [flows] if isinstance(flows, Flow) else flows
+        variables = OPERATORS[node.op_type](call)
+        return [variables] if isinstance(variables, Variable) else variables
 
     def _check(self, shape: Shape) -> None:
         if shape[:1] != (self.batch,):

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cnnrs._checks import flag
+from cnnrs._checks import flag, prefixing_errors
 from cnnrs._extras import require
 from cnnrs._model.snapshot import Snapshot
 from cnnrs.data import Preparation
 from cnnrs.interop import onnx_file, onnx_metadata
-from cnnrs.interop.assembly import ancestors, assemble, check_output, ended, output_layout
-from cnnrs.interop.flows import Constant, Node
-from cnnrs.interop.onnx_graph import Walk
+from cnnrs.interop.assembly import ancestors, assemble, check_output, last_layer, output_layout
+from cnnrs.interop.onnx_graph import Converter
 from cnnrs.interop.onnx_input import GraphInput
-from cnnrs.layers import Layer, SizeLike
+from cnnrs.interop.symbolic import Constant, Node
+from cnnrs.layers import SizeLike, checked_size
 
 if TYPE_CHECKING:
     from cnnrs.cnn import CNN
@@ -63,21 +63,23 @@ def convert(
                 "onnx.utils.extract_model cuts out a part of a graph"
             )
 
-    def new_walk() -> Walk:
-        return Walk(source.model, source.stored, source.training)
+    def new_converter() -> Converter:
+        return Converter(source.model, source.stored, source.training)
 
-    declared, walk = GraphInput(inputs[0], source.size), new_walk()
+    declared, converter = GraphInput(inputs[0], source.size), new_converter()
     usually_first = source.model.producer_name in ("pytorch", "cnnrs")
-    images, channels_last = declared.images(new_walk, source.channels_last, usually_first)
-    walk.start(inputs[0], images, declared.batch)
-    walk.visit(walk.nodes)
-    y = walk.flow(graph.output[0].name)
+    images, channels_last = declared.images(new_converter, source.channels_last, usually_first)
+    converter.start(inputs[0], images, declared.batch)
+    converter.visit(converter.nodes)
+    y = converter.variable(graph.output[0].name)
     layout = output_layout(y, channels_last, source.model.producer_name == "cnnrs")
-    nodes = ancestors(ended(y, output, layout))
-    walk.folder.spend(sum(array.values.size for node in nodes for array in node.arrays.values()))
-    cnn = assemble(cls, nodes, normalize, options, origin=walk.origin, name=names(nodes).get)
+    nodes = ancestors(last_layer(y, output, layout))
+    converter.folder.spend(
+        sum(array.values.size for node in nodes for array in node.arrays.values())
+    )
+    cnn = assemble(cls, nodes, normalize, options, origin=converter.origin, name=names(nodes).get)
     if normalize is None:
-        onnx_metadata.await_scale(cnn)
+        onnx_metadata.refuse_files(cnn)
     else:
         height, width, channels = cnn.input_shape
         cnn.preparation = Preparation(height, width, channels, white=1.0)
@@ -95,24 +97,26 @@ def read(
 ) -> CNN:
     """Do the work of `CNN.from_onnx`."""
     check_output(output)
-    sides = None if size is None else Layer.buildInputLayer(size).to_dict()["size"]
+    sides = None if size is None else checked_size("size", size, 1)
     channels_last = None if channels_last is None else flag("channels_last", channels_last)
-    try:
+    with prefixing_errors(f"{path}: "):
         model = onnx_file.load(os.fspath(path))
-        facts = onnx_metadata.read(model)
-        saved = onnx_metadata.original(facts.get("cnnrs", {}), model.graph)
+        metadata = onnx_metadata.read(model)
+        saved = onnx_metadata.original(metadata.get("cnnrs", {}), model.graph)
         if saved and normalize is None and not channels_last and _is_as_asked(saved, output, sides):
-            return onnx_metadata.remade(cls, saved, options)
+            return onnx_metadata.rebuild(cls, saved, options)
         stored = {tensor.name: Constant(_array(tensor), None) for tensor in model.graph.initializer}
-        source = Source(model, stored, size=sides or facts.get("size"), channels_last=channels_last)
-        output = output or ("linear" if "targets" in facts else None)
+        source = Source(
+            model, stored, size=sides or metadata.get("size"), channels_last=channels_last
+        )
+        output = output or ("linear" if "targets" in metadata else None)
         cnn = convert(cls, source, output, normalize, options)
         if normalize is not None:
-            facts = {key: facts[key] for key in facts.keys() - {"preparation", "value_range"}}
-        onnx_metadata.inform(cnn, facts, options)
+            metadata = {
+                key: metadata[key] for key in metadata.keys() - {"preparation", "value_range"}
+            }
+        onnx_metadata.apply(cnn, metadata, options)
         return cnn
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 def _is_as_asked(saved: Snapshot, output: str | None, size: list[int] | None) -> bool:

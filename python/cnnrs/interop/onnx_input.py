@@ -9,8 +9,8 @@ from typing import Any
 
 from cnnrs.interop import views
 from cnnrs.interop.assembly import ancestors
-from cnnrs.interop.flows import Flow, Layout, Node, Shape
-from cnnrs.interop.onnx_graph import Walk
+from cnnrs.interop.onnx_graph import Converter
+from cnnrs.interop.symbolic import Layout, Node, Shape, Variable
 from cnnrs.layers import Layer
 
 # Stands for a batch of any size. It is prime, so that no reshape mistakes it for another axis.
@@ -44,7 +44,7 @@ class GraphInput:
         if not (all(self.given) or size):
             raise ValueError(f"{self.described}. Give the size to train on, as in size=(224, 224)")
 
-    def _reading(self, channels_last: bool) -> Flow | None:
+    def _reading(self, channels_last: bool) -> Variable | None:
         """Return the images with their channels at one end, if the declared sides allow that."""
         shape, layout = list(self.given), _layout(len(self.given), channels_last)
         for axes, side in zip(layout[1:], self.size or (), strict=False):
@@ -53,26 +53,29 @@ class GraphInput:
                     return None
                 shape[axis] = side
         sides = [math.prod(shape[axis] for axis in axes) for axes in layout]
-        return Flow.of(_node(*sides), layout, shape) if all(shape) else None
+        return Variable.of(_node(*sides), layout, shape) if all(shape) else None
 
-    def _probe(self, walk: Walk, images: Flow) -> tuple[Shape, bool]:
+    def _probe(self, converter: Converter, images: Variable) -> tuple[Shape, bool]:
         """Return the shape that the first window reads, and whether the images lie as it needs."""
-        count = next((i + 1 for i, node in enumerate(walk.nodes) if node.op_type in _WINDOWS), 0)
+        count = next(
+            (i + 1 for i, node in enumerate(converter.nodes) if node.op_type in _WINDOWS), 0
+        )
         if count:
-            walk.start(self.declared, images, self.batch)
-            walk.visit(walk.nodes[:count])
+            converter.start(self.declared, images, self.batch)
+            converter.visit(converter.nodes[:count])
             with contextlib.suppress(ValueError):
-                first = walk.nodes[count - 1]
-                shape, nodes = (
-                    walk.flow(first.input[0]).shape,
-                    ancestors(walk.flow(first.output[0]).node),
-                )
+                first = converter.nodes[count - 1]
+                shape = converter.variable(first.input[0]).shape
+                nodes = ancestors(converter.variable(first.output[0]).node)
                 return shape, not any(node.kind == "reshape" for node in nodes)
         return (), False
 
     def images(
-        self, new_walk: Callable[[], Walk], channels_last: bool | None, usually_first: bool
-    ) -> tuple[Flow, bool]:
+        self,
+        new_converter: Callable[[], Converter],
+        channels_last: bool | None,
+        usually_first: bool,
+    ) -> tuple[Variable, bool]:
         """Return the input as a view of an input layer, and whether its channels come last.
 
         Args:
@@ -86,14 +89,14 @@ class GraphInput:
                 f"{self.described}, which does not fit the size or has no fixed channels"
             )
         for end, images in readings.items():
-            shape, fits = self._probe(new_walk(), images)
+            shape, fits = self._probe(new_converter(), images)
             if fits:
                 return images, end
         count = math.prod(images.shape)
         if len(self.given) < 3 and shape[:1] == (1,) and math.prod(shape) == count:
             # Rows or planes that are given a channel axis are the images themselves.
-            plane = Flow(_node(1, *(1, *shape[1:])[-2:]), views.contiguous(images.shape))
-            if self._probe(new_walk(), plane)[1]:
+            plane = Variable(_node(1, *(1, *shape[1:])[-2:]), views.contiguous(images.shape))
+            if self._probe(new_converter(), plane)[1]:
                 return plane, False
         colours = [end for end, images in readings.items() if images.node.shape[0] <= _MOST_COLOURS]
         if len(colours) == 1:

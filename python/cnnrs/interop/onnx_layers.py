@@ -257,10 +257,8 @@ def _norm(w: Writer, layer: Description, x: Value) -> Value:
         zeros = w.node("ConstantOfShape", w.node("Shape", x.name, start=1, end=2))
         affine = [w.node("Add", zeros, 1.0), zeros]
     if layer["norm"] == "batch":
-        arrays, momentum = (
-            [*affine, *w.stored("running_mean", "running_var")],
-            1.0 - layer["momentum"],
-        )
+        arrays = [*affine, *w.stored("running_mean", "running_var")]
+        momentum = 1.0 - layer["momentum"]
         y = w.node("BatchNormalization", x.name, *arrays, epsilon=eps, momentum=momentum)
         return Value(y, x.flat)
     y = x.name if x.flat else w.node("Transpose", x.name, perm=[0, 2, 3, 1])

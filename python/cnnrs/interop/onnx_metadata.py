@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from cnnrs._model.inputs import preparation_of
+from cnnrs._model.model_file import ModelFile
+from cnnrs._model.preparation import preparation_of
 from cnnrs._model.snapshot import UNSTATED, Snapshot
 from cnnrs.data import Preparation
 from cnnrs.layers import Layer
-from cnnrs.training.saved import Saved
 
 if TYPE_CHECKING:
     from cnnrs.cnn import CNN
@@ -29,11 +30,12 @@ _KINDS = {
 
 
 def _checksum(graph: Any) -> int:
+    """Return a number that changes if the graph is edited, even only at its input or output."""
+    parts = [part.SerializeToString() for part in (*graph.node, *graph.input)]
+    parts += [output.name.encode() for output in graph.output]
     checksum = 0
-    for content in [n.SerializeToString() for n in graph.node]:
+    for content in itertools.chain(parts, (tensor.raw_data for tensor in graph.initializer)):
         checksum = zlib.crc32(content, checksum)
-    for tensor in graph.initializer:
-        checksum = zlib.crc32(tensor.raw_data, checksum)
     return checksum
 
 
@@ -45,60 +47,60 @@ def _places(header: str) -> dict[str, slice]:
 
 def describe(snapshot: Snapshot, graph: Any) -> dict[str, str]:
     """Return, as JSON texts, what a program needs on either side of the graph."""
-    facts: dict[str, Any] = {"size": snapshot.structure.input[:2]}
+    metadata: dict[str, Any] = {"size": snapshot.structure.input[:2]}
     if snapshot.task.count:
-        facts["classes"] = snapshot.task.classes
+        metadata["classes"] = snapshot.task.classes
     else:
-        facts["targets"] = dict(zip(("mean", "std"), snapshot.native.target_scaling, strict=True))
+        metadata["targets"] = dict(
+            zip(("mean", "std"), snapshot.native.target_scaling, strict=True)
+        )
     # A model of signals or measurements has no way to read image files.
     with contextlib.suppress(ValueError):
-        facts["preparation"] = preparation_of(snapshot).to_dict()
+        metadata["preparation"] = preparation_of(snapshot).to_dict()
     if snapshot.value_range:
-        facts["value_range"] = snapshot.value_range
+        metadata["value_range"] = snapshot.value_range
     if not snapshot.loss_function:
-        facts["loss"] = snapshot.loss
+        metadata["loss"] = snapshot.loss
     # The model file, less the tensors that the graph holds.
-    content = memoryview(Saved(snapshot).to_bytes())
+    content = memoryview(ModelFile(snapshot).to_bytes())
     start = 8 + int.from_bytes(content[:8], "little")
     header, held = bytes(content[8:start]).decode(), {tensor.name for tensor in graph.initializer}
     rest = {
         k: content[start:][place].hex() for k, place in _places(header).items() if k not in held
     }
-    facts["cnnrs"] = {"header": header, "tensors": rest, "graph": _checksum(graph)}
-    return {key: json.dumps(value) for key, value in facts.items()}
+    metadata["cnnrs"] = {"header": header, "tensors": rest, "graph": _checksum(graph)}
+    return {key: json.dumps(value) for key, value in metadata.items()}
 
 
 def read(model: Any) -> dict[str, Any]:
     """Return a file's metadata. Other programs may use the same keys in other senses."""
     entries = model.metadata_props if model.producer_name == "cnnrs" else ()
-    facts = {entry.key: json.loads(entry.value) for entry in entries if entry.key in _KINDS}
-    if "size" in facts:
-        facts["size"] = Layer(
-            {"kind": "input", "size": facts["size"], "channels": 1, "normalize": None}
+    metadata = {entry.key: json.loads(entry.value) for entry in entries if entry.key in _KINDS}
+    if "size" in metadata:
+        metadata["size"] = Layer(
+            {"kind": "input", "size": metadata["size"], "channels": 1, "normalize": None}
         ).to_dict()["size"]
-    if wrong := [key for key, value in facts.items() if not isinstance(value, _KINDS[key])]:
+    if wrong := [key for key, value in metadata.items() if not isinstance(value, _KINDS[key])]:
         raise ValueError(f"its metadata's {wrong[0]!r} is not valid")
-    return facts
+    return metadata
 
 
 def original(record: dict[str, Any], graph: Any) -> Snapshot | None:
     """Return the model that a file was written from, unless its graph has been edited since."""
-    if record.get("graph") != _checksum(graph):
+    if not record or record.get("graph") != _checksum(graph):
         return None
     try:
         held = {tensor.name: tensor.raw_data for tensor in graph.initializer}
         held |= {key: bytes.fromhex(digits) for key, digits in record["tensors"].items()}
-        header, tensors = (
-            record["header"].encode(),
-            map(held.__getitem__, _places(record["header"])),
-        )
+        header = record["header"].encode()
+        tensors = [held[key] for key in _places(record["header"])]
         content = b"".join([len(header).to_bytes(8, "little"), header, *tensors])
-        return Saved.from_bytes(content).snapshot
+        return ModelFile.from_bytes(content).snapshot
     except (AttributeError, KeyError, TypeError):
         raise ValueError("its metadata's 'cnnrs' is not valid") from None
 
 
-def remade(cls: type[CNN], saved: Snapshot, options: dict[str, Any]) -> CNN:
+def rebuild(cls: type[CNN], saved: Snapshot, options: dict[str, Any]) -> CNN:
     """Return a saved model, with the user's options in place of its own."""
     own: dict[str, Any] = {"batch_size": saved.native.batch_size, "loss": saved.loss}
     cnn = cls(map(Layer, saved.structure.layers), **own | options)
@@ -108,24 +110,24 @@ def remade(cls: type[CNN], saved: Snapshot, options: dict[str, Any]) -> CNN:
     return cnn
 
 
-def inform(cnn: CNN, facts: dict[str, Any], options: dict[str, Any]) -> None:
+def apply(cnn: CNN, metadata: dict[str, Any], options: dict[str, Any]) -> None:
     """Tell a model that was made from a graph alone what the file says, where that still fits."""
-    if "loss" in facts and "loss" not in options:
+    if "loss" in metadata and "loss" not in options:
         with contextlib.suppress(ValueError):
-            cnn.loss = facts["loss"]
-    if "classes" in facts and cnn.classes and options.get("classes") is None:
-        _update(cnn, lambda snapshot: snapshot.with_classes(facts["classes"]))
-    if "targets" in facts and not cnn.classes:
-        scaling = {f"target.{key}": values for key, values in facts["targets"].items()}
+            cnn.loss = metadata["loss"]
+    if "classes" in metadata and cnn.classes and options.get("classes") is None:
+        _update(cnn, lambda snapshot: snapshot.with_classes(metadata["classes"]))
+    if "targets" in metadata and not cnn.classes:
+        scaling = {f"target.{key}": values for key, values in metadata["targets"].items()}
         cnn.load_state_dict(cnn.state_dict() | scaling)
-    if "value_range" in facts:
-        _update(cnn, lambda snapshot: snapshot.with_value_range(facts["value_range"]))
-    if "preparation" in facts:
+    if "value_range" in metadata:
+        _update(cnn, lambda snapshot: snapshot.with_value_range(metadata["value_range"]))
+    if "preparation" in metadata:
         size = dict(zip(("height", "width"), cnn.input_shape, strict=False))
-        cnn.preparation = Preparation.from_dict(facts["preparation"] | size)
+        cnn.preparation = Preparation.from_dict(metadata["preparation"] | size)
 
 
-def await_scale(cnn: CNN) -> None:
+def refuse_files(cnn: CNN) -> None:
     """Have a model refuse image files until its user says how they are scaled."""
     _update(cnn, lambda snapshot: snapshot.with_metadata(preparation=UNSTATED))
 

@@ -55,16 +55,20 @@ class Weights(NamedTuple):
     def download(self) -> Path:
         """Return their file in Hugging Face's cache, which asks the network only if it lacks it."""
         import huggingface_hub as hub
+        from huggingface_hub import constants
 
+        # The cache's layout is documented, and the Hub's client is slow to import.
+        folder = Path(constants.HF_HUB_CACHE, f"models--timm--{self.model}", "snapshots")
+        if (cached := folder / self.revision / FILE).is_file():
+            return cached
         file: dict[str, Any] = {
             "repo_id": self.repository,
             "filename": FILE,
             "revision": self.revision,
         }
         try:
-            if not isinstance(hub.try_to_load_from_cache(**file), str):
-                # This fails at once without a network, where a download would retry for long.
-                hub.get_hf_file_metadata(hub.hf_hub_url(**file))
+            # This fails at once without a network, where a download would retry for long.
+            hub.get_hf_file_metadata(hub.hf_hub_url(**file))
             return Path(hub.hf_hub_download(**file))
         except Exception as error:
             # The Hub's client lets through the errors of whichever HTTP library it uses.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs._extras import require
-from cnnrs.interop.operators.spatial import adaptive_windows
+from cnnrs.interop.operators.pooling import adaptive_windows
 
 torch = require("torch", "torch")
 onnx = require("onnx", "torch")
@@ -54,7 +54,7 @@ def _adaptive_pool(x: Any, wanted: list[int], reduce: Any) -> Any:
     return x
 
 
-class _Spelled(torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
+class _Decomposing(torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
     """Spells out, in functions that the exporter knows, a few that it does not."""
 
     def __torch_function__(
@@ -101,11 +101,11 @@ class _Traced(torch.nn.Module):  # type: ignore[misc, name-defined]
         self.module = module
 
     def forward(self, images: Any) -> Any:
-        with _Spelled():
+        with _Decomposing():
             return main_output(self.module(images), training=True)
 
 
-def twin(module: Any) -> Any:
+def cpu_copy(module: Any) -> Any:
     """Return a copy to experiment on: float32, on the CPU."""
     return copy.deepcopy(module).to("cpu", torch.float32)
 
@@ -116,7 +116,7 @@ def training_graph(module: Any, example: Any) -> Any:
     A module in eval mode is put in training mode. One that is in it already keeps the modes of its
     parts, since a batch norm in eval mode is how PyTorch's users fix its statistics.
     """
-    traced, file = _Traced(twin(module)), io.BytesIO()
+    traced, file = _Traced(cpu_copy(module)), io.BytesIO()
     if not module.training:
         traced.train()
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -15,9 +15,9 @@ import numpy as np
 
 from cnnrs._checks import wrong_type
 from cnnrs.interop.assembly import check_output
-from cnnrs.interop.flows import Constant, Node
 from cnnrs.interop.onnx_import import Source, convert
-from cnnrs.interop.torch_export import main_output, torch, training_graph, twin
+from cnnrs.interop.symbolic import Constant, Node
+from cnnrs.interop.torch_export import cpu_copy, main_output, torch, training_graph
 
 if TYPE_CHECKING:
     from cnnrs.cnn import CNN
@@ -126,7 +126,7 @@ def from_module(
     probe = torch.rand(images.shape, generator=torch.Generator().manual_seed(0))
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            expected = main_output(twin(module).eval()(probe.clone()), training=False)
+            expected = main_output(cpu_copy(module).eval()(probe.clone()), training=False)
         model = training_graph(module, images)
     except RuntimeError as error:
         reason = str(error).partition("[Caused by")[0].strip()
@@ -148,7 +148,7 @@ def from_module(
 
 def _is_idle(module: Any, keys: list[str], shape: tuple[int, ...]) -> bool:
     """Whether a module predicts without these parameters, as it does without auxiliary heads."""
-    trial, (height, width, channels) = twin(module).eval(), shape
+    trial, (height, width, channels) = cpu_copy(module).eval(), shape
     images = torch.zeros(2, channels, height, width)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         for key in keys:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs._checks import count
+from cnnrs._checks import count, file_path, flag
 from cnnrs.cnn import CNN
 from cnnrs.data import Preparation
 from cnnrs.interop import timm
@@ -26,6 +26,13 @@ _OUTPUT_FOR_LOSS: dict[Any, OutputActivation] = {
     "absolute_error": "linear",
     "huber": "linear",
 }
+
+
+def checked_pretrained(pretrained: Any) -> bool | str:
+    """Return the argument `pretrained` as True, False or a path."""
+    if isinstance(pretrained, str | os.PathLike):
+        return file_path("pretrained", pretrained)
+    return pretrained is not None and flag("pretrained", pretrained)
 
 
 def _colour_shares(channels: int) -> np.ndarray:
@@ -106,6 +113,7 @@ class Network:
             >>> cnn.input_shape, cnn.classes
             ((96, 96, 3), ['cat', 'dog'])
         """
+        pretrained = checked_pretrained(pretrained)
         if isinstance(classes, Iterable) and not isinstance(classes, str):
             options["classes"] = list(classes)
         outputs = len(options["classes"]) if "classes" in options else count("classes", classes)

@@ -1,4 +1,4 @@
-"""U-Nets (Ronneberger et al., 2015), which answer for each pixel of an image of any size."""
+"""U-Nets (Ronneberger et al., 2015), which predict each pixel of an image of any size."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 from cnnrs._checks import count, flag
 from cnnrs.cnn import CNN
-from cnnrs.layers import Layer, LayerBuilder, LayerKey, Normalize, SizeLike
+from cnnrs.layers import Layer, LayerBuilder, LayerKey, Normalize, SizeLike, checked_size
 from cnnrs.models.body import normed
-from cnnrs.models.ready import NETWORKS, Network
+from cnnrs.models.ready import NETWORKS, Network, checked_pretrained
 from cnnrs.optim import AdamW, OneCycle, Optimizer
 
 MAPS = (16, 32, 64, 128)
@@ -71,23 +71,26 @@ def unet(
         >>> cnn.predict(np.random.default_rng(1).random((45, 70))).shape
         (1, 45, 70)
     """
-    labels = list(classes) if isinstance(classes, Iterable) else None
+    pretrained = checked_pretrained(pretrained)
+    labels = (
+        list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else None
+    )
     number = count("classes", classes if labels is None else len(labels), 2)
     maps, body = [count("maps", width, 1) for width in maps], None
     if not maps:
         raise ValueError("maps needs the channels of at least one level")
     if encoder is None:
-        builder, skips = _way_down(size, channels, normalize, maps)
+        builder, skips = _encoder(size, channels, normalize, maps)
     elif pretrained is not False and isinstance(normalize, str) and normalize == "standard":
         raise ValueError('with a pretrained encoder, normalize is "per_image" or (mean, std)')
     else:
         maps = (maps + 3 * maps[-1:])[: len(_ENCODER_STRIDES)]
         first = _input(size, channels, normalize, _ENCODER_STRIDES[-1])
         body = _network(encoder)(2, pretrained, size=first.to_dict()["size"], channels=channels)
-        builder, skips = _encoded(first, body, maps[0])
+        builder, skips = _published_encoder(first, body, maps[0])
     # Adding the skips learns as well as joining them, with a quarter less work.
     merge = Layer.buildAddLayer() if body is None else Layer.buildConcatLayer()
-    _add_way_up(builder, skips, maps, merge)
+    _add_decoder(builder, skips, maps, merge)
     builder.addLayer(Layer.buildPixelOutputLayer(2 * number - 1 if borders else number))
     rate = RATE if body is None or pretrained is False else ENCODER_RATE
     defaults: dict[str, Any] = {"loss": "cross_entropy+dice", "optimizer": optimizer(rate)}
@@ -107,8 +110,8 @@ def restoring_unet(
     channels: int, outputs: int, size: SizeLike, maps: Sequence[int], **options: Any
 ) -> CNN:
     """Return a model from images to images. With as many outputs, it learns their difference."""
-    builder, skips = _way_down(size, channels, "standard", maps)
-    _add_way_up(builder, skips, maps, Layer.buildAddLayer())
+    builder, skips = _encoder(size, channels, "standard", maps)
+    _add_decoder(builder, skips, maps, Layer.buildAddLayer())
     builder.addLayer(Layer.buildConvLayer(outputs, 1, activation="linear"))
     if outputs == channels:
         builder.addLayer(Layer.buildScaleLayer(0.1)).addLayer(Layer.buildAddLayer(), inputs=[0, -1])
@@ -124,12 +127,11 @@ def _network(encoder: Network | str) -> Network:
 
 
 def _input(size: SizeLike, channels: int, normalize: Normalize, step: int) -> Layer:
-    sides = Layer.buildInputLayer(size).to_dict()["size"]
-    sides = [step * math.ceil(side / step) for side in sides]
+    sides = [step * math.ceil(side / step) for side in checked_size("size", size, 1)]
     return Layer.buildInputLayer(sides, channels=channels, normalize=normalize)
 
 
-def _way_down(
+def _encoder(
     size: SizeLike, channels: int, normalize: Normalize, maps: Sequence[int]
 ) -> tuple[LayerBuilder, list[int | None]]:
     """Return the layers, and the last at each level."""
@@ -143,7 +145,9 @@ def _way_down(
     return builder, skips
 
 
-def _encoded(first: Layer, body: CNN, finest: int) -> tuple[LayerBuilder, list[int | None]]:
+def _published_encoder(
+    first: Layer, body: CNN, finest: int
+) -> tuple[LayerBuilder, list[int | None]]:
     """The same from a ready network, with a convolution of its own at the full size."""
     named = {layer.to_dict().get("name"): index for index, layer in enumerate(body.layers)}
     skips = [named.get(f"stride{stride}") for stride in _ENCODER_STRIDES]
@@ -151,7 +155,7 @@ def _encoded(first: Layer, body: CNN, finest: int) -> tuple[LayerBuilder, list[i
     return builder.addLayer(normed(finest), inputs=0), [len(builder) - 1, *skips]
 
 
-def _add_way_up(
+def _add_decoder(
     builder: LayerBuilder, skips: list[int | None], maps: Sequence[int], merge: Layer
 ) -> None:
     coarser: LayerKey | None = skips[-1]

@@ -17,10 +17,11 @@ from cnnrs._extras import require
 require("matplotlib", "plot")
 
 from cnnrs.plot.charts import confusion, history  # noqa: E402
-from cnnrs.plot.evidence import grad_cam  # noqa: E402
+from cnnrs.plot.evidence import grad_cam, saliency  # noqa: E402
+from cnnrs.plot.layers import feature_maps, filters  # noqa: E402
 from cnnrs.plot.page import report  # noqa: E402
 from cnnrs.plot.pairs import overlays  # noqa: E402
-from cnnrs.plot.pictures import feature_maps, filters, mistakes, saliency, samples  # noqa: E402
+from cnnrs.plot.pictures import mistakes, samples  # noqa: E402
 
 __all__ = [
     "confusion",

@@ -25,6 +25,7 @@ _CAPTION_POINTS = 8
 _MOST_LETTERS = 60
 _MOST_PIXELS = 256
 _MOST_POINTS = 2048
+_MOST_SURVEYED = 1 << 20
 
 
 class Picture(Figure):
@@ -75,6 +76,18 @@ def shrunk(values: np.ndarray, combine: np.ufunc | None = None) -> np.ndarray:
     if combine is not None:
         return np.array([combine.reduceat(combine.reduce(band), columns) for band in bands])
     return np.array([np.add.reduceat(band.mean(0, float), columns) / widths for band in bands])
+
+
+def display_limits(images: np.ndarray) -> tuple[float, float]:
+    """Return the values to draw as black and white, allowing for dim images and hot pixels."""
+    if images.dtype == np.uint8 and images.max() > 127:
+        return 0, 255
+    step = math.ceil(math.sqrt(images.size / _MOST_SURVEYED))
+    if images.shape[1] > 1:
+        low, high = np.quantile(images[:, ::step, ::step].astype(float), [0.001, 0.999])
+        if low < high:
+            return low, high
+    return float(images.min()), float(images.max())
 
 
 def _outline(signal: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from cnnrs._writing import check_output
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.evaluation import Evaluation, ImageEvaluation, MaskEvaluation, Result, TagEvaluation
-from cnnrs.plot import charts, evidence, pictures
+from cnnrs.plot import charts, evidence, layers, pictures, selection
 from cnnrs.plot.pairs import report_parts
 
 _MOST_MISTAKES = 500
@@ -39,7 +39,7 @@ def _embedded(figure: Figure) -> str:
 
 def _mistakes(data: Dataset, result: Evaluation | TagEvaluation) -> list[tuple[Any, ...]]:
     surest = pictures.surest_mistakes(result, _MOST_MISTAKES)
-    return [(pictures.source(data, row), *answer) for row, *answer in surest]
+    return [(selection.source(data, row), *answer) for row, *answer in surest]
 
 
 def _commonest_pairs(result: Evaluation) -> list[tuple[Any, ...]]:
@@ -81,7 +81,7 @@ def report(
     jinja2 = require("jinja2", "plot")
     check_output(path := file_path("path", path), "text", data, cnn._learner.sources)
     result = result or cnn.evaluate(data)
-    some = data[pictures.varied_rows(data, 8)]
+    some = data[selection.varied_rows(data, 8)]
     figures = {"samples": pictures.samples(data, 6 if data.pairs else 24, cnn=cnn)}
     tables: dict[str, Any] = {}
     if isinstance(result, MaskEvaluation | ImageEvaluation):
@@ -89,12 +89,12 @@ def report(
         figures |= own
     if history := cnn.history:
         figures["history"] = charts.history(history)
-    if pictures.first_convolution(cnn) is not None:
-        figures |= {"filters": pictures.filters(cnn), "maps": pictures.feature_maps(cnn, some)}
+    if layers.first_convolution(cnn) is not None:
+        figures |= {"filters": layers.filters(cnn), "maps": layers.feature_maps(cnn, some)}
     if isinstance(result, Evaluation | TagEvaluation):
         figures["confusion"] = charts.confusion(result)
         figures["mistakes"] = pictures.mistakes(cnn, data, result=result)
-        draw = pictures.saliency if evidence.last_maps(cnn) is None else evidence.grad_cam
+        draw = evidence.saliency if evidence.last_maps(cnn) is None else evidence.grad_cam
         figures["evidence"] = draw(cnn, some)
         tables["mistakes"] = _mistakes(data, result)
     if isinstance(result, Evaluation):

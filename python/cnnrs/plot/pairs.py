@@ -17,9 +17,9 @@ from cnnrs.data.overlay import class_colours, display_range, displayed, paint
 from cnnrs.data.pairs import Pairs
 from cnnrs.data.whole import with_channels
 from cnnrs.evaluation import ImageEvaluation, MaskEvaluation, Result
-from cnnrs.plot import pictures
 from cnnrs.plot.drawing import Tile, grid, shortened
-from cnnrs.predictions import coding_of
+from cnnrs.plot.selection import as_seen, source
+from cnnrs.tasks import Masks
 
 _SIDE = 256
 _MOST_RANKED = 500
@@ -53,10 +53,10 @@ def overlays(cnn: CNN, data: Dataset, count: int = 6, *, result: Result | None =
     Raises:
         ValueError: If the model is of another kind, or `CNN.evaluate` refuses the data.
     """
-    judged = result or cnn.evaluate(data)
-    if not isinstance(judged, MaskEvaluation | ImageEvaluation):
+    metrics = result or cnn.evaluate(data)
+    if not isinstance(metrics, MaskEvaluation | ImageEvaluation):
         raise ValueError("overlays are for a model that segments or restores images")
-    rows, scores = (side[: checked("count", count, 1)] for side in _ranked(judged))
+    rows, scores = (side[: checked("count", count, 1)] for side in _ranked(metrics))
     return _comparison(cnn, data, rows, scores, f"The worst {len(rows)} of {len(data):,} images")
 
 
@@ -69,8 +69,8 @@ def report_parts(
     if len(rows) > 12:
         middle = slice(len(rows) // 2, len(rows) // 2 + 2)
         figures["typical"] = _comparison(cnn, data, rows[middle], scores[middle], "Median images")
-    sources = [pictures.source(data, row) for row in rows[:_MOST_RANKED]]
-    colours = class_colours(coding_of(cnn)).tolist() if cnn.classes else []
+    sources = [source(data, row) for row in rows[:_MOST_RANKED]]
+    colours = class_colours(cnn._learner.snapshot.output_coding).tolist() if cnn.classes else []
     return figures, {
         "ranking": list(zip(sources, scores, strict=False)),
         "colours": [f"#{bytes(colour).hex()}" for colour in colours],
@@ -79,17 +79,17 @@ def report_parts(
 
 def _comparison(cnn: CNN, data: Dataset, rows: Any, scores: Any, title: str) -> Figure:
     """Draw a line of four pictures for each of these rows."""
-    coding = coding_of(cnn)
+    coding = cnn._learner.snapshot.output_coding
     tiles: list[tuple[np.ndarray, str]] = []
     for row, score in zip(rows, scores, strict=True):
         image, truth = _pair(cnn, data[row])
-        [answer] = cnn.predict([with_channels(image, cnn.input_shape[2])])
-        name = pictures.source(data, row).name
+        [predicted] = cnn.predict([with_channels(image, cnn.input_shape[2])])
+        name = source(data, row).name
         if cnn.classes is None:
-            views = _restored(image, truth, np.atleast_3d(answer))
+            views = _restored(image, truth, np.atleast_3d(predicted))
             captions = [name, "target", f"predicted: PSNR {score:.1f} dB", "error × 4"]
         else:
-            views = _segmented(image, truth, cnn._positions(answer), coding)
+            views = _segmented(image, truth, cnn._positions(predicted), coding)
             errors = "missed blue, extra red" + ", wrong pink" * (len(cnn.classes) > 2)
             captions = [name, "true", f"predicted: IoU {score:.3f}", errors]
         tiles += zip(views, captions, strict=True)
@@ -101,7 +101,7 @@ def paired_samples(data: Dataset, pairs: Pairs, count: int) -> Figure:
     rows = np.unique(np.linspace(0, len(data) - 1, min(count, len(data))).astype(int))
     tiles = []
     for row in rows:
-        image, name = pairs.images[row], pictures.source(data, row).name
+        image, name = pairs.images[row], source(data, row).name
         if pairs.masks is not None:
             mask = pairs.masks[row]
             objects = pairs.instances and _fitted(pairs.instances[row])
@@ -116,22 +116,26 @@ def paired_samples(data: Dataset, pairs: Pairs, count: int) -> Figure:
 def _pair(cnn: CNN, one: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return a sample's image, and its target or its positions in the model's classes."""
     if one.pairs is None:
-        [image] = pictures._as_seen(cnn, one, 1) if one.images.ndim < 3 else one.images
+        [image] = as_seen(cnn, one, 1) if one.images.ndim < 3 else one.images
         truth = np.reshape(np.asarray(one.labels), (*image.shape[:2], -1))
-        return np.atleast_3d(image), truth if cnn.classes is None else truth[..., 0].astype(int)
+        if isinstance(task := cnn._learner.snapshot.task, Masks):
+            truth = task.classes_of(task.encode(truth, 1, truth.shape)[0][0, ..., 0].astype(int))
+        return np.atleast_3d(image), truth
     pairs = one.pairs.matched(cnn.coding, len(cnn.classes or ()))
     return pairs.images[0], (pairs.masks or pairs.targets or [])[0]
 
 
 def _segmented(
-    image: np.ndarray, truth: np.ndarray, answer: np.ndarray, coding: Coding
+    image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, coding: Coding
 ) -> list[np.ndarray]:
-    shown, truth, answer = _fitted(displayed(image)), _fitted(truth), _fitted(answer)
-    errors = np.select([(truth < 0) | (truth == answer), answer == 0, truth == 0], [0, 1, 2], 3)
+    shown, truth, predicted = _fitted(displayed(image)), _fitted(truth), _fitted(predicted)
+    errors = np.select(
+        [(truth < 0) | (truth == predicted), predicted == 0, truth == 0], [0, 1, 2], 3
+    )
     return [
         shown,
         _true(shown, truth, coding),
-        paint(_grey(shown), answer, class_colours(coding)),
+        paint(_grey(shown), predicted, class_colours(coding)),
         np.where(errors[..., None] > 0, _ERRORS[errors], _grey(shown) // 2),
     ]
 
@@ -148,11 +152,11 @@ def _true(shown: np.ndarray, mask: np.ndarray, coding: Coding, objects: Any = No
     return paint(veiled, mask, class_colours(coding), objects)
 
 
-def _restored(image: np.ndarray, truth: np.ndarray, answer: np.ndarray) -> list[np.ndarray]:
-    image, truth, answer = map(_middle, (image, truth, answer))
+def _restored(image: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> list[np.ndarray]:
+    image, truth, predicted = map(_middle, (image, truth, predicted))
     low, high = limits = display_range(truth)
-    error = np.abs(np.subtract(answer, truth, dtype=np.float32))
-    views = [displayed(image), displayed(truth, limits), displayed(answer, limits)]
+    error = np.abs(np.subtract(predicted, truth, dtype=np.float32))
+    views = [displayed(image), displayed(truth, limits), displayed(predicted, limits)]
     return [_fitted(view) for view in (*views, displayed(error, (0, (high - low) / 4)))]
 
 

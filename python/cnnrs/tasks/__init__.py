@@ -1,4 +1,4 @@
-"""What a network is for. Each task has a file: labels in, answers out, and how good those are."""
+"""What a network is for. Each task has a file: labels in, predictions out, and their metrics."""
 
 from cnnrs.tasks.borders import BorderedMasks
 from cnnrs.tasks.classes import Classes

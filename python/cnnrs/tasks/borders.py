@@ -40,9 +40,9 @@ class BorderedMasks(Masks):
         return weights + weights[1:]
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        chances = outputs[..., : self.count].copy()
-        chances[..., 1:] += outputs[..., self.count :]
-        return chances
+        probabilities = outputs[..., : self.count].copy()
+        probabilities[..., 1:] += outputs[..., self.count :]
+        return probabilities
 
     def seeds(self, outputs: np.ndarray) -> np.ndarray:
         seeds: np.ndarray = (255 * outputs[..., 1 : self.count].sum(axis=-1)).astype(np.uint8)

@@ -11,13 +11,13 @@ import numpy as np
 from cnnrs._arrays import Shape
 from cnnrs.evaluation import Evaluation
 from cnnrs.tasks.labels import output_numbers
-from cnnrs.tasks.task import Pieces, Task
+from cnnrs.tasks.task import Chunks, Task
 
 
 class Classes(Task):
-    """Its targets are (N,) class numbers. A single output is the chance of class 1."""
+    """Its targets are (N,) class numbers. A single output is the probability of class 1."""
 
-    name, doing, figures = "classes", "classifies", ("accuracy", "balanced_accuracy")
+    name, doing, metrics = "classes", "classifies", ("accuracy", "balanced_accuracy")
 
     def encode(self, labels: Any, samples: int, output: Shape) -> tuple[np.ndarray, Self]:
         if samples == 1 and np.shape(labels) == (self.count,):
@@ -26,7 +26,7 @@ class Classes(Task):
         return numbers, self if self.labels else replace(self, labels=classes)
 
     @staticmethod
-    def winners(outputs: np.ndarray) -> np.ndarray:
+    def predicted_classes(outputs: np.ndarray) -> np.ndarray:
         """Return the number of each sample's predicted class."""
         is_binary = outputs.shape[1] == 1
         numbers: np.ndarray = (
@@ -35,7 +35,7 @@ class Classes(Task):
         return numbers
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        labels: np.ndarray = self.class_array[self.winners(outputs)]
+        labels: np.ndarray = self.class_array[self.predicted_classes(outputs)]
         return labels
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
@@ -43,14 +43,14 @@ class Classes(Task):
             return np.hstack([1 - outputs, outputs])
         return outputs if self.is_softmax else outputs / outputs.sum(axis=1, keepdims=True)
 
-    def evaluate(self, pieces: Pieces) -> Evaluation:
+    def evaluate(self, chunks: Chunks) -> Evaluation:
         rows = [
             (
                 targets.astype(np.intp),
-                self.winners(outputs),
+                self.predicted_classes(outputs),
                 self.probabilities(outputs).max(axis=1),
             )
-            for targets, outputs in pieces
+            for targets, outputs in chunks
         ]
         actual, predicted, confidence = map(np.concatenate, zip(*rows, strict=True))
         return Evaluation(math.nan, list(self.classes), actual, predicted, confidence)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Images(PixelTask, Values):
     """The values of a network that keeps its images' size, such as a denoiser."""
 
-    figures = ("psnr",)
+    metrics = ("psnr",)
 
     def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
         targets, task = super().encode_pairs(pairs, channels)
@@ -31,7 +31,7 @@ class Images(PixelTask, Values):
             targets = [np.rint(one * np.float32(own / given)).astype(dtype) for one in targets]
         return targets, task
 
-    def tally(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def partial_sums(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return, for each channel: pixels, sums of errors and of targets, and their range."""
         # With channels before pixels, the sums run along memory.
         actual, predicted = (
@@ -48,10 +48,10 @@ class Images(PixelTask, Values):
         ]
         return np.stack([np.full_like(low, errors.shape[2]), *sums, low, high], axis=1)
 
-    def result(self, tallies: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> ImageEvaluation:
-        by_image = self.by_image(tallies[:, :5], owners)
+    def result(self, partials: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> ImageEvaluation:
+        by_image = self.by_image(partials[:, :5], owners)
         _, squares, errors, target_squares, mean = by_image.sum(axis=0) / by_image[:, 0].sum(axis=0)
-        low, high, variance = tallies[:, 5].min(0), tallies[:, 6].max(0), target_squares - mean**2
+        low, high, variance = partials[:, 5].min(0), partials[:, 6].max(0), target_squares - mean**2
         r2 = r_squared(squares, np.where(low < high, variance, 0))
         are_fractions = low.min() >= 0 and high.max() <= 1
         peak = WHITES.get(dtype) or (1 if are_fractions else high.max() - low.min() or 1)

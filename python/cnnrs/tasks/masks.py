@@ -21,18 +21,36 @@ _FEW_CLASSES = 8
 
 
 class Masks(PixelTask):
-    """Its labels and targets are class numbers, negative where a pixel is not labelled."""
+    """Its labels are `mask_values`, and its targets their positions. Both may be negative, where a
+    pixel is not labelled.
+    """
 
-    name, doing, figures, outside = "masks", "segments", ("accuracy", "iou"), -1
+    name, doing, metrics, outside = "masks", "segments", ("accuracy", "iou"), -1
 
     def encode(self, labels: Any, samples: int, output: Shape) -> tuple[np.ndarray, Self]:
         masks = shaped(labels, (*output[:2], 1), "masks", lone=samples == 1)
+        if self.coding and self.mask_values.tolist() != [*range(self.count)]:
+            return self._encode_values(masks), self
         if masks.size and not (largest := masks.max()) < self.count:
             raise ValueError(
                 f"the masks hold {largest}, but the network's classes run from 0 to "
                 f"{self.count - 1}. Give class numbers, and -1 for pixels that are not labelled"
             )
         return masks, self
+
+    def _encode_values(self, masks: np.ndarray) -> np.ndarray:
+        """Return the positions of values that are not class numbers, such as 0 and 255."""
+        values = self.mask_values.tolist()
+        if len(values) == 2 and values[0] == 0:
+            # As in files, 1 is the foreground however that was coded.
+            masks = np.where(masks == 1, self.mask_values[1], masks)
+        is_known = np.isin(masks, values)
+        if (unknown := masks[~(is_known | (masks < 0))]).size:
+            raise ValueError(
+                f"the masks hold {unknown[0]}, but the model's masks have the values {values}. "
+                "Give those, and -1 for pixels that are not labelled"
+            )
+        return np.where(is_known, self.positions(masks), np.int16(-1))
 
     def encode_pairs(self, pairs: Pairs, channels: int) -> tuple[list[np.ndarray], Self]:
         if pairs.masks is None:
@@ -55,13 +73,13 @@ class Masks(PixelTask):
         """Return the class of each output's number."""
         return targets
 
-    def winners(self, outputs: np.ndarray) -> np.ndarray:
+    def predicted_classes(self, outputs: np.ndarray) -> np.ndarray:
         """Return each pixel's position in `classes`."""
-        chances, kind = self.probabilities(outputs), np.min_scalar_type(self.count - 1)
+        probabilities, kind = self.probabilities(outputs), np.min_scalar_type(self.count - 1)
         if self.count == 2:
             # Many times faster than argmax.
-            return np.asarray(chances[..., 1] > chances[..., 0], kind)
-        return np.asarray(chances.argmax(axis=-1), kind)
+            return np.asarray(probabilities[..., 1] > probabilities[..., 0], kind)
+        return np.asarray(probabilities.argmax(axis=-1), kind)
 
     @cached_property
     def mask_values(self) -> np.ndarray:
@@ -72,8 +90,8 @@ class Masks(PixelTask):
         return np.array(values, np.result_type(*map(np.min_scalar_type, values)))
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        winners = self.winners(outputs)
-        return winners if self.coding is None else self.mask_values[winners]
+        predicted_classes = self.predicted_classes(outputs)
+        return predicted_classes if self.coding is None else self.mask_values[predicted_classes]
 
     def positions(self, mask: np.ndarray) -> np.ndarray:
         """Return the position in `classes` of each value that `decode` gave."""
@@ -82,18 +100,18 @@ class Masks(PixelTask):
             positions[mask == value] = position
         return positions
 
-    def tally(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def partial_sums(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return each class's pixels that were found, those that it has, and those it was given."""
         counts = []
         for mask, guess in zip(
-            self.classes_of(targets[..., 0]), self.winners(outputs), strict=True
+            self.classes_of(targets[..., 0]), self.predicted_classes(outputs), strict=True
         ):
             actual, predicted = mask[labelled := mask >= 0], guess[labelled]
             counts.append([*map(self._counts, (actual[actual == predicted], actual, predicted))])
         return np.array(counts)
 
-    def result(self, tallies: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> MaskEvaluation:
-        counts = np.moveaxis(self.by_image(tallies, owners), 1, 0)
+    def result(self, partials: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> MaskEvaluation:
+        counts = np.moveaxis(self.by_image(partials, owners), 1, 0)
         return MaskEvaluation(math.nan, list(self.classes), *counts)
 
     def _counts(self, numbers: np.ndarray) -> np.ndarray:

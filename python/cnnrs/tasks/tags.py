@@ -12,7 +12,7 @@ import numpy as np
 from cnnrs._arrays import Shape
 from cnnrs.evaluation import TagEvaluation
 from cnnrs.tasks.labels import output_numbers
-from cnnrs.tasks.task import Pieces, Task
+from cnnrs.tasks.task import Chunks, Task
 
 
 def _tags_of(sample: Any) -> list[Any]:
@@ -23,7 +23,7 @@ def _tags_of(sample: Any) -> list[Any]:
 class Tags(Task):
     """Its labels are (N, tags) of 0 and 1, or each sample's tags. Its targets are the former."""
 
-    name, doing, figures = "tags", "gives tags", ("accuracy", "f1")
+    name, doing, metrics = "tags", "gives tags", ("accuracy", "f1")
 
     def encode(self, labels: Any, samples: int, output: Shape) -> tuple[np.ndarray, Self]:
         if (table := self._as_table(labels, samples)) is not None:
@@ -51,7 +51,7 @@ class Tags(Task):
         lists = (self.class_array[present].tolist() for present in outputs > 0.5)
         return np.fromiter(lists, object, len(outputs))
 
-    def evaluate(self, pieces: Pieces) -> TagEvaluation:
-        rows = [(targets[:, 0, 0] > 0.5, outputs) for targets, outputs in pieces]
-        actual, chances = map(np.concatenate, zip(*rows, strict=True))
-        return TagEvaluation(math.nan, list(self.classes), actual, chances)
+    def evaluate(self, chunks: Chunks) -> TagEvaluation:
+        rows = [(targets[:, 0, 0] > 0.5, outputs) for targets, outputs in chunks]
+        actual, probabilities = map(np.concatenate, zip(*rows, strict=True))
+        return TagEvaluation(math.nan, list(self.classes), actual, probabilities)

@@ -18,7 +18,7 @@ from cnnrs.tasks.labels import class_array
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
 
-Pieces = Iterable[tuple[np.ndarray, np.ndarray]]
+Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 """The targets and the outputs of some samples at a time."""
 
 
@@ -45,7 +45,7 @@ class Task(ABC):
     name: ClassVar[str]
     doing: ClassVar[str]
     """What such a network does, for messages."""
-    figures: ClassVar[tuple[str, ...]] = ()
+    metrics: ClassVar[tuple[str, ...]] = ()
     """The attributes of its evaluation, besides the loss, that validation records."""
     outside: ClassVar[float | None] = None
     """The target of a pixel outside an image. None repeats the edge."""
@@ -77,8 +77,8 @@ class Task(ABC):
         """Return what `predict` does."""
 
     @abstractmethod
-    def evaluate(self, pieces: Pieces) -> Result:
-        """Return the figures, with a loss that is yet to be filled in."""
+    def evaluate(self, chunks: Chunks) -> Result:
+        """Return the metrics, with a loss that is yet to be filled in."""
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """Return what `predict_proba` does."""
@@ -107,24 +107,26 @@ class Task(ABC):
 
 
 class PixelTask(Task):
-    """A task with an answer for each pixel, whose figures add up over the parts of an image."""
+    """A task with a prediction for each pixel, whose metrics add up over the parts of an image."""
 
     @abstractmethod
-    def tally(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Return what the figures need to know of each image or tile."""
+    def partial_sums(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return, for each image or tile, the sums that the metrics are made from."""
 
     @abstractmethod
-    def result(self, tallies: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> Result:
-        """Return the figures, from each tally's image and the targets' type."""
+    def result(self, partials: np.ndarray, owners: np.ndarray, dtype: np.dtype) -> Result:
+        """Return the metrics, given the image that owns each row of sums, and the targets' type."""
 
-    def evaluate(self, pieces: Pieces) -> Result:
-        tallied = [(self.tally(targets, outputs), targets.dtype) for targets, outputs in pieces]
-        tallies = np.concatenate([tally for tally, _ in tallied])
-        return self.result(tallies, np.arange(len(tallies)), tallied[0][1])
+    def evaluate(self, chunks: Chunks) -> Result:
+        summed = [
+            (self.partial_sums(targets, outputs), targets.dtype) for targets, outputs in chunks
+        ]
+        partials = np.concatenate([sums for sums, _ in summed])
+        return self.result(partials, np.arange(len(partials)), summed[0][1])
 
     @staticmethod
-    def by_image(tallies: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """Add up the tallies of each image."""
-        sums = np.zeros((owners.max() + 1, *tallies.shape[1:]), tallies.dtype)
-        np.add.at(sums, owners, tallies)
+    def by_image(partials: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Add up the partial sums of each image."""
+        sums = np.zeros((owners.max() + 1, *partials.shape[1:]), partials.dtype)
+        np.add.at(sums, owners, partials)
         return sums

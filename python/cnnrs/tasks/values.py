@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnrs._arrays import Shape, shaped, without_ones
 from cnnrs.evaluation import RegressionEvaluation, Result
-from cnnrs.tasks.task import Pieces, Task
+from cnnrs.tasks.task import Chunks, Task
 
 if TYPE_CHECKING:
     from cnnrs.data.pairs import Pairs
@@ -66,8 +66,8 @@ class Values(Task):
         values = values[:, 0] if is_signal else values
         return values[..., 0] if axes < values.ndim and values.shape[-1] == 1 else values
 
-    def evaluate(self, pieces: Pieces) -> Result:
-        pairs = ((targets, self.decode(outputs)) for targets, outputs in pieces)
+    def evaluate(self, chunks: Chunks) -> Result:
+        pairs = ((targets, self.decode(outputs)) for targets, outputs in chunks)
         targets, predicted = map(np.concatenate, zip(*pairs, strict=True))
         actual = targets.reshape(-1, targets.shape[-1])
         errors = np.subtract(predicted.reshape(actual.shape), actual, dtype=float)

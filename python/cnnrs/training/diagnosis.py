@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 
 from cnnrs._model.labelled import Labelled
 from cnnrs._model.snapshot import Snapshot
 from cnnrs.data.labels import Label
 from cnnrs.tasks import Classes
+from cnnrs.training.history import History
 
 # An epoch this far above the commonest class's share has told classes apart.
 _CLEAR_MARGIN = 0.3
 
 
-def only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int) -> Label | None:
+def warn_of_one_class(snapshot: Snapshot, data: Labelled, history: History, weighted: bool) -> None:
+    """Warn the caller of `CNN.train` if a classifier has collapsed onto one class."""
+    accuracy = history.accuracy[-1 if history.best_epoch is None else history.best_epoch]
+    if (label := _only_class(snapshot, data, accuracy, len(history))) is None:
+        return
+    counts = np.bincount(data.targets)
+    may_balance = not weighted and np.ptp(counts[counts > 0]) > 0
+    advice = 'a lower rate, or class_weight="balanced"' if may_balance else "or a lower rate"
+    warnings.warn(
+        f"training ended with one class, {label!r}, predicted for everything. Try more epochs, "
+        f"the default optimiser and normalisation, {advice}",
+        stacklevel=4,
+    )
+
+
+def _only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int) -> Label | None:
     """Return the class that a classifier predicts for images of every class, if there is one."""
     counts = np.bincount(data.targets)
     commonest = counts.max() / len(data)
@@ -28,7 +46,7 @@ def only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int)
         outputs = snapshot.native.forward(
             data.subset(rows).images, data.entry, snapshot.structure.last, False
         )
-        predicted.update(Classes.winners(outputs).tolist())
+        predicted.update(Classes.predicted_classes(outputs).tolist())
         if len(predicted) > 1:
             return None
     return snapshot.task.classes[predicted.pop()]

@@ -1,13 +1,32 @@
-"""Finds the frozen layers whose outputs can be computed once, for all epochs."""
+"""Computes the outputs of a frozen body once, for all the epochs."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+from cnnrs._model.labelled import Labelled
+from cnnrs._model.paired import Paired
 from cnnrs._model.structure import Structure
+from cnnrs.training.data import RunData
 
 _MOST_BYTES = 512 << 20
+
+
+def with_cached_features(data: RunData) -> RunData:
+    """Return the samples as they leave the frozen layers, if that saves work."""
+    start, training, validation, _ = data
+    if not isinstance(training, Labelled) or isinstance(validation, Paired):
+        return data
+    parts = [part for part in (training, validation) if part]
+    if {part.images[0].shape[1:] for part in parts} != {start.structure.input}:
+        return data
+    if not (layer := cached_layer(start.structure, start.metadata.frozen, sum(map(len, parts)))):
+        return data
+    return data._replace(
+        training=training.features(start, layer),
+        validation=validation and validation.features(start, layer),
+    )
 
 
 def cached_layer(structure: Structure, frozen: tuple[int, ...], samples: int) -> int:

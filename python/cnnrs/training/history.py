@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
 from cnnrs._tables import Printable, Table
 
@@ -65,15 +65,23 @@ class History(Printable):
     validation_psnr: list[float] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle has only the figures that there were when it was made.
+        # A pickle has only the metrics that there were when it was made.
         vars(self).update(vars(History()) | state)
 
     def __len__(self) -> int:
         return len(self.loss)
 
-    def __getitem__(self, epoch: int) -> dict[str, float]:
-        figures = {key: values[epoch] for key in _COLUMNS if (values := getattr(self, key))}
-        return {"epoch": range(len(self))[epoch] + 1, **figures}
+    @overload
+    def __getitem__(self, epoch: int) -> dict[str, float]: ...
+
+    @overload
+    def __getitem__(self, epoch: slice) -> list[dict[str, float]]: ...
+
+    def __getitem__(self, epoch: int | slice) -> dict[str, float] | list[dict[str, float]]:
+        if isinstance(epoch, slice):
+            return list(self)[epoch]
+        metrics = {key: values[epoch] for key in _COLUMNS if (values := getattr(self, key))}
+        return {"epoch": range(len(self))[epoch] + 1, **metrics}
 
     def __iter__(self) -> Iterator[dict[str, float]]:
         return (self[epoch] for epoch in range(len(self)))

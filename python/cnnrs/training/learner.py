@@ -6,24 +6,22 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cnnrs import _native
 from cnnrs._checks import count, to_json, wrong_type
+from cnnrs._model.model_file import ModelFile
 from cnnrs._model.snapshot import LossFunction, Snapshot
 from cnnrs.errors import BusyError
 from cnnrs.optim import Optimizer
-from cnnrs.training.saved import Saved
 
 # A forked child may inherit the lock from a thread that it does not have.
 _PATIENCE_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Settings:
-    """None stands for a default."""
+class Settings(NamedTuple):
+    """The settings that a model file does not keep. None stands for a default."""
 
     optimizer: Optimizer | None = None
     threads: int | None = None
@@ -62,7 +60,7 @@ class Learner:
         self._training_thread: int | None = None
 
     @classmethod
-    def of(cls, saved: Saved) -> Learner:
+    def of(cls, saved: ModelFile) -> Learner:
         """Start from a file. The seed is fixed, so that training on from it is repeatable."""
         learner = cls(saved.snapshot, 0)
         if saved.training:
@@ -108,9 +106,9 @@ class Learner:
 
     def configure(self, **changes: Any) -> None:
         """Change some of the `Settings`, or on an error none."""
-        self._take_up(self.snapshot, self.trainer, replace(self.settings, **changes))
+        self._commit(self.snapshot, self.trainer, self.settings._replace(**changes))
 
-    def _take_up(self, snapshot: Snapshot, trainer: _native.Trainer, settings: Settings) -> None:
+    def _commit(self, snapshot: Snapshot, trainer: _native.Trainer, settings: Settings) -> None:
         if not isinstance(settings.optimizer, Optimizer | None):
             raise wrong_type("optimizer", "like cnnrs.optim.Adam(0.001)", settings.optimizer)
         snapshot = settings.applied_to(snapshot)
@@ -118,7 +116,12 @@ class Learner:
         trainer.configure(snapshot.native, to_json("optimizer", optimizer))
         self.snapshot, self.trainer, self.settings = snapshot, trainer, settings
 
-    def save(self) -> Saved:
+    def random_state(self) -> tuple[int, int]:
+        """Return the seed and the number of epochs begun, which decide the next random draws."""
+        counters = self.save().training["counters"]
+        return counters["seed"], counters["epochs"]
+
+    def save(self) -> ModelFile:
         """Return all that training needs to carry on."""
         counters, moments = self.trainer.export(self.snapshot.native)
         training = {
@@ -127,9 +130,9 @@ class Learner:
             "seeded": self.is_seeded,
             "origin": self.origin,
         }
-        return Saved(self.snapshot, training, moments)
+        return ModelFile(self.snapshot, training, moments)
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: ModelFile) -> None:
         """Take up all that `save` returned, or on an error none. Threads stay as they are."""
         native, counters = saved.snapshot.native, json.dumps(saved.training.get("counters"))
         trainer = _native.Trainer(native, 0)
@@ -137,7 +140,7 @@ class Learner:
         # A file cannot keep a loss function.
         function = self.snapshot.loss_function
         snapshot = saved.snapshot.with_loss(function) if function else saved.snapshot
-        self._take_up(snapshot, trainer, replace(self.settings, optimizer=saved.optimizer()))
+        self._commit(snapshot, trainer, self.settings._replace(optimizer=saved.optimizer()))
         self.is_seeded = saved.training.get("seeded", True)
         self.origin = saved.training.get("origin")
 
@@ -155,8 +158,9 @@ class Learner:
             return _unpickled, (content, self.settings.threads, self.snapshot.loss_function)
 
 
+# Pickles name this function, so it keeps its name and its module.
 def _unpickled(content: bytes, threads: int | None, loss: LossFunction | None = None) -> Learner:
-    learner = Learner.of(Saved.from_bytes(content))
+    learner = Learner.of(ModelFile.from_bytes(content))
     learner.configure(threads=threads)
     if loss is not None:
         learner.snapshot = learner.snapshot.with_loss(loss)

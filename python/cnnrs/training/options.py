@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cnnrs._checks import choice, count, number, settle_fields, wrong_type
+from cnnrs._checks import check_fields, choice, count, number, wrong_type
 from cnnrs.tasks import Task
 from cnnrs.tasks.labels import output_numbers
 from cnnrs.training.history import History
@@ -62,7 +62,7 @@ class Augment:
     cutout: int = 0
 
     def __post_init__(self) -> None:
-        settle_fields(self)
+        check_fields(self)
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class EarlyStopping:
     def __post_init__(self) -> None:
         count("patience", self.patience, least=1)
         choice("monitor", self.monitor, Monitor)
-        settle_fields(self)
+        check_fields(self)
         if self.min_delta < 0:
             raise ValueError(f"min_delta cannot be negative, as {self.min_delta} is")
 

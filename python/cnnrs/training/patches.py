@@ -41,7 +41,7 @@ class RandomPatches:
         self.class_counts: np.ndarray = areas.sum(axis=0)
         if not self.class_counts.any():
             raise ValueError("no pixel of the training masks is labelled")
-        self._chances = np.cumsum(_chances(areas))
+        self._probabilities = np.cumsum(_probabilities(areas))
 
     def __len__(self) -> int:
         return self._count
@@ -50,7 +50,7 @@ class RandomPatches:
         """Return the patches that `key` decides."""
         return self._draw(key, self._count)
 
-    def survey(self) -> Batch:
+    def for_fitting(self) -> Batch:
         """Return the patches that the scalings are fitted to, whatever the seed."""
         return self._draw([0], _PATCHES_TO_FIT)
 
@@ -59,9 +59,11 @@ class RandomPatches:
         if self._are_whole:
             return data.cut(top_left(len(data)), data.size)
         random = np.random.default_rng(key)
-        # One draw from each equal slice of the chances, so that every image gets its share.
-        draws = (np.arange(count) + random.random(count)) / count * self._chances[-1]
-        chosen = self._chances.searchsorted(draws, "right").clip(max=self._chances.argmax())
+        # One draw from each equal slice of the probabilities, so that every image gets its share.
+        draws = (np.arange(count) + random.random(count)) / count * self._probabilities[-1]
+        chosen = self._probabilities.searchsorted(draws, "right").clip(
+            max=self._probabilities.argmax()
+        )
         images, classes = np.divmod(chosen, len(self.class_counts))
         shares, offsets = random.random(count), random.random((count, 2))
         anchors = np.array([*map(self._pixel, images.tolist(), classes.tolist(), shares.tolist())])
@@ -95,8 +97,8 @@ def _by_line(mask: np.ndarray, classes: int) -> np.ndarray:
     return np.concatenate(bands)
 
 
-def _chances(areas: np.ndarray) -> np.ndarray:
-    """Return the chance of each image and class, from their pixels.
+def _probabilities(areas: np.ndarray) -> np.ndarray:
+    """Return the probability of each image and class, from their pixels.
 
     Square roots give a large image more patches than a small one, but not all of them.
     """

@@ -22,22 +22,22 @@ class ProgressBar:
         )
 
     def report(self, images: int, loss: float, accuracy: float, rate: float) -> None:
-        """Show how far the current epoch has come, with as many figures as leave the bar room."""
+        """Show how far the current epoch has come, with as many metrics as leave the bar room."""
         if self._bar.disable:
             return
         title = f"epoch {self._done + 1:{len(str(self._epochs))}}/{self._epochs} |"
         speed = self._bar.format_sizeof(self._bar.format_dict["rate"] or 0)
         hits = [f"accuracy {accuracy:.1%}"] if self._has_accuracy else []
-        figures = [f"loss {loss:.4f}", *hits, f"{speed:>5} images/s", f"rate {rate:.1e}"]
+        fields = [f"loss {loss:.4f}", *hits, f"{speed:>5} images/s", f"rate {rate:.1e}"]
         room = (self._bar.ncols or _ASSUMED_COLUMNS) - len(f"{title}| 00:00 left, ") - _LEAST_BAR
-        while figures and len(", ".join(figures)) > room:
-            figures.pop()
+        while fields and len(", ".join(fields)) > room:
+            fields.pop()
         self._bar.set_description_str(title, refresh=False)
-        self._bar.set_postfix_str(", ".join(figures), refresh=False)
+        self._bar.set_postfix_str(", ".join(fields), refresh=False)
         self._bar.update(self._done * self._images + images - self._bar.n)
 
     def end_epoch(self, history: History) -> None:
-        """Leave a line with the latest epoch's figures."""
+        """Leave a line with the latest epoch's fields."""
         self._done = len(history)
         self._bar.write(f"epoch {self._done}/{self._epochs}  {history.line()}", file=sys.stderr)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -30,23 +29,23 @@ class Ranks:
                 raise wrong_type("comm", "a communicator such as MPI.COMM_WORLD", comm)
             rank, size = comm.Get_rank(), comm.Get_size()
         self._comm = None if size == 1 else comm
-        self.leads = rank == 0
+        self.is_root = rank == 0
         self.group = None if size == 1 else (rank, size, self._sum)
 
     def _sum(self, values: np.ndarray) -> None:
         assert self._comm is not None
         self._comm.Allreduce(self._mpi.IN_PLACE, values)
 
-    def from_leader(self, compute: Callable[[], T]) -> T:
+    def from_root(self, compute: Callable[[], T]) -> T:
         """Call `compute` on rank 0 alone, and return its result on every rank."""
         if self._comm is None:
             return compute()
-        result: T = self._comm.bcast(compute() if self.leads else None)
+        result: T = self._comm.bcast(compute() if self.is_root else None)
         return result
 
     def follow_optimizer(self, learner: Learner) -> None:
         """Take up rank 0's optimiser, which a callback there may have changed."""
-        optimizer = self.from_leader(lambda: learner.settings.optimizer)
+        optimizer = self.from_root(lambda: learner.settings.optimizer)
         if optimizer != learner.settings.optimizer:
             learner.configure(optimizer=optimizer)
 
@@ -74,12 +73,14 @@ class Ranks:
         return max(1, int(min(self._comm.allgather(_native.available_threads() // rivals))))
 
     @contextmanager
-    def failing_together(self) -> Iterator[None]:
+    def aborting_on_error(self) -> Iterator[None]:
         """End every rank if one fails, since the others would wait for it for ever."""
         try:
             yield
         except BaseException:
             if self._comm is not None:
+                import traceback
+
                 traceback.print_exc()
                 sys.stderr.flush()
                 self._comm.Abort(1)

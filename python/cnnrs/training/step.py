@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cnnrs._model.paired import read_samples
+from cnnrs._model.samples import read_samples
 from cnnrs.training.learner import Learner
 
 _IN_ORDER = '{"shuffle": false}'

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cnnrs.interop.flows import Flow
-from cnnrs.interop.operators import arithmetic, axes, norms, spatial, weighted
+from cnnrs.interop.operators import arithmetic, axes, norms, pooling, spatial, weighted
 from cnnrs.interop.operators.call import Call
+from cnnrs.interop.symbolic import Variable
 
-Operator = Callable[[Call], Flow | list[Flow]]
+Operator = Callable[[Call], Variable | list[Variable]]
 
 _TABLE: dict[str, Operator] = {
     "Conv": weighted.conv,
     "ConvTranspose": weighted.transposed_conv,
     "Gemm MatMul": weighted.matmul,
-    "MaxPool AveragePool": spatial.pool,
-    "GlobalMaxPool GlobalAveragePool ReduceMax ReduceMean ReduceSum": spatial.reduce,
+    "MaxPool AveragePool": pooling.pool,
+    "GlobalMaxPool GlobalAveragePool ReduceMax ReduceMean ReduceSum": pooling.reduce,
     "Pad": spatial.pad,
     "Resize": spatial.resize,
     "BatchNormalization": norms.batch_norm,

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Constant, Flow, Node, combined, concatenated
 from cnnrs.interop.operators.call import Call, decimal
+from cnnrs.interop.symbolic import Constant, Node, Variable, combined, concatenated
 from cnnrs.layers import Layer
 
 _TAKES_A_BIAS = ("conv", "transposed_conv", "dense", "scale")
 
 
-def activated(x: Flow, activation: Any, slope: float | None = None) -> Flow:
+def activated(x: Variable, activation: Any, slope: float | None = None) -> Variable:
     """Apply an activation layer."""
     return x.then(Layer.buildActivationLayer(activation, slope=slope))
 
 
-def _joined(layer: Layer, *flows: Flow) -> Flow:
-    if len({len(x.shape) for x in flows}) > 1:
+def _joined(layer: Layer, *variables: Variable) -> Variable:
+    if len({len(x.shape) for x in variables}) > 1:
         raise ValueError("its inputs differ in rank, so it mixes the images of a batch")
-    whole = np.broadcast_shapes(*(x.shape for x in flows))
-    parts = [x.narrowed() for x in flows]
+    whole = np.broadcast_shapes(*(x.shape for x in variables))
+    parts = [x.narrowed() for x in variables]
     shape = np.broadcast_shapes(*(x.shape for x in parts))
     largest = max(parts, key=lambda x: math.prod(x.shape)).expanded(shape)
     layout = largest.layout()
@@ -33,14 +33,17 @@ def _joined(layer: Layer, *flows: Flow) -> Flow:
     if any(a not in (1, b) for x in parts for a, b in zip(x.sides(layout), sides, strict=True)):
         raise ValueError("it broadcasts over a part of the channels")
     node = combined(layer, *(x.arranged(layout) for x in parts))
-    return Flow.of(node, layout, shape).expanded(whole)
+    return Variable.of(node, layout, shape).expanded(whole)
 
 
-def _sum(*flows: Flow) -> Flow:
-    return flows[0] if len(flows) == 1 else _joined(Layer.buildAddLayer(), *flows)
+def total(*variables: Variable) -> Variable:
+    """Return their sum, which broadcasts."""
+    return variables[0] if len(variables) == 1 else _joined(Layer.buildAddLayer(), *variables)
 
 
-def _by_channel(x: Flow, constant: Constant, apply: Callable[[Node, Constant], Node]) -> Flow:
+def _by_channel(
+    x: Variable, constant: Constant, apply: Callable[[Node, Constant], Node]
+) -> Variable:
     """Call `apply` with a layer whose channels are the axes along which the constant varies."""
     rank, values = len(x.shape), constant.values
     if values.ndim > rank:
@@ -50,10 +53,10 @@ def _by_channel(x: Flow, constant: Constant, apply: Callable[[Node, Constant], N
     values = values.reshape((1,) * (rank - values.ndim) + values.shape)
     constant = replace(constant, values=values.reshape(-1))
     if values.size == 1:
-        return Flow(apply(x.node, constant), x.view)
+        return Variable(apply(x.node, constant), x.view)
     x = x.expanded(np.broadcast_shapes(x.shape, values.shape))
     layout = x.layout([axis for axis, side in enumerate(values.shape) if side > 1])
-    return Flow.of(apply(x.arranged(layout), constant), layout, x.shape)
+    return Variable.of(apply(x.arranged(layout), constant), layout, x.shape)
 
 
 def _scale(node: Node, weight: Constant) -> Node:
@@ -91,12 +94,12 @@ def _with_bias(node: Node, bias: Constant) -> Node:
     return replace(norm.changed(node.arrays, affine=True), frozen=node.frozen)
 
 
-def times(x: Flow, factor: Constant) -> Flow:
+def times(x: Variable, factor: Constant) -> Variable:
     """Multiply by a constant."""
     return _by_channel(x, factor, _multiplied)
 
 
-def plus(x: Flow, constant: Constant) -> Flow:
+def plus(x: Variable, constant: Constant) -> Variable:
     """Add a constant, which becomes the bias of the layer before if it learns as that does."""
 
     def added(node: Node, bias: Constant) -> Node:
@@ -111,85 +114,85 @@ def plus(x: Flow, constant: Constant) -> Flow:
     return _by_channel(x, constant, added)
 
 
-def _operands(call: Call) -> tuple[Flow, Any]:
+def _operands(call: Call) -> tuple[Variable, Any]:
     first, second = call.inputs
-    return (first, second) if isinstance(first, Flow) else (second, first)
+    return (first, second) if isinstance(first, Variable) else (second, first)
 
 
-def add(call: Call) -> Flow:
-    total = _sum(*(x for x in call.inputs if isinstance(x, Flow)))
+def add(call: Call) -> Variable:
+    y = total(*(x for x in call.inputs if isinstance(x, Variable)))
     for constant in (x for x in call.inputs if isinstance(x, Constant)):
-        total = plus(total, constant)
-    return total.scaled(1 / len(call.inputs)) if call.operator == "Mean" else total
+        y = plus(y, constant)
+    return y.scaled(1 / len(call.inputs)) if call.operator == "Mean" else y
 
 
-def subtract(call: Call) -> Flow:
+def subtract(call: Call) -> Variable:
     first, second = call.inputs
-    if isinstance(second, Flow):
+    if isinstance(second, Variable):
         return add(replace(call, inputs=[first, second.scaled(-1.0)]))
     if second.key and second.role != "fixed":
         return plus(first.scaled(-1.0), second).scaled(-1.0)
     return plus(first, Constant(-second.values, second.role))
 
 
-def multiply(call: Call) -> Flow:
+def multiply(call: Call) -> Variable:
     x, other = _operands(call)
-    if isinstance(other, Flow):
+    if isinstance(other, Variable):
         return _joined(Layer.buildMultiplyLayer(), x, other)
     return times(x, other)
 
 
-def divide(call: Call) -> Flow:
-    if isinstance(call.inputs[1], Flow) or not call.numbers(1).all():
+def divide(call: Call) -> Variable:
+    if isinstance(call.inputs[1], Variable) or not call.numbers(1).all():
         raise ValueError("it divides by the images' values, or by zero")
     return times(call.x, Constant(1 / call.numbers(1).astype(float)))
 
 
-def power(call: Call) -> Flow:
+def power(call: Call) -> Variable:
     if not np.array_equal(np.ravel(call.numbers(1)), [2]):
         raise ValueError("the only power that cnnrs has is the square")
     return _joined(Layer.buildMultiplyLayer(), call.x, call.x)
 
 
-def negate(call: Call) -> Flow:
+def negate(call: Call) -> Variable:
     return call.x.scaled(-1.0)
 
 
-def activation(call: Call) -> Flow:
+def activation(call: Call) -> Variable:
     is_tanh = call.option("approximate") == "tanh"
     return activated(call.x, "gelu_tanh" if is_tanh else call.operator.lower())
 
 
-def leaky_relu(call: Call) -> Flow:
+def leaky_relu(call: Call) -> Variable:
     slope = -1 if call.operator == "Abs" else decimal(call.option("alpha", 0.01))
     return activated(call.x, "leaky_relu", slope)
 
 
-def prelu(call: Call) -> Flow:
+def prelu(call: Call) -> Variable:
     positive = activated(call.x, "relu")
-    negative = _sum(call.x, positive.scaled(-1.0))
-    return _sum(positive, times(negative, call.constant(1).taken_as("learned")))
+    negative = total(call.x, positive.scaled(-1.0))
+    return total(positive, times(negative, call.constant(1).taken_as("learned")))
 
 
-def swish(call: Call) -> Flow:
+def swish(call: Call) -> Variable:
     alpha = call.option("alpha", 1)
     return activated(call.x.scaled(alpha), "silu").scaled(1 / alpha)
 
 
-def hard_sigmoid(call: Call) -> Flow:
+def hard_sigmoid(call: Call) -> Variable:
     slope, offset = 6 * call.option("alpha", 0.2), 6 * call.option("beta", 0.5) - 3
     return activated(call.x.scaled(slope, offset), "hardsigmoid")
 
 
-def elu(call: Call) -> Flow:
+def elu(call: Call) -> Variable:
     is_selu = call.operator == "Selu"
     alpha = call.option("alpha", 1.6732632 if is_selu else 1)
     gamma = call.option("gamma", 1.050701) if is_selu else 1
     below, above = activated(call.x, "elu"), activated(call.x, "relu")
-    return _sum(below.scaled(gamma * alpha), above.scaled(gamma * (1 - alpha)))
+    return total(below.scaled(gamma * alpha), above.scaled(gamma * (1 - alpha)))
 
 
-def _clipped(x: Flow, low: Any, high: Any) -> Flow:
+def _clipped(x: Variable, low: Any, high: Any) -> Variable:
     """Take off what lies past each bound, so that values between them stay exact."""
     parts = [x]
     for sign, bound in [(-1.0, low), (1.0, high)]:
@@ -197,45 +200,45 @@ def _clipped(x: Flow, low: Any, high: Any) -> Flow:
             raise ValueError("its bound is not a single number")
         if sign * (bound := np.asarray(bound).item()) < np.finfo(np.float32).max:
             parts.append(activated(x.scaled(sign, -sign * bound), "relu").scaled(-sign))
-    return _sum(*parts)
+    return total(*parts)
 
 
-def clip(call: Call) -> Flow:
+def clip(call: Call) -> Variable:
     low, high = call.numbers(1, -np.inf), call.numbers(2, np.inf)
     return _clipped(call.x, np.minimum(low, high), high)
 
 
-def extreme(call: Call) -> Flow:
+def extreme(call: Call) -> Variable:
     """Max or Min."""
     if len(call.inputs) != 2:
         raise ValueError("it must have two inputs")
     (x, other), sign = _operands(call), 1.0 if call.operator == "Max" else -1.0
-    if isinstance(other, Flow):
-        excess = activated(_sum(other.scaled(sign), x.scaled(-sign)), "relu")
-        return _sum(x, excess.scaled(sign))
+    if isinstance(other, Variable):
+        excess = activated(total(other.scaled(sign), x.scaled(-sign)), "relu")
+        return total(x, excess.scaled(sign))
     return _clipped(x, *((other.numbers, np.inf) if sign > 0 else (-np.inf, other.numbers)))
 
 
-def softmax(call: Call) -> Flow:
+def softmax(call: Call) -> Variable:
     layout = call.x.layout(call.axes([call.option("axis", -1)]))
     node = call.x.arranged(layout)
     if call.is_last or node.shape[0] != 2 or call.operator != "Softmax":
-        return Flow.of(node.then(Layer.buildActivationLayer("softmax")), layout, call.shape)
+        return Variable.of(node.then(Layer.buildActivationLayer("softmax")), layout, call.shape)
     # Split attention chooses between two branches, and a softmax of two is a sigmoid.
     lead = combined(Layer.buildAddLayer(), node.channels(0, 1), node.channels(1, 2).scaled(-1.0))
     node = concatenated([lead, lead.scaled(-1.0)]).then(Layer.buildActivationLayer("sigmoid"))
-    return Flow.of(node, layout, call.shape)
+    return Variable.of(node, layout, call.shape)
 
 
-def log(call: Call) -> Flow:
+def log(call: Call) -> Variable:
     if call.x.node.option("activation") != "softmax":
         raise ValueError("cnnrs has no layer for this operator, unless it follows softmax")
     return call.x
 
 
-def dropout(call: Call) -> Flow:
+def dropout(call: Call) -> Variable:
     call.check_mode(trains := call.numbers(2, False))
     if call.training and not trains:
         return call.x
     layout, layer = call.x.layout(), Layer.buildDropoutLayer(decimal(call.numbers(1, 0.5)))
-    return Flow.of(call.x.arranged(layout).then(layer), layout, call.shape)
+    return Variable.of(call.x.arranged(layout).then(layer), layout, call.shape)

@@ -7,39 +7,39 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnnrs.interop.flows import MOST_PIECES, Flow, concatenated
 from cnnrs.interop.operators.call import Call
 from cnnrs.interop.operators.spatial import padded
+from cnnrs.interop.symbolic import MOST_PIECES, Variable, concatenated
 from cnnrs.layers import Layer
 
 
-def identity(call: Call) -> Flow:
+def identity(call: Call) -> Variable:
     return call.x
 
 
-def reshape(call: Call) -> Flow:
+def reshape(call: Call) -> Variable:
     if np.prod(call.shape) != np.prod(call.x.shape):
         raise ValueError("its shape does not hold as many values as its input")
     return call.x.reshaped(call.shape)
 
 
-def _permuted(x: Flow, order: Sequence[int]) -> Flow:
+def _permuted(x: Variable, order: Sequence[int]) -> Variable:
     return replace(x, view=tuple(x.view[axis] for axis in order))
 
 
-def transpose(call: Call) -> Flow:
+def transpose(call: Call) -> Variable:
     order = call.option("perm", range(len(call.shape), -1, -1))
     return _permuted(call.x, call.axes(order[1:]))
 
 
-def expand(call: Call) -> Flow:
+def expand(call: Call) -> Variable:
     """Expand or Tile."""
     if len(call.shape) != len(call.x.shape):
         raise ValueError("it puts an axis in front of the batch")
     return call.x.expanded(call.shape)
 
 
-def depth_to_space(call: Call) -> Flow:
+def depth_to_space(call: Call) -> Variable:
     block, (channels, *_), (_, height, width) = call.option("blocksize"), call.shape, call.x.shape
     if call.option("mode", "DCR") == "DCR":
         x = _permuted(call.x.reshaped([block, block, channels, height, width]), [2, 3, 0, 4, 1])
@@ -48,29 +48,29 @@ def depth_to_space(call: Call) -> Flow:
     return x.reshaped(call.shape)
 
 
-def space_to_depth(call: Call) -> Flow:
+def space_to_depth(call: Call) -> Variable:
     block, (channels, *_), (_, height, width) = call.option("blocksize"), call.x.shape, call.shape
     x = call.x.reshaped([channels, height, block, width, block])
     order = [2, 4, 0, 1, 3] if call.option("mode", "DCR") == "DCR" else [0, 2, 4, 1, 3]
     return _permuted(x, order).reshaped(call.shape)
 
 
-def side_by_side(flows: Sequence[Flow], axis: int) -> Flow:
-    """Join flows along an axis."""
-    if len(flows) == 1:
-        return flows[0]
-    layout, shape = flows[0].layout([axis]), list(flows[0].shape)
-    shape[axis] = sum(x.shape[axis] for x in flows)
-    return Flow.of(concatenated([x.arranged(layout) for x in flows]), layout, shape)
+def side_by_side(variables: Sequence[Variable], axis: int) -> Variable:
+    """Join variables along an axis."""
+    if len(variables) == 1:
+        return variables[0]
+    layout, shape = variables[0].layout([axis]), list(variables[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in variables)
+    return Variable.of(concatenated([x.arranged(layout) for x in variables]), layout, shape)
 
 
-def concat(call: Call) -> Flow:
-    if not all(isinstance(x, Flow) for x in call.inputs):
+def concat(call: Call) -> Variable:
+    if not all(isinstance(x, Variable) for x in call.inputs):
         raise ValueError("it joins a constant to the images' values")
     return side_by_side(call.inputs, *call.axes([call.option("axis")]))
 
 
-def picked(x: Flow, axis: int, places: range) -> Flow:
+def picked(x: Variable, axis: int, places: range) -> Variable:
     """Return evenly spaced places along an axis."""
     side, shape = x.shape[axis], (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
     if places == range(side):
@@ -84,23 +84,23 @@ def picked(x: Flow, axis: int, places: range) -> Flow:
             stride = [min(places.step, side) if found else 1 for found in is_axis]
             sides = np.where([False, *is_axis], len(places), node.shape).tolist()
             node = node.then(Layer.buildSampLayer(1, stride=stride), sides)
-        return Flow.of(node, layout, shape)
+        return Variable.of(node, layout, shape)
     if places.step != 1:
         return _gathered(x, axis, places)
     layout = x.layout([axis])
-    return Flow.of(x.arranged(layout).channels(places.start, places.stop), layout, shape)
+    return Variable.of(x.arranged(layout).channels(places.start, places.stop), layout, shape)
 
 
-def _gathered(x: Flow, axis: int, places: Sequence[int]) -> Flow:
+def _gathered(x: Variable, axis: int, places: Sequence[int]) -> Variable:
     if len(places) > MOST_PIECES:
         raise ValueError(f"it picks more than {MOST_PIECES} places one by one")
     layout, shape = x.layout([axis]), (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
     node, stretches = x.arranged(layout), np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
     pieces = [node.channels(int(stretch[0]), int(stretch[-1]) + 1) for stretch in stretches]
-    return Flow.of(concatenated(pieces), layout, shape)
+    return Variable.of(concatenated(pieces), layout, shape)
 
 
-def slices(call: Call) -> Flow:
+def slices(call: Call) -> Variable:
     x, starts, stops = call.x, call.numbers(1), call.numbers(2)
     axes, steps = call.numbers(3, range(len(starts))), call.numbers(4, [1] * len(starts))
     for axis, *bounds in zip(axes, starts, stops, steps, strict=True):
@@ -111,13 +111,13 @@ def slices(call: Call) -> Flow:
     return x
 
 
-def split(call: Call) -> list[Flow]:
+def split(call: Call) -> list[Variable]:
     (axis,) = call.axes([call.option("axis", 0)])
     stops = np.cumsum([shape[axis] for shape in call.shapes]).tolist()
     return [picked(call.x, axis, range(*ends)) for ends in zip([0, *stops], stops, strict=False)]
 
 
-def gather(call: Call) -> Flow:
+def gather(call: Call) -> Variable:
     (axis,), places = call.axes([call.option("axis", 0)]), np.ravel(call.numbers(1))
     if not ((-(side := call.x.shape[axis]) <= places) & (places < side)).all():
         raise ValueError("it picks a place that its input does not have")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Constant, Flow, Shape
+from cnnrs.interop.symbolic import Constant, Shape, Variable
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Call:
     """A node of a graph.
 
     Attributes:
-        inputs: Flows and constants, and None for those that are left out.
+        inputs: Variables and constants, and None for those that are left out.
         shapes: The shape of each output, without the batch.
         training: Whether the graph shows a module as it trains, where a file shows it predicting.
         is_last: Whether its output is the graph's, but for its shape or a logarithm.
@@ -29,13 +29,13 @@ class Call:
     training: bool
     is_last: bool
 
-    def on(self, x: Flow) -> Call:
+    def on(self, x: Variable) -> Call:
         """Return the same call with another first input."""
         return replace(self, inputs=[x, *self.inputs[1:]])
 
     @property
-    def x(self) -> Flow:
-        if not isinstance(self.inputs[0], Flow):
+    def x(self) -> Variable:
+        if not isinstance(self.inputs[0], Variable):
             raise ValueError("its first input is a constant, not the images' values")
         return self.inputs[0]
 
@@ -58,7 +58,7 @@ class Call:
         return self.constant(index).numbers if self.has(index) else default
 
     def axes(self, given: Iterable[int]) -> list[int]:
-        """Return axes of the first input, numbered as a flow's are."""
+        """Return axes of the first input, numbered as a variable's are."""
         axes = [int(axis) % (len(self.x.shape) + 1) - 1 for axis in given]
         if -1 in axes:
             raise ValueError("it works across the images of a batch")

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cnnrs.interop import views
-from cnnrs.interop.flows import Constant, Flow, Node
 from cnnrs.interop.operators.arithmetic import plus, times
 from cnnrs.interop.operators.call import Call, decimal
+from cnnrs.interop.symbolic import Constant, Node, Variable
 from cnnrs.layers import Layer
 
 
-def standardised(x: Flow, axes: Sequence[int], eps: float) -> Flow:
+def standardised(x: Variable, axes: Sequence[int], eps: float) -> Variable:
     """Bring each image's values to a mean of 0 and a deviation of 1 over these axes."""
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     channels, area = x.node.shape[0], math.prod(x.node.shape[1:])
@@ -30,11 +30,11 @@ def standardised(x: Flow, axes: Sequence[int], eps: float) -> Flow:
         layout = x.layout(kept)
         node = x.arranged(layout)
         layer = Layer.buildNormLayer("group", groups=node.shape[0], eps=eps, affine=False)
-        return Flow.of(node.then(layer), layout, x.shape)
+        return Variable.of(node.then(layer), layout, x.shape)
     return x.then(layer)
 
 
-def _affine(call: Call, y: Flow, *shape: int) -> Flow:
+def _affine(call: Call, y: Variable, *shape: int) -> Variable:
     """Apply a norm's scale and shift, which ONNX wants even where the original had none."""
     arrays = [call.constant(index) for index in (1, 2) if call.has(index)]
     pairs = zip(arrays, (1, 0), strict=False)
@@ -50,23 +50,23 @@ def _eps(call: Call) -> float:
     return decimal(call.option("epsilon", 1e-5))
 
 
-def batch_norm(call: Call) -> Flow:
+def batch_norm(call: Call) -> Variable:
     call.check_mode(trains := call.option("training_mode"))
     layout = call.x.layout([0])
     statistics = {"running_mean": call.constant(3), "running_var": call.constant(4)}
     momentum = round(1 - decimal(call.option("momentum", 0.9)), 9)
     layer = Layer.buildNormLayer(eps=_eps(call), momentum=momentum, affine=False)
     node: Node = call.x.arranged(layout).then(layer, (), **statistics)
-    y = Flow.of(replace(node, frozen=call.training and not trains), layout, call.shape)
+    y = Variable.of(replace(node, frozen=call.training and not trains), layout, call.shape)
     return _affine(call, y, -1, *[1] * (len(call.shape) - 1))
 
 
-def layer_norm(call: Call) -> Flow:
+def layer_norm(call: Call) -> Variable:
     axes = range(call.axes([call.option("axis", -1)])[0], len(call.shape))
     return _affine(call, standardised(call.x, axes, _eps(call)))
 
 
-def group_norm(call: Call) -> Flow:
+def group_norm(call: Call) -> Variable:
     """GroupNormalization, or InstanceNormalization, which has a group for each channel."""
     channels = call.shape[0]
     groups = call.option("num_groups", channels)

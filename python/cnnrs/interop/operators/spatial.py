@@ -1,18 +1,16 @@
-"""Pooling, padding and resizing."""
+"""Operators that change the size of maps: padding and resizing."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Flow, Layout, Node
 from cnnrs.interop.operators.call import Call
-from cnnrs.layers import Layer, Mode, PadMode
-
-Borders = list[list[int]]
+from cnnrs.interop.operators.window import Borders
+from cnnrs.interop.symbolic import Layout, Node, Variable
+from cnnrs.layers import Layer, PadMode
 
 _PAD_MODES: dict[str, PadMode] = {"constant": "zeros", "edge": "edge", "reflect": "reflect"}
 _ROUNDINGS = {
@@ -23,43 +21,6 @@ _ROUNDINGS = {
 }
 
 
-class Window:
-    """The geometry of a convolution or a pooling, with each attribute for two axes."""
-
-    def __init__(self, call: Call, kernel: Sequence[int]) -> None:
-        self.call, self.rank = call, len(call.shape) - 1
-        if self.rank not in (1, 2):
-            raise ValueError("its window must have one or two axes")
-        self.layout = call.x.layout([0])
-        self.node = call.x.arranged(self.layout)
-        self.kernel, self.output = self.pair(kernel, 1), self.pair(call.shape[1:], 1)
-        self.stride = self.pair(call.option("strides"), 1)
-        self.dilation = self.pair(call.option("dilations"), 1)
-        self.span = [d * (k - 1) + 1 for d, k in zip(self.dilation, self.kernel, strict=True)]
-        cells = call.option("pads")
-        self.pads: Borders = self.pair(cells and np.reshape(cells, (2, -1)).T.tolist(), [0, 0])
-
-    def pair(self, values: Any, fill: Any) -> list[Any]:
-        """Return values for the height and the width, given one for each of the node's axes."""
-        return [values[axes[0] - 1] if values and axes else fill for axes in self.layout[1:]]
-
-    @staticmethod
-    def halves(totals: list[int], odd_cell_last: bool) -> Borders:
-        return [[t // 2, t - t // 2][:: 1 if odd_cell_last else -1] for t in totals]
-
-    def padding(self) -> Borders:
-        """Return the cells before and after each axis."""
-        if not (mode := self.call.option("auto_pad", "")).startswith("SAME"):
-            return self.pads
-        axes = zip(self.output, self.stride, self.span, self.node.shape[1:], strict=True)
-        totals = [max((m - 1) * s + k - n, 0) for m, s, k, n in axes]
-        return self.halves(totals, mode == "SAME_UPPER")
-
-    def flow(self, node: Node) -> Flow:
-        sides = zip(self.layout, node.shape, strict=True)
-        return Flow.of(node, self.layout, [side for axes, side in sides if axes])
-
-
 def padded(node: Node, borders: Borders, mode: PadMode = "zeros") -> Node:
     """Add a border, or crop."""
     if not np.any(borders):
@@ -68,78 +29,7 @@ def padded(node: Node, borders: Borders, mode: PadMode = "zeros") -> Node:
     return node.then(Layer.buildPadLayer(borders, mode), (node.shape[0], *size))
 
 
-def _mode(call: Call) -> Mode:
-    return "max" if "Max" in call.operator else "mean"
-
-
-def pool(call: Call) -> Flow:
-    window, mode = Window(call, call.option("kernel_shape")), _mode(call)
-    if window.span != window.kernel:
-        raise ValueError("cnnrs has no dilated pooling")
-    node, pads = window.node, np.array(window.padding())
-    kernel, stride = np.array(window.kernel), np.array(window.stride)
-    counts = mode == "max" or bool(call.option("count_include_pad"))
-    if call.option("ceil_mode") and call.option("auto_pad", "NOTSET") == "NOTSET":
-        # Rounding up is more padding after the map, which a mean never counts.
-        more = np.clip(kernel - 1 - pads[:, 1], 0, stride - 1)
-        if mode == "mean" and counts and more.any():
-            node, pads, counts = padded(node, pads.tolist()), 0 * pads, False
-        pads[:, 1] += more
-    is_same = call.option("auto_pad") == "SAME_UPPER"
-    layer = Layer.buildSampLayer(
-        window.kernel,
-        mode=mode,
-        stride=window.stride,
-        padding="same" if is_same else pads.tolist(),
-        count_padding=counts or not (is_same or pads.any()),
-    )
-    size = (node.shape[1:] + pads.sum(1) - kernel) // stride + 1
-    return window.flow(node.then(layer, (node.shape[0], *size.tolist())))
-
-
-def adaptive_windows(old: int, new: int) -> list[tuple[int, int]]:
-    """Return the start and the stop of each window of PyTorch's adaptive pooling."""
-    return [(i * old // new, -(-(i + 1) * old // new)) for i in range(new)]
-
-
-def reduce(call: Call) -> Flow:
-    is_sum = call.operator == "ReduceSum"
-    return pooled(call.x, reduced_axes(call), _mode(call), is_sum).reshaped(call.shape)
-
-
-def pooled(x: Flow, axes: Sequence[int], mode: Mode, is_sum: bool = False) -> Flow:
-    """Bring these axes to a length of 1."""
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    layout = x.layout()
-    if set(layout[0]) <= set(axes) and x.sides(layout)[0] > 1:
-        # Only maps can be pooled, so the channels become their rows.
-        order = [axis for part in layout for axis in part]
-        layout = (), tuple(a for a in order if a in axes), tuple(a for a in order if a in kept)
-    elif any(set(part) & set(axes) and set(part) & set(kept) for part in layout):
-        layout = x.layout(kept)
-    node, shape = x.arranged(layout), [1 if a in axes else n for a, n in enumerate(x.shape)]
-    sides = tuple(math.prod(shape[axis] for axis in part) for part in layout)
-    window = [whole // left for whole, left in zip(node.shape[1:], sides[1:], strict=True)]
-    is_global = sides[1:] == (1, 1)
-    if (is_sum or not is_global) and node.kind != "reshape":
-        # What follows is right for maps of this size alone, and a reshape holds the network to it.
-        node = node.reshaped(*node.shape)
-    if is_global:
-        node = node.then(Layer.buildGlobalSampLayer(mode=mode), sides)
-    else:
-        node = node.then(Layer.buildSampLayer(window, mode=mode), sides)
-    node = node.scaled(float(math.prod(window))) if is_sum else node
-    return Flow.of(node, layout, shape)
-
-
-def reduced_axes(call: Call) -> tuple[int, ...]:
-    """Return the axes of a reduction."""
-    if call.operator.startswith("Global"):
-        return tuple(range(1, len(call.x.shape)))
-    return tuple(sorted(call.axes(list(call.numbers(1, call.option("axes", []))) or [0])))
-
-
-def across_maps(x: Flow, axes: Sequence[int]) -> Layout:
+def across_maps(x: Variable, axes: Sequence[int]) -> Layout:
     """Return a layout in which each of these axes is the height or the width."""
     layout = x.layout()
     if all((axis,) in layout[1:] for axis in axes):
@@ -149,6 +39,18 @@ def across_maps(x: Flow, axes: Sequence[int]) -> Layout:
     return x.layout([axis for axis in range(len(x.shape)) if axis not in axes])
 
 
+def _bordered(x: Variable, cells: dict[int, list[int]], mode: PadMode) -> Variable:
+    layout = across_maps(x, list(cells))
+    borders = [cells.get(axes[0], [0, 0]) if axes else [0, 0] for axes in layout[1:]]
+    shape = [side + sum(cells.get(axis, ())) for axis, side in enumerate(x.shape)]
+    return Variable.of(padded(x.arranged(layout), borders, mode), layout, shape)
+
+
+def zero_padded(x: Variable, axis: int, cells: list[int]) -> Variable:
+    """Add zeros before and after one axis."""
+    return _bordered(x, {axis: cells}, "zeros") if any(cells) else x
+
+
 def pad_cells(call: Call) -> dict[int, list[int]]:
     """Return the cells before and after each axis that a Pad changes."""
     pairs = np.reshape(call.numbers(1), (2, -1)).T.tolist()
@@ -156,15 +58,13 @@ def pad_cells(call: Call) -> dict[int, list[int]]:
     return {call.axes([axis])[0]: pair for axis, pair in given if any(pair)}
 
 
-def pad(call: Call) -> Flow:
+def pad(call: Call) -> Variable:
     cells, mode = pad_cells(call), call.option("mode", "constant")
     if not cells:
         return call.x
     if mode not in _PAD_MODES or (mode == "constant" and np.any(call.numbers(2, 0))):
         raise ValueError("cnnrs pads only with zeros, the edge, or a reflection")
-    layout = across_maps(call.x, list(cells))
-    borders = [cells.get(axes[0], [0, 0]) if axes else [0, 0] for axes in layout[1:]]
-    return Flow.of(padded(call.x.arranged(layout), borders, _PAD_MODES[mode]), layout, call.shape)
+    return _bordered(call.x, cells, _PAD_MODES[mode])
 
 
 def _sources(call: Call, old: int, new: int, scale: float) -> tuple[np.ndarray, np.ndarray]:
@@ -188,7 +88,7 @@ def _sources(call: Call, old: int, new: int, scale: float) -> tuple[np.ndarray, 
     return places, np.clip(sources, 0, old - 1)
 
 
-def resize(call: Call) -> Flow:
+def resize(call: Call) -> Variable:
     x, mode = call.x, call.option("mode", "nearest")
     ratios = np.divide(call.shape, x.shape)
     scales, given = np.append(1.0, ratios), call.numbers(2, ())
@@ -217,4 +117,4 @@ def resize(call: Call) -> Flow:
     layer = Layer.buildUpsampleLayer(
         scale, "nearest" if mode == "nearest" else "bilinear", align_corners=corners
     )
-    return Flow.of(node.then(layer, y), layout, call.shape)
+    return Variable.of(node.then(layer, y), layout, call.shape)

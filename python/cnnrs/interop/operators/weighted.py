@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cnnrs.interop import views
-from cnnrs.interop.flows import Constant, Flow, Node, Shape
 from cnnrs.interop.operators.arithmetic import plus
 from cnnrs.interop.operators.call import Call
-from cnnrs.interop.operators.spatial import Window
+from cnnrs.interop.operators.window import Window
+from cnnrs.interop.symbolic import Constant, Node, Shape, Variable
 from cnnrs.layers import Layer
 
 
@@ -21,7 +21,7 @@ def _weighted(layer: Layer, node: Node, shape: Shape, weight: Constant) -> Node:
     return Node(layer, (node,), shape, {"weight": weight}, frozen=weight.role != "learned")
 
 
-def _convolution(call: Call, window: Window, build: Any, **options: Any) -> Flow:
+def _convolution(call: Call, window: Window, build: Any, **options: Any) -> Variable:
     weight, maps, groups = call.constant(1), call.shape[0], call.option("group", 1)
     ends = [maps, window.node.shape[0]][:: 1 if call.operator == "Conv" else -1]
     if weight.values.shape[:2] != (ends[0], ends[1] / groups):
@@ -37,17 +37,17 @@ def _convolution(call: Call, window: Window, build: Any, **options: Any) -> Flow
         **options,
     )
     weight = weight.reshape(*weight.values.shape[:2], *window.kernel)
-    y = window.flow(_weighted(layer, window.node, (maps, *window.output), weight))
+    y = window.variable(_weighted(layer, window.node, (maps, *window.output), weight))
     return plus(y, call.constant(2).reshape(maps, *[1] * window.rank)) if call.has(2) else y
 
 
-def conv(call: Call) -> Flow:
+def conv(call: Call) -> Variable:
     window = Window(call, call.constant(1).values.shape[2:])
     padding = "same" if call.option("auto_pad") == "SAME_UPPER" else window.padding()
     return _convolution(call, window, Layer.buildConvLayer, padding=padding)
 
 
-def transposed_conv(call: Call) -> Flow:
+def transposed_conv(call: Call) -> Variable:
     window = Window(call, call.constant(1).values.shape[2:])
     extra = window.pair(call.option("output_padding"), 0)
     padding, mode = window.pads, call.option("auto_pad", "NOTSET")
@@ -60,7 +60,7 @@ def transposed_conv(call: Call) -> Flow:
     return _convolution(call, window, build, padding=padding, output_padding=extra)
 
 
-def _linear(x: Flow, weight: Constant) -> Flow:
+def _linear(x: Variable, weight: Constant) -> Variable:
     """Multiply the last axis by an (outputs, inputs) matrix."""
     units, inputs = weight.values.shape
     if len(x.shape) > 1:
@@ -68,7 +68,7 @@ def _linear(x: Flow, weight: Constant) -> Flow:
         node = x.arranged(layout)
         layer = Layer.buildConvLayer(units, 1, activation="linear", bias=False)
         node = _weighted(layer, node, (units, *node.shape[1:]), weight.reshape(units, inputs, 1, 1))
-        return Flow.of(node, layout, (*x.shape[:-1], units))
+        return Variable.of(node, layout, (*x.shape[:-1], units))
     # A dense layer flattens maps itself, channels first. Another order is the weights' business,
     # unless they must go back into a module.
     node, (runs,) = x.node, x.view
@@ -77,10 +77,10 @@ def _linear(x: Flow, weight: Constant) -> Flow:
     elif len(runs) > 1:
         weight = replace(weight, values=weight.values[:, np.argsort(views.positions(runs))])
     layer = Layer.buildDenseLayer(units, activation="linear", bias=False)
-    return Flow(_weighted(layer, node, (units, 1, 1), weight), views.contiguous([units]))
+    return Variable(_weighted(layer, node, (units, 1, 1), weight), views.contiguous([units]))
 
 
-def matmul(call: Call) -> Flow:
+def matmul(call: Call) -> Variable:
     x, weight = call.x, call.constant(1)
     if weight.values.ndim != 2 or not x.shape or call.option("transA"):
         raise ValueError("it must multiply the last axis of each image by one matrix")

@@ -11,8 +11,8 @@ from cnnrs.training.history import History
 from cnnrs.training.options import Augment, ClassWeight, EarlyStopping
 
 
-@dataclass(kw_only=True)
-class Request:
+@dataclass(kw_only=True, eq=False, repr=False)
+class Arguments:
     """`CNN.train` documents these."""
 
     epochs: int
@@ -41,9 +41,8 @@ class Request:
         self.label_smoothing = number("label_smoothing", self.label_smoothing)
         if self.clip_norm is not None:
             self.clip_norm = number("clip_norm", self.clip_norm)
-        if (share := self.checkpoint_share) is not None and not 0 < number(
-            "checkpoint_share", share
-        ) <= 1:
+        share = self.checkpoint_share
+        if share is not None and not 0 < number("checkpoint_share", share) <= 1:
             raise ValueError(f"checkpoint_share must be above 0 and at most 1, not {share}")
         for name, kind in [("augment", Augment), ("early_stopping", EarlyStopping)]:
             if (value := getattr(self, name)) is not None and not isinstance(value, kind):

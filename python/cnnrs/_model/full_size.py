@@ -1,104 +1,66 @@
-"""Brings users' images, at their own sizes, to a network that keeps its images' size."""
+"""Reads users' images at their own sizes, for a network that keeps its images' size."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cnnrs._arrays import WHITES, shaped
-from cnnrs._model.inputs import Images, preparation_of, read_images, unpacked
-from cnnrs._model.patches import Patches, Whole, top_left
+from cnnrs._model.inputs import Stack, read_images, unpacked
+from cnnrs._model.patches import FullImage, Patches, top_left
+from cnnrs._model.preparation import preparation_of
 from cnnrs._model.snapshot import Snapshot
 from cnnrs._model.tiling import runs_as_it_is
-from cnnrs.data import Dataset, Preparation, is_image_source
-from cnnrs.data.sources import in_pieces, listed_images
+from cnnrs.data import Dataset, is_image_source
+from cnnrs.data.sources import listed_images
 
 _CHECKED_IMAGES, _CHECKED_SIDE = 256, 128
 
 
-def read_any(
+def read_input(
     snapshot: Snapshot, data: Any, style: str | None = None, check: bool = False
-) -> Images | list[Whole]:
-    """Return a stack that the engine takes as it is, or else each image, with its scale checked."""
+) -> Stack | list[FullImage]:
+    """Return a stack that the engine takes as it is, or else a list of images to pad or tile.
+
+    `check` does the scale check of a list, and for a stack the part of it that needs the files.
+    """
     if not snapshot.structure.keeps_size or style is not None:
         return read_images(snapshot, data, style, check)
     if isinstance(data, Dataset) and data.pairs is not None:
-        return wholes_of(snapshot, data.pairs.images, check, are_files=data.paths is not None)
+        return full_images(snapshot, data.pairs.images, check, are_files=data.paths is not None)
     if is_image_source(data := unpacked(data)) and not _reads_digits(snapshot):
         from cnnrs.data.threads import in_threads
 
         arrays = list(in_threads(partial(_read_file, snapshot), listed_images(data)))
-        return wholes_of(snapshot, arrays, check)
+        return full_images(snapshot, arrays, check)
     if isinstance(data, list | tuple) and _are_mixed(snapshot, data):
-        return wholes_of(snapshot, [_one_image(snapshot, image) for image in data], check)
+        return full_images(snapshot, [_one_image(snapshot, image) for image in data], check)
     if _is_grey_for_colour(snapshot, data):
-        return wholes_of(snapshot, [data[..., None]], check)
+        return full_images(snapshot, [data[..., None]], check)
     array, rows = images = read_images(snapshot, data, None, check)
     is_ready = runs_as_it_is(snapshot.structure, array.shape[1:]) and _gain(snapshot, array) == 1
     if is_ready or not array.size:
         return images
-    return wholes_of(snapshot, list(array) if rows is None else [array[at] for at in rows], check)
+    return full_images(snapshot, list(array) if rows is None else [array[at] for at in rows], check)
 
 
-def answered(
-    answer: Callable[[Snapshot, Any, bool], Any],
-    snapshot: Snapshot,
-    data: Any,
-    style: str | None,
-    check: bool,
-) -> Any:
-    """Return `answer` to what `read_any` gives. Many image files are read a few at a time."""
-    may_be_files = type(data) is not np.ndarray or data.ndim == 1
-    if (
-        may_be_files
-        and is_image_source(data := unpacked(data))
-        and not snapshot.structure.keeps_size
-    ):
-        pieces = in_pieces(listed_images(data), snapshot.structure.input)
-        return np.concatenate(
-            [
-                answer(snapshot, read_images(snapshot, piece, style, check), check)
-                for piece in pieces
-            ]
-        )
-    return answer(snapshot, read_any(snapshot, data, style, check), check)
-
-
-def wholes_of(
+def full_images(
     snapshot: Snapshot, arrays: Sequence[np.ndarray], check: bool, are_files: bool = False
-) -> list[Whole]:
-    """Give each (height, width, channels) array the model's channels, and its way to its scale."""
+) -> list[FullImage]:
+    """Give each (height, width, channels) array the model's channels, and its own scaling."""
     from cnnrs.data.threads import in_threads
 
-    whole = partial(_whole, snapshot, are_files)
-    is_heavy = snapshot.structure.normalizes_each and len(arrays) > 1 and arrays[0].size > 1 << 14
-    wholes = list((in_threads if is_heavy else map)(whole, enumerate(arrays)))
+    convert = partial(_full_image, snapshot, are_files)
+    is_slow = snapshot.structure.normalizes_each and len(arrays) > 1 and arrays[0].size > 1 << 14
+    images = list((in_threads if is_slow else map)(convert, enumerate(arrays)))
     if check and not snapshot.structure.normalizes_each:
-        snapshot.native.check_scale(_thumbnails(wholes))
-    return wholes
-
-
-def adopt_depth(snapshot: Snapshot, arrays: Sequence[np.ndarray]) -> Snapshot:
-    """Return a snapshot that remembers the depth of its first training images."""
-    if snapshot.metadata.preparation or snapshot.value_range:
-        return snapshot
-    whites = {WHITES.get(array.dtype, 0) for array in arrays}
-    height, width, channels = snapshot.structure.input
-    preparation = Preparation(height, width, channels, keep="all")
-    if snapshot.structure.normalizes_each or whites == {0}:
-        return snapshot.with_preparation(preparation)
-    if 0 in whites:
-        types = " and ".join(sorted({array.dtype.name for array in arrays}))
-        raise ValueError(
-            f"the images are {types}, which have no common scale. Save them in one type, or give "
-            'the input layer normalize="per_image"'
-        )
-    return snapshot.with_preparation(dataclasses.replace(preparation, white=max(whites), keep=None))
+        snapshot.native.check_scale(_thumbnails(images))
+    return images
 
 
 def _reads_digits(snapshot: Snapshot) -> bool:
@@ -154,7 +116,7 @@ def _gain(snapshot: Snapshot, array: np.ndarray, is_file: bool = False) -> float
     return 1 if preparation.keep in ("all", "masks") else preparation.white / WHITES[array.dtype]
 
 
-def _whole(snapshot: Snapshot, is_file: bool, numbered: tuple[int, np.ndarray]) -> Whole:
+def _full_image(snapshot: Snapshot, is_file: bool, numbered: tuple[int, np.ndarray]) -> FullImage:
     from cnnrs.data.whole import with_channels
 
     (number, array), channels = numbered, snapshot.structure.input[2]
@@ -170,16 +132,18 @@ def _whole(snapshot: Snapshot, is_file: bool, numbered: tuple[int, np.ndarray]) 
     except ValueError as error:
         raise ValueError(f"image {number} {error}") from None
     if (gain := _gain(snapshot, pixels, is_file)) != 1:
-        return Whole.of(pixels, ([0], [1 / gain]))
-    return Whole.of(pixels, snapshot.native.own_scaling((pixels[None], None)))
+        return FullImage.of(pixels, ([0], [1 / gain]))
+    return FullImage.of(pixels, snapshot.native.own_scaling((pixels[None], None)))
 
 
-def _thumbnails(wholes: list[Whole]) -> Patches:
+def _thumbnails(images: list[FullImage]) -> Patches:
     """Return a coarse grid of pixels from each of some of the images."""
-    some = wholes[:: math.ceil(len(wholes) / _CHECKED_IMAGES)]
-    size = tuple(min(_CHECKED_SIDE, *(whole.shape[axis] for whole in some)) for axis in (0, 1))
+    some = images[:: math.ceil(len(images) / _CHECKED_IMAGES)]
+    size = tuple(min(_CHECKED_SIDE, *(one.shape[axis] for one in some)) for axis in (0, 1))
     grids = [
-        Whole.of(one.pixels[:: one.shape[0] // size[0], :: one.shape[1] // size[1]], one.scaling)
+        FullImage.of(
+            one.pixels[:: one.shape[0] // size[0], :: one.shape[1] // size[1]], one.scaling
+        )
         for one in some
     ]
     return Patches(grids, top_left(len(grids)), size)

@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass
-class Saved:
+class ModelFile:
     """A model. `training` and `arrays` are empty unless it is a checkpoint."""
 
     snapshot: Snapshot
@@ -25,19 +25,27 @@ class Saved:
     arrays: Arrays = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: str) -> Saved:
-        """Read a file."""
-        return cls._checked(path, *_native.Model.load(path))
+    def read(cls, path: str) -> ModelFile:
+        """Read a file. One that another program wrote is refused for what it is."""
+        try:
+            parts = _native.Model.load(path)
+        except ValueError:
+            from cnnrs._model.other_formats import explanation
+
+            if reason := explanation(path):
+                raise ValueError(f"{path}: {reason}") from None
+            raise
+        return cls._checked(path, *parts)
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Saved:
+    def from_bytes(cls, content: bytes) -> ModelFile:
         """Read what `to_bytes` returned."""
         return cls._checked("the model", *_native.Model.from_bytes(content))
 
     @classmethod
     def _checked(
         cls, name: str, model: _native.Model, metadata: str, info: str, arrays: Arrays
-    ) -> Saved:
+    ) -> ModelFile:
         """Check the parts that the engine stores without reading them."""
         try:
             saved = cls(Snapshot.of_file(model, metadata), json.loads(info) or {}, arrays)

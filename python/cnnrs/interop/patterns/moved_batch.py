@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import MOST_PIECES, Constant, Flow, Shape
-from cnnrs.interop.onnx_constants import RESHAPES, Folder
+from cnnrs.interop.onnx_constants import RESHAPES, ConstantFolder
 from cnnrs.interop.operators.axes import picked, side_by_side
-from cnnrs.interop.operators.spatial import adaptive_windows, pooled
+from cnnrs.interop.operators.pooling import adaptive_windows, pooled
+from cnnrs.interop.symbolic import MOST_PIECES, Constant, Shape, Variable
 
 
 class Flattenings:
     """A squeeze of a batch of one, or PyTorch's as_strided, which gathers from one long row."""
 
     def __init__(self) -> None:
-        self.flows: dict[str, Flow] = {}
+        self.variables: dict[str, Variable] = {}
 
-    def see(self, node: Any, inputs: list[Any], shape: Shape, batch: int) -> Flow | None:
-        if node.op_type in RESHAPES and isinstance(inputs[0], Flow) and shape[:1] != (batch,):
-            self.flows[node.output[0]] = inputs[0]
-        x = self.flows.get(node.input[0]) if inputs else None
+    def match(self, node: Any, inputs: list[Any], shape: Shape, batch: int) -> Variable | None:
+        if node.op_type in RESHAPES and isinstance(inputs[0], Variable) and shape[:1] != (batch,):
+            self.variables[node.output[0]] = inputs[0]
+        x = self.variables.get(node.input[0]) if inputs else None
         if not x or shape[:1] != (batch,) or math.prod(shape[1:]) != math.prod(x.shape):
             return None
         if node.op_type == "Gather" and isinstance(inputs[1], Constant):
@@ -34,7 +34,7 @@ class Flattenings:
         return x.reshaped(shape[1:])
 
 
-def _adaptive_mean(x: Flow, size: Shape) -> Flow:
+def _adaptive_mean(x: Variable, size: Shape) -> Variable:
     for axis, new in enumerate(size, 1):
         windows = adaptive_windows(x.shape[axis], new)
         means = {ends: pooled(picked(x, axis, range(*ends)), [axis], "mean") for ends in windows}
@@ -55,18 +55,18 @@ class AdaptivePools:
     One random map goes through the same nodes, and is compared with its pooled self.
     """
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: ConstantFolder) -> None:
         self.folder = folder
-        self.probes: dict[str, tuple[Flow, np.ndarray, Constant]] = {}
+        self.probes: dict[str, tuple[Variable, np.ndarray, Constant]] = {}
 
-    def see(self, node: Any, inputs: list[Any], shape: Shape, batch: int) -> Flow | None:
+    def match(self, node: Any, inputs: list[Any], shape: Shape, batch: int) -> Variable | None:
         known = {name: self.probes[name] for name in node.input if name in self.probes}
         starts = node.op_type == "Transpose" and [a.ints for a in node.attribute] == [[2, 3, 0, 1]]
-        if starts and isinstance(x := inputs[0], Flow) and max(x.shape[1:]) <= MOST_PIECES:
+        if starts and isinstance(x := inputs[0], Variable) and max(x.shape[1:]) <= MOST_PIECES:
             probe = np.random.default_rng(0).random((1, 1, *x.shape[1:]), np.float32)
             known = {node.input[0]: (x, probe, Constant(probe))}
         given = [known[n][2] if n in known else v for n, v in zip(node.input, inputs, strict=True)]
-        is_alone = len({flow for flow, _, _ in known.values()}) == 1
+        is_alone = len({variable for variable, _, _ in known.values()}) == 1
         if not is_alone or not all(isinstance(value, Constant) for value in given):
             return None
         x, probe, _ = next(iter(known.values()))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
-from cnnrs.interop.flows import Constant, Flow
 from cnnrs.interop.operators import OPERATORS, VIEWS
 from cnnrs.interop.operators.arithmetic import plus, times
 from cnnrs.interop.operators.call import Call, decimal
 from cnnrs.interop.operators.norms import standardised
-from cnnrs.interop.operators.spatial import reduced_axes
+from cnnrs.interop.operators.pooling import reduced_axes
+from cnnrs.interop.symbolic import Constant, Variable
 
 # What an operator makes of terms. A constant is its number, "eps", "weight" or "bias".
 _RULES = {
@@ -68,7 +68,9 @@ def _constant_terms(constant: Constant) -> list[_Term]:
     return terms
 
 
-def _norm(x: Flow, axes: tuple[int, ...], eps: float, weight: Any = None, bias: Any = None) -> Flow:
+def _norm(
+    x: Variable, axes: tuple[int, ...], eps: float, weight: Any = None, bias: Any = None
+) -> Variable:
     y = standardised(x, axes, eps)
     y = y if weight is None else times(y, weight)
     return y if bias is None else plus(y, bias)
@@ -83,7 +85,7 @@ class Norms:
     def _of(self, name: str, value: Any) -> list[_Term]:
         if isinstance(value, Constant):
             return _constant_terms(value)
-        own = [_Term("x", {"x": value})] if isinstance(value, Flow) else []
+        own = [_Term("x", {"x": value})] if isinstance(value, Variable) else []
         return self.terms.get(name, []) + own
 
     def _moved(self, term: _Term, call: Call) -> _Term | None:
@@ -99,7 +101,7 @@ class Norms:
         moved = {"axes": tuple(sorted(map(order.index, axes)))} if axes else {}
         return _Term(term.name, term.facts | moved | {"x": OPERATORS["Transpose"](call.on(x))})
 
-    def see(self, node: Any, call: Call) -> Flow | None:
+    def match(self, node: Any, call: Call) -> Variable | None:
         operator = call.operator.replace("GlobalAveragePool", "ReduceMean")
         operands = [
             self._of(n, value) for n, value in zip(node.input, call.inputs, strict=True) if n

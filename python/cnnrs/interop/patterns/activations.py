@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Constant, Flow
 from cnnrs.interop.operators import OPERATORS, VIEWS
 from cnnrs.interop.operators.arithmetic import activated
 from cnnrs.interop.operators.call import Call, decimal
+from cnnrs.interop.symbolic import Constant, Variable
 
 _POINTWISE = frozenset(
     "Abs Add Celu Clip Div Elu Erf Exp Gelu Greater GreaterOrEqual HardSigmoid HardSwish "  # noqa: SIM905
@@ -46,7 +46,7 @@ def _agree(values: np.ndarray, curve: np.ndarray) -> bool:
     return bool((abs(values - curve) <= 5e-6 * (abs(curve) + np.minimum(abs(_X), 1))).all())
 
 
-def _recognised(x: Flow, values: np.ndarray) -> Flow | None:
+def _recognised(x: Variable, values: np.ndarray) -> Variable | None:
     for name, curve in _CURVES.items():
         if _agree(values, curve):
             return activated(x, name)
@@ -69,16 +69,16 @@ def _is_number(value: Any, call: Call) -> bool:
 
 
 class Activations:
-    """For each tensor, what the probes have become since each flow that it is a function of."""
+    """For each tensor, what the probes have become since each variable that it is a function of."""
 
     def __init__(self, evaluate: Callable[[Any, list[Any]], list[np.ndarray]]) -> None:
         self.evaluate = evaluate
-        self.functions: dict[str, dict[Flow, np.ndarray]] = {}
+        self.functions: dict[str, dict[Variable, np.ndarray]] = {}
 
-    def _of(self, name: str, value: Any) -> dict[Flow, np.ndarray]:
-        return self.functions.get(name, {}) | ({value: _X} if isinstance(value, Flow) else {})
+    def _of(self, name: str, value: Any) -> dict[Variable, np.ndarray]:
+        return self.functions.get(name, {}) | ({value: _X} if isinstance(value, Variable) else {})
 
-    def see(self, node: Any, call: Call) -> Flow | None:
+    def match(self, node: Any, call: Call) -> Variable | None:
         if call.operator in VIEWS:
             view: Any = OPERATORS[call.operator]
             known = self.functions.get(node.input[0], {})
@@ -92,15 +92,15 @@ class Activations:
         }
         first = next(iter(functions.values()), {})
         common = [x for x in first if all(x in known for known in functions.values())]
-        if not (flows := [x for x in common if x.shape == call.shape][-_LONGEST:]):
+        if not (variables := [x for x in common if x.shape == call.shape][-_LONGEST:]):
             return None
         inputs = [
-            np.stack([functions[name][x] for x in flows])
+            np.stack([functions[name][x] for x in variables])
             if name in functions
             else value and value.values.astype(float).reshape(())
             for name, value in zip(node.input, call.inputs, strict=True)
         ]
-        results = dict(zip(flows, self.evaluate(node, inputs)[0], strict=True))
+        results = dict(zip(variables, self.evaluate(node, inputs)[0], strict=True))
         self.functions[node.output[0]] = results
         with np.errstate(all="ignore"):
             found = (_recognised(x, values.astype(float)) for x, values in results.items())

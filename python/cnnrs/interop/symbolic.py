@@ -1,4 +1,7 @@
-"""The layers that an import has made so far, and a graph's tensors in terms of them."""
+"""The layers that an import has made so far, and a graph's tensors in terms of them.
+
+A `Constant` has values. A `Variable` depends on the images, and is a view of a `Node`'s output.
+"""
 
 from __future__ import annotations
 
@@ -151,7 +154,7 @@ def concatenated(nodes: Sequence[Node]) -> Node:
 
 
 @dataclass(frozen=True)
-class Flow:
+class Variable:
     """A tensor that depends on the images: a view of a layer's output. Axis 0 follows the batch.
 
     Attributes:
@@ -163,7 +166,7 @@ class Flow:
     shared: bool = field(default=False, compare=False)
 
     @classmethod
-    def of(cls, node: Node, layout: Layout, shape: Sequence[int]) -> Flow:
+    def of(cls, node: Node, layout: Layout, shape: Sequence[int]) -> Variable:
         """Return a layer's output as a tensor of `shape`. This undoes `arranged`."""
         order = [axis for axes in layout for axis in axes]
         view = views.contiguous([shape[axis] for axis in order])
@@ -173,26 +176,26 @@ class Flow:
     def shape(self) -> Shape:
         return tuple(map(views.length, self.view))
 
-    def then(self, layer: Layer) -> Flow:
+    def then(self, layer: Layer) -> Variable:
         """Apply a layer that treats every value alike, which needs no arranging."""
-        return Flow(self.node.then(layer), self.view)
+        return Variable(self.node.then(layer), self.view)
 
-    def scaled(self, factor: float, shift: float | None = None) -> Flow:
-        return Flow(self.node.scaled(factor, shift), self.view)
+    def scaled(self, factor: float, shift: float | None = None) -> Variable:
+        return Variable(self.node.scaled(factor, shift), self.view)
 
-    def reshaped(self, shape: Sequence[int]) -> Flow:
+    def reshaped(self, shape: Sequence[int]) -> Variable:
         if (view := views.reshaped(self.view, shape)) is None:
-            return Flow(self.arranged(self.layout(first=True)), views.contiguous(shape))
+            return Variable(self.arranged(self.layout(first=True)), views.contiguous(shape))
         return replace(self, view=view)
 
-    def tiled(self, repeats: Iterable[int]) -> Flow:
+    def tiled(self, repeats: Iterable[int]) -> Variable:
         axes = zip(repeats, self.view, strict=True)
         return replace(self, view=tuple(views.joined([[Run(n, 0)], axis]) for n, axis in axes))
 
-    def expanded(self, shape: Sequence[int]) -> Flow:
+    def expanded(self, shape: Sequence[int]) -> Variable:
         return self.tiled(side // own for side, own in zip(shape, self.shape, strict=True))
 
-    def narrowed(self) -> Flow:
+    def narrowed(self) -> Variable:
         """Return it with a length of 1 on each axis that only repeats a value."""
         view = tuple(axis if any(run.stride for run in axis) else () for axis in self.view)
         return replace(self, view=view)
@@ -226,10 +229,8 @@ class Flow:
             if copies > MOST_PIECES and not stride:
                 raise ValueError(f"its input repeats values over {MOST_PIECES} times")
             if not stride:
-                runs[index], node = (
-                    Run(copies, math.prod(node.shape)),
-                    concatenated([node] * copies),
-                )
+                runs[index] = Run(copies, math.prod(node.shape))
+                node = concatenated([node] * copies)
         for groups, members in views.swaps(views.joined([runs])):
             if node.shape[0] != groups * members:
                 node = node.reshaped(groups * members, 1, views.length(runs) // groups // members)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from cnnrs.interop.flows import Constant, Flow, Shape
 from cnnrs.interop.operators.call import Call, decimal
+from cnnrs.interop.symbolic import Constant, Shape, Variable
 from cnnrs.layers import DropoutUnit, Layer
 
 
@@ -38,7 +38,7 @@ def _next(noise: _Noise, operator: str, number: float | None) -> _Noise | None:
     return None
 
 
-def _dropped(x: Flow, shape: Shape, keep: float, value: float) -> Flow | None:
+def _dropped(x: Variable, shape: Shape, keep: float, value: float) -> Variable | None:
     unit: DropoutUnit = "sample" if math.prod(shape) == 1 else "channel"
     varying = [axis for axis, side in enumerate(shape) if side > 1]
     if len(shape) != len(x.shape) or any(shape[axis] != x.shape[axis] for axis in varying):
@@ -47,16 +47,16 @@ def _dropped(x: Flow, shape: Shape, keep: float, value: float) -> Flow | None:
     layout = x.layout(varying if unit == "channel" else None)
     node = x.arranged(layout).then(Layer.buildDropoutLayer(round(1 - keep, 7), per=unit))
     node = node if math.isclose(keep * value, 1, rel_tol=1e-6) else node.scaled(keep * value)
-    return Flow.of(node, layout, x.shape)
+    return Variable.of(node, layout, x.shape)
 
 
-class Masks:
+class DropoutMasks:
     """The random tensors of a module in training, which have a row for each image."""
 
     def __init__(self) -> None:
         self.noises: dict[str, _Noise | None] = {}
 
-    def see(self, node: Any, call: Call) -> Flow | None:
+    def match(self, node: Any, call: Call) -> Variable | None:
         first = call.inputs[0] if call.inputs else None
         if call.operator.startswith("RandomUniform"):
             is_usual = (call.option("low", 0), call.option("high", 1)) == (0, 1)
@@ -74,7 +74,7 @@ class Masks:
             ):
                 continue
             other = call.inputs[1 - index] if len(call.inputs) == 2 else None
-            if isinstance(other, Flow) and call.operator == "Mul" and noise.keep is not None:
+            if isinstance(other, Variable) and call.operator == "Mul" and noise.keep is not None:
                 return _dropped(other, noise.shape, noise.keep, noise.value)
             is_number = isinstance(other, Constant) and other.numbers.size == 1
             number = decimal(other.values) if other and is_number else None

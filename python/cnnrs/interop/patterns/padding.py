@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.interop.flows import Flow
-from cnnrs.interop.operators import spatial
+from cnnrs.interop.operators import pooling, spatial
 from cnnrs.interop.operators.call import Call
+from cnnrs.interop.symbolic import Variable
 
 
-class Borders:
+class PaddedMaxPools:
     """The Pad nodes whose cells can never be the largest in a window."""
 
     def __init__(self) -> None:
         self.pads: dict[str, Call] = {}
 
-    def see(self, node: Any, call: Call) -> Flow | None:
+    def match(self, node: Any, call: Call) -> Variable | None:
         if call.operator == "Pad" and np.all(call.numbers(2, 0) <= np.finfo(np.float32).min):
             self.pads[node.output[0]] = call
         if call.operator != "MaxPool" or not (pad := self.pads.get(node.input[0])):
@@ -29,5 +29,5 @@ class Borders:
         if 0 in cells or more.min() < 0 or modes != ("NOTSET", "constant"):
             return None
         attributes = call.attributes | {"pads": (more + call.option("pads", 0)).tolist()}
-        y = spatial.pool(replace(call, inputs=[pad.x], attributes=attributes))
+        y = pooling.pool(replace(call, inputs=[pad.x], attributes=attributes))
         return y if y.shape == call.shape else None
