@@ -170,3 +170,9 @@ def test_many_rare_classes_are_weighted_by_the_root():
     np.testing.assert_allclose(chosen.train().batch_loss, expected, rtol=1e-4)
     with pytest.raises(AttributeError, match=r"rate is not a setting.*recipe\.cnn\.optimizer"):
         chosen.rate = 0.1
+
+
+@pytest.mark.parametrize("name", ["epochs", "batch_size", "rate"])
+def test_zero_is_not_taken_for_the_default(name):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        auto.choose(DIGITS, **{name: 0})

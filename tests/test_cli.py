@@ -17,7 +17,7 @@ from PIL import Image
 from samples import CELL_COUNTS, write_class_folders, write_rows
 from weights import write_weights
 
-from cnnrs import CNN, datasets, models
+from cnnrs import CNN, Layer, datasets, models
 from cnnrs.cli import main
 
 COMMAND = [sys.executable, "-m", "cnnrs"]
@@ -181,6 +181,13 @@ def test_info_tells_models_from_data():
     assert {c["label"]: c["count"] for c in answer("info cells")["classes"]} == CELL_COUNTS
     assert "1,000 samples of 28 × 28 × 1" in run("info train.format").stdout
     assert "no labels" in run("info test.format").stdout
+
+
+def test_info_lists_only_the_first_of_many_classes():
+    layers = [Layer.buildInputLayer(2), Layer.buildOutputLayer(1000, activation="softmax")]
+    CNN(layers, classes=range(1000)).saveModel("wide.cnn")
+    assert "18, 19, and 980 more" in run("info wide.cnn").stdout
+    assert len(answer("info wide.cnn")["classes"]) == 1000
 
 
 def test_an_export_predicts_the_same():

@@ -53,13 +53,13 @@ def stopped(monkeypatch):
 
 
 def test_a_stopped_run_goes_on_to_the_same_file(stopped):
-    assert "m.cnn.checkpoint. To go on, add --resume" in stopped
+    assert "m.cnn.checkpoint. To continue, add --resume" in stopped
     assert names() == ["data.npz", "m.cnn.checkpoint"]
     lines = run(f"{TRAIN} --resume").stderr.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("epoch")] == ["4", "5", "6"]
     resumed = Path("m.cnn").read_bytes()
     assert names() == ["data.npz", "m.cnn"]
-    assert "no m.cnn.checkpoint to go on from" in run(f"{TRAIN} --resume").stderr
+    assert "no m.cnn.checkpoint to resume from" in run(f"{TRAIN} --resume").stderr
     assert Path("m.cnn").read_bytes() == resumed
 
 

@@ -8,7 +8,7 @@ from weights import write_weights
 
 from cnnrs import CNN, Dataset, auto, datasets, models, optim
 from cnnrs.auto import probe
-from cnnrs.auto.calibration import best_sharpness
+from cnnrs.auto.calibration import best_logit_scale
 from cnnrs.interop import timm
 
 DIGITS, UNSEEN = datasets.mnist_sample()
@@ -85,9 +85,9 @@ def test_the_temperature_that_made_the_labels_is_found():
     random = np.random.default_rng(0)
     logits = random.normal(size=(40_000, 4))
     classes = (3 * logits + random.gumbel(size=logits.shape)).argmax(1)
-    assert best_sharpness(logits, np.eye(4)[classes], "classes") == pytest.approx(3, rel=0.05)
+    assert best_logit_scale(logits, np.eye(4)[classes], "classes") == pytest.approx(3, rel=0.05)
     tags = 0.5 * logits + random.logistic(size=logits.shape) > 0
-    assert best_sharpness(logits, tags, "tags") == pytest.approx(0.5, rel=0.1)
+    assert best_logit_scale(logits, tags, "tags") == pytest.approx(0.5, rel=0.1)
 
 
 def test_a_network_from_nothing_is_calibrated():
@@ -135,6 +135,17 @@ def test_a_figure_never_comes_from_samples_that_the_model_has_learned(online, is
         before = recipe.cnn.state_dict()
         recipe.finish()
         assert any((before[key] != array).any() for key, array in recipe.cnn.state_dict().items())
+
+
+def test_copies_are_found_when_the_recipe_reads_the_files_at_another_size(online, tmp_path):
+    images, tints = pictures(8, 200)
+    training, validation = (
+        Dataset.load(save(tmp_path / name, images[:count], tints[:count, 0]))
+        for name, count in [("a", 8), ("b", 4)]
+    )
+    with pytest.warns(UserWarning, match="4 of the 4 validation samples are copies"):
+        recipe = auto.choose(training, validation=validation)
+    assert recipe.validation.preparation == recipe.cnn.preparation != validation.preparation
 
 
 def test_a_share_that_was_asked_for_stays_held_out():
@@ -200,14 +211,14 @@ def test_offline_it_starts_from_nothing_and_says_so(monkeypatch):
 
     monkeypatch.setattr(timm.Weights, "download", refuse)
     images, tints = pictures(8)
-    with pytest.warns(UserWarning, match="training from nothing.*no route"):
-        assert auto.choose(Dataset(images, tints[:, 0])).start.startswith("nothing, since no")
+    with pytest.warns(UserWarning, match="training from scratch.*no route"):
+        assert auto.choose(Dataset(images, tints[:, 0])).start.startswith("random weights, since")
     with pytest.raises(OSError, match="no route"):
         auto.choose(Dataset(images, tints[:, 0]), pretrained="resnet50")
-    assert auto.choose(DIGITS[:50]).start == "nothing"
+    assert auto.choose(DIGITS[:50]).start == "random weights"
 
 
-def test_places_are_measured_from_nothing(online):
+def test_positions_are_measured_from_scratch(online):
     places = np.random.default_rng(0).uniform(8, 40, 80)
     images = np.exp(-np.square(np.arange(48) - places[:, None]) / 60)[:, None].repeat(48, 1)
     noise = np.random.default_rng(1).normal(0, 0.5, images.shape)

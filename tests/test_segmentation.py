@@ -226,7 +226,7 @@ def test_colour_images_ask_for_a_pretrained_encoder(monkeypatch):
         RNG.integers(0, 256, (2, 128, 128, 3), np.uint8),
         RNG.random((2, 128, 128)) > 0.5,
     )
-    with pytest.warns(UserWarning, match="training from nothing"):
+    with pytest.warns(UserWarning, match="training from scratch"):
         auto.choose(Dataset(colour, masks=masks))
     with warnings.catch_warnings(action="error"):
         auto.choose(Dataset(colour, masks=masks), pretrained=False)
@@ -321,3 +321,62 @@ def test_a_network_of_one_size_trains_on_masks_of_any_values():
         (images <= 0.7).sum(),
         (images > 0.7).sum(),
     ]
+
+
+def test_a_recipe_trains_a_copy_of_a_saved_model_further(trained):
+    before, data = bits(trained), Dataset(IMAGES, masks=MASKS)
+    recipe = auto.choose(data, pretrained=trained, epochs=1)
+    assert bits(recipe.cnn) == before
+    assert "1 epoch of" in repr(recipe)
+    recipe.train(patches=320)
+    assert bits(recipe.cnn) != before == bits(trained)
+    assert recipe.cnn.classes == [0, 255]
+    assert recipe.cnn.evaluate(data).loss < trained.evaluate(data).loss
+
+
+@pytest.mark.parametrize("instances", [False, True])
+def test_a_saved_model_gets_a_new_output_for_other_classes(instances):
+    old = small(["ground", "left", "right"] if instances else 2)
+    masks = [mask * (1 + np.arange(mask.shape[1]) // 20) for mask in MASKS]
+    data = Dataset(IMAGES, masks=masks, instances=instances)
+    recipe = auto.choose(data, pretrained=old, epochs=1)
+    np.testing.assert_array_equal(recipe.cnn.state_dict()["1.weight"], old.state_dict()["1.weight"])
+    recipe.train(patches=32)
+    assert recipe.cnn.classes == data.pairs.classes
+    assert recipe.to_dict()["borders"] == instances
+
+
+def test_a_saved_model_must_suit_the_task(trained):
+    pairs = Dataset(IMAGES, targets=IMAGES)
+    with pytest.raises(ValueError, match="has targets, but the saved model segments"):
+        auto.choose(pairs, pretrained=trained)
+    first = auto.choose(pairs, epochs=1)
+    first.train(patches=16)
+    with pytest.raises(ValueError, match="has masks, but the saved model"):
+        auto.choose(Dataset(IMAGES, masks=MASKS), pretrained=first.cnn)
+    assert len(auto.choose(pairs, pretrained=first.cnn, epochs=1).train(patches=16)) == 1
+
+
+def test_many_classes_of_pixels_can_be_balanced():
+    mask = np.arange(24).repeat(2)[None].repeat(16, axis=0)
+    recipe = auto.choose(Dataset([mask / 24], masks=[mask], instances=False), epochs=1)
+    recipe.balance = True
+    assert "24 classes" in repr(recipe)
+    assert len(recipe.train(patches=16)) == 1
+
+
+def test_a_grey_copy_is_found_among_training_images_in_colour():
+    training = Dataset(
+        [*IMAGES, np.dstack([IMAGES[0], IMAGES[0], 255 - IMAGES[0]])], masks=[*MASKS, MASKS[0]]
+    )
+    with pytest.warns(UserWarning, match="2 of the 2 validation samples are copies"):
+        auto.choose(training, validation=Dataset(IMAGES[:2], masks=MASKS[:2]))
+
+
+def test_a_network_that_is_named_as_the_encoder_gets_its_weights(monkeypatch):
+    def refuse(_):
+        raise timm.DownloadError("no network")
+
+    monkeypatch.setattr(timm.Weights, "download", refuse)
+    with pytest.raises(OSError, match="no network"):
+        auto.choose(Dataset(IMAGES, masks=MASKS), network=models.mobilenetv3_small)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cnnrs import CNN, Dataset, auto
-from cnnrs.auto.signals import may_need_places
+from cnnrs.auto.signals import may_need_positions
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(240) % 4
@@ -31,7 +31,7 @@ BY_CLASS = 90 + 25 * LABELS + RANDOM.uniform(-8, 8, 240)
     ids=["place", "shape anywhere", "shape in one place", "both", "nothing to go by"],
 )
 def test_places_are_given_up_only_where_shapes_tell_the_classes(signals, needs_places):
-    assert may_need_places(Dataset(signals, LABELS), (1, 256, 1)) == needs_places
+    assert may_need_positions(Dataset(signals, LABELS), (1, 256, 1)) == needs_places
 
 
 def test_a_place_is_learned_as_a_class_and_as_a_number():

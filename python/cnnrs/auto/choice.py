@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cnnrs._writing import is_model_file
-from cnnrs.auto.continuation import going_on, is_regression_for
+from cnnrs.auto.continuation import continuation, is_regression_for
 from cnnrs.auto.fine_tuning import fine_tuning, suits_pretrained
 from cnnrs.auto.recipe import Recipe
 from cnnrs.auto.rows import check_no_row_numbers, sample_shape
 from cnnrs.auto.scratch import Builder, from_scratch
-from cnnrs.auto.wishes import Wishes
+from cnnrs.auto.spec import Spec
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.interop.timm import DownloadError
@@ -93,26 +93,26 @@ def choose(
         network, pretrained = NETWORKS[pretrained], True
     elif isinstance(pretrained, str | os.PathLike) and _is_model(Path(pretrained)):
         pretrained = CNN.loadModel(pretrained)
-    if data.pairs is not None:
-        return _for_pairs(data, network, pretrained, choices)
     if isinstance(pretrained, CNN) and regress is None:
         regress = is_regression_for(pretrained, data)
 
-    wishes = Wishes.of(data, regress, **choices)
+    spec = Spec.of(data, regress, **choices)
+    if data.pairs is not None:
+        return _for_pairs(data, spec, network, pretrained)
     check_no_row_numbers(data)
     if isinstance(network, Network):
         if pretrained is False or isinstance(pretrained, CNN):
             raise ValueError(f"{network} is chosen for its own weights, so leave out pretrained")
-        return fine_tuning(data, wishes, network, pretrained or True)
+        return fine_tuning(data, spec, network, pretrained or True)
     if network is not None and pretrained:
         raise ValueError("choose either a network or the pretrained one")
     if isinstance(pretrained, CNN):
-        return going_on(data, wishes, pretrained)
+        return continuation(data, spec, pretrained)
     if pretrained:
-        return fine_tuning(data, wishes, resnet18, pretrained)
+        return fine_tuning(data, spec, resnet18, pretrained)
     if network is None and pretrained is None and suits_pretrained(sample_shape(data)):
-        return _for_photos(data, wishes)
-    return from_scratch(data, wishes, network)
+        return _for_photos(data, spec)
+    return from_scratch(data, spec, network)
 
 
 def _is_model(path: Path) -> bool:
@@ -121,39 +121,40 @@ def _is_model(path: Path) -> bool:
     return path.is_file() and is_model_file(path)
 
 
-def _for_pairs(data: Dataset, network: Any, pretrained: Any, choices: dict[str, Any]) -> Recipe:
-    from cnnrs.auto.segment import choose_for_pairs
-    from cnnrs.auto.survey import suits_encoder
+def _for_pairs(data: Dataset, spec: Spec, network: Any, pretrained: Any) -> Recipe:
+    from cnnrs.auto.mask_statistics import suits_encoder
+    from cnnrs.auto.segment import continued_unet, new_unet
 
     if isinstance(pretrained, CNN):
-        raise ValueError(
-            "with masks or targets, a recipe cannot go on from a saved model. Train it further in "
-            "Python, with CNN.loadModel(path).train(data, epochs)"
-        )
+        if network is not None:
+            raise ValueError("choose either a network or the pretrained one")
+        return continued_unet(data, spec, pretrained)
     assert data.pairs is not None
     if network is None and pretrained is None and suits_encoder(data.pairs):
-        try:
-            pretrained = bool(resnet18.weights.download())
-        except DownloadError as error:
-            message = f"training from nothing, which in colour is less accurate: {error.reason}"
-            warnings.warn(message, stacklevel=3)
+        pretrained = _has_weights(resnet18, "in colour is less accurate")
+    elif pretrained is None:
+        pretrained = network is not None
     encoder = network or (resnet18 if pretrained else None)
-    recipe = choose_for_pairs(data, encoder=encoder, pretrained=pretrained or False, **choices)
+    recipe = new_unet(data, spec, encoder, pretrained)
     if pretrained and isinstance(encoder, Network):
         recipe.start = encoder.description(pretrained)
     return recipe
 
 
-def _for_photos(data: Dataset, wishes: Wishes) -> Recipe:
-    try:
-        mobilenetv3_large.weights.download()
-    except DownloadError as error:
-        warnings.warn(
-            f"training from nothing, which on photographs is far less accurate: {error.reason}",
-            stacklevel=3,
-        )
-        return from_scratch(data, wishes, None, ", since no pretrained weights can be downloaded")
-    recipe = fine_tuning(data, wishes, mobilenetv3_large, True)
-    if recipe.measures_layout():
-        return from_scratch(data, wishes, None, ", since the labels depend on where things are")
+def _for_photos(data: Dataset, spec: Spec) -> Recipe:
+    if not _has_weights(mobilenetv3_large, "on photographs is far less accurate"):
+        return from_scratch(data, spec, None, ", since no pretrained weights can be downloaded")
+    recipe = fine_tuning(data, spec, mobilenetv3_large, True)
+    if recipe.depends_on_position():
+        return from_scratch(data, spec, None, ", since the labels depend on where things are")
     return recipe
+
+
+def _has_weights(network: Network, cost: str) -> bool:
+    """Download a network's weights if they are not cached, and warn of the `cost` if that fails."""
+    try:
+        network.weights.download()
+    except DownloadError as error:
+        warnings.warn(f"training from scratch, which {cost}: {error.reason}", stacklevel=4)
+        return False
+    return True

@@ -19,12 +19,17 @@ from cnnrs._model.inputs import read_images
 from cnnrs._model.labelled import Labelled
 from cnnrs._model.snapshot import Snapshot
 from cnnrs.auto.calibration import mean_loss
-from cnnrs.auto.output import features_and_targets, outputs_and_targets, set_output_weights
+from cnnrs.auto.output_layer import (
+    features_and_targets,
+    linear,
+    outputs_and_targets,
+    set_output_weights,
+)
 from cnnrs.auto.probe import Probe, fit_probe
 from cnnrs.auto.recipe import Recipe, joined, one_cycle
 from cnnrs.auto.rows import sample_shape
-from cnnrs.auto.validation import sides
-from cnnrs.auto.wishes import Wishes
+from cnnrs.auto.spec import Spec
+from cnnrs.auto.validation import Split
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 from cnnrs.layers import Layer
@@ -34,7 +39,7 @@ from cnnrs.training.options import class_weights
 
 _LEAST_SIDE, _LEAST_COLOUR_SIDE = 48, 32
 _SMALL_SIDE, _ENLARGED_SIDE, _MOST_ENLARGEMENT = 160, 192, 4
-# Frozen features with this skill have found the kind of thing that ImageNet taught them.
+# If a linear probe has this skill score, the images are much like ImageNet's.
 _FAMILIAR = 0.72
 _FEW, _SOME, _MANY = 400, 1000, 5000
 _PROBED, _PROBED_A_CLASS, _MOST_PROBED = 600, 25, 3000
@@ -66,8 +71,8 @@ def freeze_until(cnn: CNN, name: str) -> None:
     cnn.frozen = range(cnn._learner.snapshot.structure.index(name) + 1)
 
 
-class _FrozenBody:
-    """A network as it starts, and its features for the samples that it has been shown."""
+class _FeatureCache:
+    """The pretrained network, with its features for each sample that has been read."""
 
     def __init__(self, cnn: CNN) -> None:
         self.snapshot: Snapshot = cnn._learner.snapshot
@@ -94,34 +99,36 @@ class FineTuning(Recipe):
     If tuning does worse on held-out samples than the output layer alone, it is undone.
     """
 
-    _body: _FrozenBody = dataclasses.field(kw_only=True)
+    _body: _FeatureCache = dataclasses.field(kw_only=True)
     _is_tuned: bool = dataclasses.field(default=False, init=False)
 
-    def train(self, **options: Any) -> History:
-        """Train `cnn`. `options` go to `CNN.train`."""
+    def _train(self, options: dict[str, Any]) -> History:
         if not self.epochs:
             return self._fit_output_alone(options)
-        learning, checking = self.training, self._own_validation()
-        if is_borrowed := checking is None:
+        training, held_out = self.training, self._held_out()
+        if is_inner_split := held_out is None:
             # Validation data that the user gave must have no say in the model.
-            learning, checking = sides(learning, None, len(self.cnn.classes or ()), self._seed)
-        probe = self._fit_output(learning, self._probed())
-        history, self._is_tuned = self._run(learning, self.epochs, options), True
-        if checking is not None:
+            inner = Split.of(training, None, len(self.cnn.classes or ()), self._seed)
+            training, held_out = inner.training, inner.validation
+        probe = self._fit_output(training, self._probed())
+        history, self._is_tuned = self._run(training, self.epochs, options), True
+        if held_out is not None:
             task = self._body.snapshot.task.name
-            outputs, targets = outputs_and_targets(self.cnn, checking)
+            outputs, targets = outputs_and_targets(self.cnn, held_out)
             self._calibrate(outputs, targets)
-            frozen = self._body.read(checking)[0] @ probe.weight.T + probe.bias
-            losses = [mean_loss(own, targets, task) for own in (self._sharpness * outputs, frozen)]
+            frozen = linear(self._body.read(held_out)[0], probe.weight, probe.bias)
+            losses = [
+                mean_loss(own, targets, task) for own in (self._logit_scale * outputs, frozen)
+            ]
             if losses[1] < losses[0]:
                 self._is_tuned = False
                 self._fit_output(self.training)
                 self.remarks.append("Tuning did worse than the output layer alone, and was undone.")
-            elif is_borrowed:
-                self._learn_from(checking, learning)
+            elif is_inner_split:
+                self._learn_from(held_out, training)
         return history
 
-    def _takes_back(self, samples: int) -> bool:
+    def _is_small_set(self, samples: int) -> bool:
         return samples < _MANY
 
     def _learn_from(self, new: Dataset, old: Dataset) -> None:
@@ -135,8 +142,7 @@ class FineTuning(Recipe):
         return min(max(_PROBED, _PROBED_A_CLASS * len(self.cnn.classes or ())), _MOST_PROBED)
 
     def _probe(self, data: Dataset, most: int) -> Probe:
-        if len(data) > most:
-            data = data.split(most / len(data), seed=self._seed)[1]
+        data = self._at_most(data, most)
         (features, targets), task = self._body.read(data), self._body.snapshot.task
         weights = None
         if task.name == "classes" and (wanted := self._class_weight()):
@@ -153,28 +159,26 @@ class FineTuning(Recipe):
         """Fit the output layer, and record that as one epoch."""
         began, task, self._is_tuned = time.perf_counter(), self._body.snapshot.task, False
         probe = self._fit_output(self.training)
-        figures = {"loss": probe.loss} | ({"accuracy": probe.accuracy} if task.count else {})
+        metrics = {"loss": probe.loss} | ({"accuracy": probe.accuracy} if task.count else {})
         if self.validation is not None:
             result = self.cnn.evaluate(self.validation)
-            figures |= {f"validation_{k}": getattr(result, k) for k in ("loss", *task.metrics)}
+            metrics |= {f"validation_{k}": getattr(result, k) for k in ("loss", *task.metrics)}
         history = History()
-        for name, value in (figures | {"seconds": time.perf_counter() - began}).items():
+        for name, value in (metrics | {"seconds": time.perf_counter() - began}).items():
             getattr(history, name).append(value)
         self._keep_history(history.curves())
         if callback := options.get("callback"):
             callback(self.cnn, history)
         return history
 
-    def measures_layout(self) -> bool:
+    def depends_on_position(self) -> bool:
         """Tell whether thumbnails explain measurements better than the features do.
 
         The features are means over the image, so they have all but lost where things are.
         """
         if self.cnn.classes:
             return False
-        data = self.training
-        if len(data) > _PROBED:
-            data = data.split(_PROBED / len(data), seed=self._seed)[1]
+        data = self._at_most(self.training, _PROBED)
         (features, targets), (height, width, _) = self._body.read(data), self.cnn.input_shape
         rows, columns = (np.arange(_THUMBNAIL_SIDE) * n // _THUMBNAIL_SIDE for n in (height, width))
         thumbnails = [
@@ -194,30 +198,30 @@ class FineTuning(Recipe):
 
 def fine_tuning(
     data: Dataset,
-    wishes: Wishes,
+    spec: Spec,
     network: Network,
     weights: bool | str | os.PathLike[str],
 ) -> FineTuning:
     """Try the network's frozen features on the data, and choose how to tune it."""
     data = data._at_default_size("photo")
-    training, held_out = sides(data, wishes.validation, len(wishes.counts), wishes.seed)
-    cnn, samples = _model(training, wishes, network, weights), len(training)
-    cnn.batch_size = wishes.batch_size or tuning_batch(samples)
-    cnn.optimizer = one_cycle(wishes.rate or tuning_rate(cnn.batch_size, network.rate), tunes=True)
-    epochs, body = wishes.epochs or tuning_epochs(samples), _FrozenBody(cnn)
-    recipe = FineTuning(cnn, training, held_out, epochs, Augment(), wishes.are_unequal, _body=body)
-    recipe.fixed_statistics, recipe._seed = True, wishes.seed
-    recipe.start = network.description(weights)
+    split = Split.of(data, spec.validation, len(spec.counts), spec.seed)
+    training = split.training
+    cnn, samples = _model(training, spec, network, weights), len(training)
+    cnn.batch_size = spec.batch_size or tuning_batch(samples)
+    cnn.optimizer = one_cycle(spec.rate or tuning_rate(cnn.batch_size, network.rate), tunes=True)
+    epochs, body = spec.epochs or tuning_epochs(samples), _FeatureCache(cnn)
+    recipe = FineTuning._of(cnn, split, epochs, Augment(), spec.is_imbalanced, _body=body)
+    recipe.fixed_statistics, recipe.start = True, network.description(weights)
 
     is_familiar = _are_photos(data) and recipe._probe(training, recipe._probed()).skill >= _FAMILIAR
-    if is_familiar and samples < _FEW and not (wishes.epochs or wishes.rate or wishes.batch_size):
+    if is_familiar and samples < _FEW and not (spec.epochs or spec.rate or spec.batch_size):
         recipe.epochs = 0
     freeze_until(cnn, "stride16" if is_familiar and samples < _MANY else "stride8")
     # Without augmentation the frozen layers run only once, which halves the time. A crop could
     # cut off a tag, a flaw or a thing that is measured, but seldom the subject of a photograph.
-    if is_familiar and wishes.task == "classes" and (recipe.epochs >= 8 or samples >= _MANY):
+    if is_familiar and spec.task == "classes" and (recipe.epochs >= 8 or samples >= _MANY):
         recipe.augment = Augment(crop=0.5)
-    return recipe._split_as(wishes.validation)
+    return recipe
 
 
 def _are_photos(data: Dataset) -> bool:
@@ -226,7 +230,7 @@ def _are_photos(data: Dataset) -> bool:
 
 
 def _model(
-    data: Dataset, wishes: Wishes, network: Network, weights: bool | str | os.PathLike[str]
+    data: Dataset, spec: Spec, network: Network, weights: bool | str | os.PathLike[str]
 ) -> CNN:
     """Return the pretrained network, made to suit the images' size and scale."""
     height, width, channels = shape = sample_shape(data)
@@ -239,7 +243,7 @@ def _model(
         scale = (mean, np.where(std > 0, std, 1))
         first = Layer.buildInputLayer((height, width), channels=channels, normalize=scale)
     front = [first, *_enlargement(data, math.sqrt(height * width))]
-    cnn = CNN([*front, *body, wishes.output_layer], **wishes.model_options)
+    cnn = CNN([*front, *body, spec.output_layer], **spec.model_options)
 
     snapshot = cnn._learner.snapshot
     if data.preparation is not None:

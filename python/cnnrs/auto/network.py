@@ -61,7 +61,7 @@ def network_for(
         outputs, activation="linear" if regress else "sigmoid" if tags else "softmax"
     )
     if signals.is_signal(shape):
-        return signals.network(shape, output, sees_places=True)
+        return signals.network(shape, output, keeps_positions=True)
     height, width, channels = shape
     is_small = height * width <= _LARGEST_CENTRED_AREA
     layers = [Layer.buildInputLayer((height, width), channels=channels)]

@@ -9,18 +9,21 @@ import numpy as np
 
 from cnnrs import optim
 from cnnrs._tables import Printable, Table
-from cnnrs.auto.calibration import best_sharpness
-from cnnrs.auto.output import output_weights, outputs_and_targets, set_output_weights
-from cnnrs.auto.validation import FEW_SAMPLES
-from cnnrs.auto.wishes import label_counts
+from cnnrs._text import counted
+from cnnrs.auto.calibration import best_logit_scale
+from cnnrs.auto.output_layer import output_weights, outputs_and_targets, set_output_weights
+from cnnrs.auto.released import ReleasedRun, released_run
+from cnnrs.auto.spec import label_counts
+from cnnrs.auto.validation import FEW_SAMPLES, Split
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
+from cnnrs.data.labels import Label
 from cnnrs.training import Augment, History
 from cnnrs.training.options import ClassWeight
 
 _MOST_BALANCED_CLASSES = 20
 # Learning from the held-out samples takes this share of the epochs and of the rate.
-_LAST_STAGE = 1 / 3
+_FINAL_STAGE = 1 / 3
 # It also goes over this many of the other samples for each of them, so as not to forget those.
 _REHEARSED = 2
 
@@ -80,12 +83,16 @@ class Recipe(Printable):
     balance: bool
     _: dataclasses.KW_ONLY
     fixed_statistics: bool = False
-    start: str = "nothing"
+    start: str = "random weights"
     remarks: list[str] = dataclasses.field(default_factory=list)
-    _seed: int = 0
-    _held_out: Dataset | None = None
-    _is_spare: bool = False
-    _sharpness: float = 1.0
+    _split: Split | None = dataclasses.field(default=None, init=False)
+    _logit_scale: float = dataclasses.field(default=1.0, init=False)
+
+    @classmethod
+    def _of(cls, cnn: CNN, split: Split, *settings: Any, **more: Any) -> Self:
+        recipe = cls(cnn, split.training, split.validation, *settings, **more)
+        recipe._split = split
+        return recipe
 
     def __setattr__(self, name: str, value: object) -> None:
         if name not in (known := [field.name for field in dataclasses.fields(self)]):
@@ -96,17 +103,14 @@ class Recipe(Printable):
             )
         super().__setattr__(name, value)
 
-    def _split_as(self, validation: Dataset | float | None) -> Self:
-        """Note whether the validation samples were given, asked for by their share, or neither."""
-        self._held_out = None if isinstance(validation, Dataset) else self.validation
-        self._is_spare = validation is None
-        return self
-
     def train(self, **options: Any) -> History:
         """Train `cnn` on `training`. It never learns from `validation`.
 
         Classifiers train with label smoothing of 0.1. If `choose` held samples out, their
         confidences are then calibrated on those samples by temperature scaling.
+
+        A checkpoint from version 0.1 is resumed with its own network, split and epochs, which
+        replace the recipe's.
 
         Args:
             **options: Arguments of `CNN.train`, such as `progress` or `checkpoint`. They
@@ -119,8 +123,32 @@ class Recipe(Printable):
             DivergedError: If the loss stops being finite.
             ValueError: If an option is not valid, or a checkpoint belongs to another run.
         """
-        history, self._sharpness = self._run(self.training, self.epochs, options), 1.0
-        if (held_out := self._own_validation()) is not None and self._has_confidences():
+        if options.get("resume") and (run := released_run(options.get("checkpoint"))):
+            return self._resume(run, options)
+        return self._train(options)
+
+    def _resume(self, run: ReleasedRun, options: dict[str, Any]) -> History:
+        """Finish a run as it began, since `choose` may now choose otherwise for its data."""
+        split, sides = self._split, (self.training, self.validation)
+        if split and split.training is self.training and split.validation is self.validation:
+            sides = run.sides(split)
+        learner, own = run.cnn._learner, self.cnn._learner
+        learner.configure(threads=own.settings.threads)
+        # The user may hold `cnn`, so it stays the same object.
+        self.cnn._learner = learner
+        try:
+            chosen: dict[str, Any] = run.options | {"validation": sides[1]}
+            history = self.cnn.train(sides[0], run.epochs, **chosen | options)
+        except ValueError:
+            self.cnn._learner = own
+            raise
+        (self.training, self.validation), self._split = sides, None
+        self.epochs, self.augment = run.epochs, run.options["augment"] or Augment()
+        return history
+
+    def _train(self, options: dict[str, Any]) -> History:
+        history, self._logit_scale = self._run(self.training, self.epochs, options), 1.0
+        if (held_out := self._held_out()) is not None and self._can_calibrate():
             self._calibrate(*outputs_and_targets(self.cnn, held_out))
         return history
 
@@ -147,17 +175,24 @@ class Recipe(Printable):
         It does if `choose` held them out by default from under 500 samples, or from under 5,000
         for a pretrained network.
         """
-        held_out = self._held_out
-        if held_out is None or held_out is not self.validation or not self._is_spare:
+        held_out = self._held_out()
+        if held_out is None or self._split is None or self._split.asked is not None:
             return False
         is_same_data = held_out._all is self.training._all and self.training.stored()[1] is not None
-        return is_same_data and self._takes_back(len(self.training) + len(held_out))
+        return is_same_data and self._is_small_set(len(self.training) + len(held_out))
 
-    def _takes_back(self, samples: int) -> bool:
+    def _is_small_set(self, samples: int) -> bool:
         return samples < FEW_SAMPLES
 
-    def _own_validation(self) -> Dataset | None:
-        return self._held_out if self._held_out is self.validation else None
+    def _held_out(self) -> Dataset | None:
+        """Return the validation samples, unless the user gave them."""
+        if self._split is None or isinstance(self._split.asked, Dataset):
+            return None
+        return self.validation if self.validation is self._split.validation else None
+
+    @property
+    def _seed(self) -> int:
+        return self._split.seed if self._split else 0
 
     def _run(self, data: Dataset, epochs: int, options: dict[str, Any]) -> History:
         chosen: dict[str, Any] = {
@@ -170,40 +205,43 @@ class Recipe(Printable):
         return self.cnn.train(data, epochs, **chosen | options)
 
     def _learn_from(self, new: Dataset, old: Dataset) -> None:
-        """Train on gently, and keep the temperature and the curves of the main stage."""
+        """Train further at a low rate, keeping the main stage's temperature and curves."""
         cnn, optimizer = self.cnn, self.cnn.optimizer
         curves = cnn._learner.snapshot.metadata.history
         peak = getattr(optimizer.rate, "peak", getattr(optimizer.rate, "rate", optimizer.rate))
         assert isinstance(peak, float)
-        if len(old) > _REHEARSED * len(new):
-            old = old.split(_REHEARSED * len(new) / len(old), seed=self._seed)[1]
-        self._sharpen(1 / self._sharpness)
-        cnn.optimizer = dataclasses.replace(optimizer, rate=optim.OneCycle(_LAST_STAGE * peak))
+        old = self._at_most(old, _REHEARSED * len(new))
+        self._scale_logits(1 / self._logit_scale)
+        cnn.optimizer = dataclasses.replace(optimizer, rate=optim.OneCycle(_FINAL_STAGE * peak))
         try:
-            epochs = max(round(_LAST_STAGE * self.epochs), 1)
+            epochs = max(round(_FINAL_STAGE * self.epochs), 1)
             self._run(joined(old, new), epochs, {"validation": None, "progress": False})
         finally:
             cnn.optimizer = optimizer
-            self._sharpen(self._sharpness)
+            self._scale_logits(self._logit_scale)
         self._keep_history(curves)
+
+    def _at_most(self, data: Dataset, most: int) -> Dataset:
+        """Return a stratified sample of that size, or all the data if it is no larger."""
+        return data.split(most / len(data), seed=self._seed)[1] if len(data) > most else data
 
     def _keep_history(self, curves: dict[str, Any] | None) -> None:
         with self.cnn._learner.held() as learner:
             learner.snapshot = learner.snapshot.with_metadata(history=curves)
 
-    def _has_confidences(self) -> bool:
+    def _can_calibrate(self) -> bool:
         """Tell whether the output layer's weights can take a temperature."""
         task = self.cnn._learner.snapshot.task
         is_dense = self.cnn.layers[-1].to_dict()["kind"] == "output"
         return is_dense and (task.name == "tags" or task.is_softmax)
 
     def _calibrate(self, outputs: np.ndarray, targets: np.ndarray) -> None:
-        if self._has_confidences():
+        if self._can_calibrate():
             task = self.cnn._learner.snapshot.task.name
-            self._sharpness = best_sharpness(outputs, targets, task)
-            self._sharpen(self._sharpness)
+            self._logit_scale = best_logit_scale(outputs, targets, task)
+            self._scale_logits(self._logit_scale)
 
-    def _sharpen(self, factor: float) -> None:
+    def _scale_logits(self, factor: float) -> None:
         if factor != 1:
             set_output_weights(self.cnn, *(factor * part for part in output_weights(self.cnn)))
 
@@ -219,7 +257,10 @@ class Recipe(Printable):
             return "balanced"
         # With many rare classes, a sample or two would rule each batch. The steps are then so noisy
         # that the network learns less than with no weights, or nothing.
-        return {label: size**-0.5 for label, size in label_counts(self.training, False).items()}
+        return {label: size**-0.5 for label, size in self._class_sizes().items()}
+
+    def _class_sizes(self) -> dict[Label, int]:
+        return label_counts(self.training, False)
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the choices to plain JSON values, as `cnnrs train --json` prints them.
@@ -245,8 +286,10 @@ class Recipe(Printable):
     def _schedule(self) -> str:
         rate = self.cnn.optimizer.rate
         peak = f", peak rate {rate.peak:.2g}" if isinstance(rate, optim.OneCycle) else ""
-        epochs = f"{self.epochs} epoch" + "s" * (self.epochs != 1)
-        return f"{epochs} in batches of {self.cnn.batch_size}{peak}"
+        return f"{self._length()} in batches of {self.cnn.batch_size}{peak}"
+
+    def _length(self) -> str:
+        return counted(self.epochs, "epoch")
 
     def _table(self) -> Table:
         height, width, channels = self.cnn.input_shape

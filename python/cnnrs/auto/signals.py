@@ -15,7 +15,7 @@ LEAST_BATCH = 16
 RATE = 0.01
 
 _MAPS = (32, 48, 64, 64)
-_PLACE_MAPS = 32
+_POSITION_MAPS = 32
 _FEW_SAMPLES = 1000
 _SHORT = 50
 _SAMPLES_COMPARED = 200
@@ -32,18 +32,18 @@ def plan(data: Dataset, shape: Shape, output: Layer) -> tuple[LayerBuilder, Augm
     length, activation = shape[1], output.to_dict()["activation"]
     # A gap could hide the very thing that is measured or tagged, or a short signal's one clue.
     if activation != "softmax" or length < _SHORT:
-        return network(shape, output, sees_places=True), Augment()
+        return network(shape, output, keeps_positions=True), Augment()
     gap = length // 12
-    if len(data) >= _FEW_SAMPLES or may_need_places(data, shape):
-        return network(shape, output, sees_places=True), Augment(cutout=gap)
-    return network(shape, output, sees_places=False), Augment(shift=length // 25, cutout=gap)
+    if len(data) >= _FEW_SAMPLES or may_need_positions(data, shape):
+        return network(shape, output, keeps_positions=True), Augment(cutout=gap)
+    return network(shape, output, keeps_positions=False), Augment(shift=length // 25, cutout=gap)
 
 
-def network(shape: Shape, output: Layer, *, sees_places: bool) -> LayerBuilder:
+def network(shape: Shape, output: Layer, *, keeps_positions: bool) -> LayerBuilder:
     """Return convolutions at four scales, whose means over the whole signal the output reads.
 
-    With `sees_places` it also reads a branch that keeps where things are. Few samples are soon
-    learned by heart through that branch, so it is left out where it is not needed.
+    With `keeps_positions` it also reads a branch that keeps positions. That branch soon
+    overfits a small data set, so it is left out where it is not needed.
     """
     _, length, channels = shape
     layers = LayerBuilder([Layer.buildInputLayer((1, length), channels=channels)])
@@ -60,11 +60,11 @@ def network(shape: Shape, output: Layer, *, sees_places: bool) -> LayerBuilder:
         layers.addLayer(_conv(maps, 7))
         scales.append(len(layers) - 1)
     vectors = []
-    if sees_places:
+    if keeps_positions:
         while length > 4:
             if (length := _pool(layers, length, 2)) > 4:
-                layers.addLayer(_conv(_PLACE_MAPS, 3))
-        layers.addLayer(Layer.buildDenseLayer(_PLACE_MAPS, activation="relu", batch_norm=True))
+                layers.addLayer(_conv(_POSITION_MAPS, 3))
+        layers.addLayer(Layer.buildDenseLayer(_POSITION_MAPS, activation="relu", batch_norm=True))
         vectors.append(len(layers) - 1)
     for scale in scales:
         layers.addLayer(Layer.buildGlobalSampLayer(), inputs=scale)
@@ -86,11 +86,11 @@ def _pool(layers: LayerBuilder, length: int, window: int) -> int:
     return -(-length // window)
 
 
-def may_need_places(data: Dataset, shape: Shape) -> bool:
+def may_need_positions(data: Dataset, shape: Shape) -> bool:
     """Tell whether classes may differ by where things are, and not by their shapes alone.
 
     Each sample is matched with its nearest neighbour, once as it lies and once free to slide.
-    Places are not needed if sliding finds its class more often than chance, and about as often.
+    Positions are not needed if sliding finds its class more often than chance, and about as often.
     """
     some = data[np.random.default_rng(0).permutation(len(data))[:_SAMPLES_COMPARED]]
     if (found := class_numbers(some.labels)) is None:

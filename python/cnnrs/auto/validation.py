@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-import zlib
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from cnnrs.data import Dataset
 from cnnrs.data.duplicates import (
     copied_from,
     first_occurrences,
-    first_positions,
     warn_of_two_labels,
 )
 from cnnrs.data.splitting import split_rows
@@ -21,56 +20,78 @@ _MOST_HELD_OUT = 5000
 _LEAST_IMAGES, _MOST_HELD_OUT_PIXELS = 8, 5_000_000
 
 
-def sides(
-    data: Dataset, validation: Dataset | float | None, classes: int, seed: int
+@dataclass(frozen=True)
+class Split:
+    """Data that is divided for training and validation.
+
+    Attributes:
+        data, asked, seed: What was divided, and the arguments `validation` and `seed` of `choose`.
+        training, validation: The result.
+    """
+
+    data: Dataset
+    asked: Dataset | float | None
+    seed: int
+    training: Dataset
+    validation: Dataset | None
+
+    @classmethod
+    def of(cls, data: Dataset, asked: Dataset | float | None, classes: int, seed: int) -> Split:
+        """Divide the data, unless other data is given. `classes` is 0 for regression and pairs."""
+        first = first_occurrences(data)
+        if classes:
+            warn_of_two_labels(first, np.asarray(data.labels), data.paths)
+        if isinstance(asked, Dataset):
+            return cls(data, asked, seed, data, _checked(asked, data))
+        if data.pairs is not None:
+            return cls(data, asked, seed, *_whole_images(data, first, asked, seed))
+        return cls(data, asked, seed, *_samples(data, first, asked, classes, seed))
+
+
+def default_fraction(samples: int, classes: int) -> float:
+    """Return the fraction of the samples to hold out."""
+    if samples < max(20, 5 * classes):
+        return 0
+    return 0.2 if samples < FEW_SAMPLES else min(0.1, _MOST_HELD_OUT / samples)
+
+
+def _samples(
+    data: Dataset, first: np.ndarray, fraction: float | None, classes: int, seed: int
 ) -> tuple[Dataset, Dataset | None]:
-    """Return the samples to train and to validate on. `classes` is 0 for measurements."""
-    first, labels = first_occurrences(data), np.asarray(data.labels)
+    """Split the distinct samples, and put each duplicate on the side of its first occurrence."""
     is_copy = first != np.arange(len(data))
-    if classes and is_copy.any():
-        warn_of_two_labels(first, labels, data.paths)
-    if isinstance(validation, Dataset):
-        _warn_of_copies(data, validation)
-        return data, validation
     distinct, copies = np.flatnonzero(~is_copy), np.flatnonzero(is_copy)
-    share = _share_to_hold_out(len(distinct), classes) if validation is None else validation
-    if not share:
+    if not (fraction := default_fraction(len(distinct), classes) if fraction is None else fraction):
         return data, None
-    split = split_rows(len(distinct), labels[distinct] if classes else None, share, None, seed)
+    labels = np.asarray(data.labels)[distinct] if classes else None
     training, held_out = (
         data[np.r_[distinct[side], copies[np.isin(first[copies], distinct[side])]]]
-        for side in split
+        for side in split_rows(len(distinct), labels, fraction, None, seed)
     )
     return training, held_out
 
 
-def image_sides(
-    data: Dataset, validation: Dataset | float | None, seed: int
+def _whole_images(
+    data: Dataset, first: np.ndarray, fraction: float | None, seed: int
 ) -> tuple[Dataset, Dataset | None]:
-    """The same for images with masks or targets, which are held out whole."""
-    if isinstance(validation, Dataset):
-        _warn_of_copies(data, validation)
-        return data, validation
-    first = first_positions((image.shape, zlib.crc32(image.tobytes())) for image in data.images)
-    if validation is None and (distinct := len(set(first))) >= _LEAST_IMAGES:
+    """The same for images with masks or targets, of which fewer are held out if they are large."""
+    distinct = len(set(first))
+    if fraction is None and distinct >= _LEAST_IMAGES:
         pixels = sum(image[..., 0].size for image in data.images)
-        validation = max(min(0.1, _MOST_HELD_OUT_PIXELS / pixels), 1 / distinct)
-    if not validation:
+        fraction = max(min(0.1, _MOST_HELD_OUT_PIXELS / pixels), 1 / distinct)
+    if not fraction:
         return data, None
-    has_copies = (first != np.arange(len(data))).any()
-    return data.split(validation, groups=first if has_copies else None, seed=seed)
+    return data.split(fraction, groups=first if distinct < len(data) else None, seed=seed)
 
 
-def _warn_of_copies(data: Dataset, validation: Dataset) -> None:
-    if count := copied_from(data, validation).sum():
+def _checked(validation: Dataset, training: Dataset) -> Dataset:
+    """Return the user's validation data, read as the training data is, and warn of any leak."""
+    if training.preparation is not None:
+        validation = validation.prepared_as(training.preparation)
+    if count := copied_from(training, validation).sum():
         warnings.warn(
             f"{count:,} of the {len(validation):,} validation samples are copies of training "
-            "samples, so the figures on them flatter the model",
-            stacklevel=4,
+            "samples, so the metrics on them are too optimistic",
+            stacklevel=5,
         )
-
-
-def _share_to_hold_out(samples: int, classes: int) -> float:
-    if samples < max(20, 5 * classes):
-        return 0
-    return 0.2 if samples < FEW_SAMPLES else min(0.1, _MOST_HELD_OUT / samples)
+    return validation

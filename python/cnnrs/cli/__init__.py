@@ -38,7 +38,7 @@ _SPELLINGS = {
 }
 
 
-def _worded(problem: BaseException | str) -> str:
+def _for_command_line(problem: BaseException | str) -> str:
     if isinstance(problem, OSError) and problem.filename and problem.strerror:
         return f"{problem.filename}: {problem.strerror}"
     text = str(problem) or type(problem).__name__
@@ -48,7 +48,7 @@ def _worded(problem: BaseException | str) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    show(f"Warning: {_worded(message)}", err=True)
+    show(f"Warning: {_for_command_line(message)}", err=True)
 
 
 class _Commands(click.Group):
@@ -71,7 +71,7 @@ class _Commands(click.Group):
             vars(error)["message"] = printable_lines(error.message)
             raise
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            raise click.ClickException(printable_lines(_worded(error))) from error
+            raise click.ClickException(printable_lines(_for_command_line(error))) from error
 
 
 @click.group(

@@ -23,7 +23,7 @@ def checkpoint_beside(output: Path) -> Path | None:
 
 
 @contextmanager
-def keeping(path: Path | None, resume: bool) -> Iterator[None]:
+def kept_checkpoint(path: Path | None, resume: bool) -> Iterator[None]:
     """Say where a run's checkpoint is, and remove it once the run has come to its end."""
     if path is None:
         if resume:
@@ -32,7 +32,7 @@ def keeping(path: Path | None, resume: bool) -> Iterator[None]:
         return
     earlier = path.with_name(f"{path.name}.old")
     if resume:
-        note(f"Going on from {path}" if path.exists() else f"There is no {path} to go on from")
+        note(f"Resuming from {path}" if path.exists() else f"There is no {path} to resume from")
     elif path.exists():
         # A forgotten --resume must not cost the run, and an unattended job must not stop here.
         if not all(is_model_file(file) for file in (path, earlier) if file.exists()):
@@ -43,12 +43,12 @@ def keeping(path: Path | None, resume: bool) -> Iterator[None]:
             f"finish that run instead, stop this one, move it back to {path} and add --resume",
             stacklevel=1,
         )
-    note(f"Keeping a checkpoint in {path}. If this run is stopped, --resume goes on from it.\n")
+    note(f"Keeping a checkpoint in {path}. If this run is stopped, --resume continues it.\n")
     try:
         yield
     except KeyboardInterrupt:
         if path.exists():
-            show(f"The finished epochs are in {path}. To go on, add --resume.", err=True)
+            show(f"The finished epochs are in {path}. To continue, add --resume.", err=True)
         raise
     for file in (path, earlier):
         if file.exists() and is_model_file(file):

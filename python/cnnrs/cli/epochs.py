@@ -10,7 +10,7 @@ from cnnrs.cli.output import note
 
 
 class EpochLog:
-    """A callback that prints each epoch's figures unless a bar does, and adds them to any CSV."""
+    """A callback that prints each epoch's metrics unless a bar does, and adds them to any CSV."""
 
     def __init__(self, path: Path | None, shows_bar: bool) -> None:
         self._path, self._shows_bar = path, shows_bar

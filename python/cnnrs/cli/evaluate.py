@@ -8,21 +8,22 @@ from typing import Any
 import click
 
 from cnnrs.cli import options
-from cnnrs.cli.minimum import BelowAccuracy, Minimum, check_has_accuracy, shortfall
+from cnnrs.cli.minimum import BelowMinimum, Minimum, check_metric, shortfall
+from cnnrs.cli.model import as_digits_if_photos, load_model
 from cnnrs.cli.output import (
     check_outputs,
     print_json,
     report_writer,
     show,
 )
-from cnnrs.cli.reading import labelled, load_for, load_model, suit_to_photos
+from cnnrs.cli.reading import labelled, load_for
 from cnnrs.data.loading import naming
 
 
 @click.command()
 @click.argument("model", type=options.MODEL)
 @click.argument("data", type=options.INPUT)
-@options.judging
+@options.scoring
 @options.threads
 @options.quiet
 @options.json
@@ -32,7 +33,7 @@ from cnnrs.data.loading import naming
 def evaluate(
     model: Path,
     data: Path,
-    min_accuracy: Minimum | None,
+    minimum: Minimum | None,
     report: Path | None,
     threads: int | None,
     quiet: bool,
@@ -48,8 +49,8 @@ def evaluate(
     check_outputs([(report, "text")], model, data)
     write_report = report_writer(report)
     cnn = load_model(model, threads, check_scale, reading["prepare"])
-    check_has_accuracy(cnn, min_accuracy)
-    samples = suit_to_photos(cnn, labelled(load_for(cnn, data, reading), data), reading)
+    check_metric(cnn, minimum)
+    samples = as_digits_if_photos(cnn, labelled(load_for(cnn, data, reading), data), reading)
     with naming(data):
         result = cnn.evaluate(samples)
     if write_report:
@@ -58,5 +59,5 @@ def evaluate(
         print_json(result.to_dict())
     else:
         show(result)
-    if failure := shortfall(result, min_accuracy):
-        raise BelowAccuracy(failure)
+    if failure := shortfall(result, minimum):
+        raise BelowMinimum(failure)

@@ -9,25 +9,26 @@ from typing import Any
 import click
 import numpy as np
 
-from cnnrs import CNN, Dataset, auto
+from cnnrs import CNN, Dataset
 from cnnrs._tables import Table
-from cnnrs._text import printable
+from cnnrs._text import counted, printable, shortened
+from cnnrs._writing import is_model_file
 from cnnrs.cli import options
+from cnnrs.cli.model import has_tags
+from cnnrs.cli.options import Reading
 from cnnrs.cli.output import print_json, show
-from cnnrs.cli.pairs import class_lines, coding_line, remarks, with_inner_part
-from cnnrs.cli.reading import Reading, find_labels, has_tags, taking_part
+from cnnrs.cli.parts import select_part, with_inner_part
+from cnnrs.cli.reading import find_labels, mask_remarks
 from cnnrs.data.duplicates import first_occurrences, warn_of_two_labels
 from cnnrs.data.folders import by_suffix
 
-_MOST_SIZES = 5
+_MOST_SIZES, _MOST_CLASSES = 5, 20
 
 
 def _is_model(path: Path) -> bool:
-    """A safetensors file starts with eight bytes of length, and then its JSON header."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return path.suffix == ".cnn" or file.read(10)[4:] == b'\0\0\0\0{"'
+    """Tell whether a file is a model, or is named like one and so deserves that kind of error."""
+    is_named = path.suffix.lower() in (".cnn", ".safetensors", ".onnx")
+    return path.is_file() and (is_named or is_model_file(path))
 
 
 def _sides(sides: Any) -> str:
@@ -46,12 +47,12 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
     }
     lines = [*repr(cnn).splitlines(), ""]
     if cnn.classes:
-        lines.append(
-            f"{'tags' if has_tags(cnn) else 'classes'}: {', '.join(map(str, cnn.classes))}"
-        )
+        names = ", ".join(shortened(cnn.classes, _MOST_CLASSES))
+        advice = " (--json lists them all)" * (len(cnn.classes) > _MOST_CLASSES)
+        lines.append(f"{'tags' if has_tags(cnn) else 'classes'}: {names}{advice}")
     if coding := cnn.coding:
         facts["coding"] = coding
-        return facts, "\n".join(map(printable, [*lines, coding_line(coding)]))
+        return facts, "\n".join(map(printable, [*lines, _coding_line(coding)]))
     # A model for signals or for unusual values takes no image files.
     with contextlib.suppress(ValueError):
         facts["preparation"] = fields = cnn.preparation.to_dict()
@@ -60,28 +61,60 @@ def _of_model(path: Path) -> tuple[dict[str, Any], str]:
     return facts, "\n".join(map(printable, lines))
 
 
+def _coding_line(coding: dict[str, Any]) -> str:
+    """Say what a model writes."""
+    if "classes" not in coding:
+        return f"restores images of any size, to {coding['dtype']}"
+    form = {"grey": "grey values", "rgb": "RGB colours", "palette": "a palette"}[coding["form"]]
+    content = "numbered objects" if coding["instances"] else form
+    return f"segments images of any size, to masks of {content}"
+
+
+def _pair_lines(facts: dict[str, Any]) -> list[str]:
+    """Put the masks or targets in `Dataset.describe` into words."""
+    if facts["classes"] is None:
+        dtype, channels = facts["coding"]["dtype"], facts["coding"]["channels"]
+        return [f"the targets are {dtype} images of {counted(channels, 'channel')}"]
+    labelled = sum(row["pixels"] for row in facts["classes"])
+    total = labelled + facts["unlabelled_pixels"] + facts["stray_pixels"]
+    rows = [
+        [
+            str(row["label"]),
+            f"{row['count']:,}",
+            f"{row['pixels']:,}",
+            f"{row['pixels'] / total:.2%}",
+        ]
+        for row in facts["classes"]
+    ]
+    footer = [f"{facts['objects']:,} objects"] if facts["objects"] else []
+    if facts["unlabelled_pixels"]:
+        footer.append(f"{facts['unlabelled_pixels'] / total:.2%} of the pixels are not labelled")
+    return ["", *Table(["class", "images", "pixels", "share"], rows).text().splitlines(), *footer]
+
+
 def _of_data(path: Path, reading: Reading) -> tuple[dict[str, Any], str]:
-    source = taking_part(path, reading, "train")
+    from cnnrs.auto import sample_shape
+
+    source = select_part(path, reading, "train")
     data = Dataset.load(source, **with_inner_part(source, reading, "train"))
     with contextlib.suppress(ValueError):
         data = find_labels(data, path, reading)
     facts: dict[str, Any] = data.describe()
-    facts["input"] = facts["shape"] if data.pairs else auto.sample_shape(data)
+    facts["input"] = facts["shape"] if data.pairs else sample_shape(data)
     low, high = facts["range"]
     lines = [
-        f"{len(data):,} samples of {_sides(facts['input'])}, "
+        f"{counted(len(data), 'sample')} of {_sides(facts['input'])}, "
         f"{facts['dtype']} from {low:g} to {high:g}"
     ]
     if sizes := facts["original_sizes"]:
-        common = [f"{s['height']} × {s['width']} ({s['count']:,})" for s in sizes[:_MOST_SIZES]]
-        more = f" and {len(sizes) - _MOST_SIZES:,} more" if len(sizes) > _MOST_SIZES else ""
-        lines.append(f"sizes of the files: {', '.join(common)}{more}")
+        common = [f"{s['height']} × {s['width']} ({s['count']:,})" for s in sizes]
+        lines.append(f"sizes of the files: {', '.join(shortened(common, _MOST_SIZES))}")
     if ignored := facts["ignored_columns"]:
         lines.append(f"ignored columns: {', '.join(ignored)}")
     if others := facts["passed_over"]:
         lines.append(f"files that are not images: {by_suffix(others)}")
     if data.pairs:
-        lines += [*remarks(data), *class_lines(facts)]
+        lines += [*mask_remarks(data), *_pair_lines(facts)]
     elif classes := facts["classes"] or facts["tags"]:
         warn_of_two_labels(first_occurrences(data), np.asarray(data.labels), data.paths)
         rows = [

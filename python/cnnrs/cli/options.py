@@ -14,6 +14,8 @@ from cnnrs.cli.minimum import keep_minimum
 from cnnrs.models.ready import NETWORKS
 
 Decorator = Callable[[Any], Any]
+Reading = dict[str, Any]
+"""The arguments of `Dataset.load`, as the options give them."""
 
 INPUT = click.Path(exists=True, path_type=Path)
 MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -191,10 +193,10 @@ check_scale = click.option(
 )
 
 
-def _minimum(figure: str, kind: Any, metavar: str, text: str) -> Decorator:
+def _minimum(metric: str, kind: Any, metavar: str, text: str) -> Decorator:
     return click.option(
-        f"--min-{figure}",
-        f"least_{figure}",
+        f"--min-{metric}",
+        f"least_{metric}",
         type=kind,
         metavar=metavar,
         expose_value=False,
@@ -203,7 +205,7 @@ def _minimum(figure: str, kind: Any, metavar: str, text: str) -> Decorator:
     )
 
 
-judging = _together(
+scoring = _together(
     _minimum(
         "accuracy", click.FloatRange(0, 1), "FRACTION", "the accuracy is below this, such as 0.95"
     ),

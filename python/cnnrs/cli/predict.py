@@ -4,48 +4,26 @@ from __future__ import annotations
 
 import io
 import itertools
-import json
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import numpy as np
 
 from cnnrs import CNN, Dataset, _native
-from cnnrs._csv import csv_lines
-from cnnrs._text import printable
+from cnnrs._text import counted
 from cnnrs.cli import options
-from cnnrs.cli.output import Outputs, check_outputs, note
-from cnnrs.cli.predict_images import check_not_resized, gives_images, predict_images
-from cnnrs.cli.reading import (
-    Reading,
-    has_tags,
-    load_files,
-    load_for,
-    load_model,
-    suit_to_photos,
-    warn_of_passed_over,
-)
-from cnnrs.data.checks import pieces
-from cnnrs.data.folders import IMAGE_SUFFIXES, Folder
+from cnnrs.cli.model import as_digits_if_photos, has_tags, load_model
+from cnnrs.cli.options import Reading
+from cnnrs.cli.output import Outputs, check_outputs, note, print_csv, print_json_rows, write_csv
+from cnnrs.cli.predict_images import check_not_resized, gives_images, holds_images, predict_images
+from cnnrs.cli.prediction_table import PredictionTable, with_tags_joined
+from cnnrs.cli.reading import load_files, load_for, warn_of_passed_over
+from cnnrs.data.folders import Folder
 from cnnrs.data.loading import naming
 from cnnrs.data.sources import in_pieces
 from cnnrs.data.tag_text import separator_for
-
-Row = tuple[Any, ...]
-
-
-class Answers(NamedTuple):
-    """Columns of labels, with their confidences and perhaps all probabilities, or else values."""
-
-    labels: list[list[Any]] | None
-    numbers: np.ndarray
-
-
-def _holds_images(path: Path) -> bool:
-    return path.name.lower().endswith(IMAGE_SUFFIXES) or path.is_dir()
 
 
 def _image_files(path: Path) -> list[str]:
@@ -58,9 +36,11 @@ def _image_files(path: Path) -> list[str]:
     return files
 
 
-def _parts(cnn: CNN, inputs: Sequence[Path], reading: Reading) -> Iterator[tuple[Path, Dataset]]:
-    """Load the inputs in their order. Any number of image files fits in memory, part by part."""
-    for are_images, paths in itertools.groupby(inputs, _holds_images):
+def _loaded_inputs(
+    cnn: CNN, inputs: Sequence[Path], reading: Reading
+) -> Iterator[tuple[Path, Dataset]]:
+    """Load the inputs in their order. Any number of image files fits in memory, piece by piece."""
+    for are_images, paths in itertools.groupby(inputs, holds_images):
         if not are_images:
             yield from ((path, load_for(cnn, path, reading)) for path in paths)
             continue
@@ -68,76 +48,6 @@ def _parts(cnn: CNN, inputs: Sequence[Path], reading: Reading) -> Iterator[tuple
         for piece in in_pieces(files, cnn.input_shape):
             if part := load_files(cnn, piece, reading["skip_broken"]):
                 yield Path(piece[0]), part
-
-
-def _columns(cnn: CNN, first: Answers, probabilities: bool) -> list[str]:
-    if (classes := cnn.classes) is None:
-        count = first.numbers.shape[1]
-        return [f"value{at + 1}" if count > 1 else "value" for at in range(count)]
-    ranks = ["", *range(2, len(first.labels or ()) + 1)]
-    answer = "tags" if has_tags(cnn) and len(ranks) == 1 else "label"
-    best = [f"{column}{rank}" for rank in ranks for column in (answer, "confidence")]
-    return [*best, *(f"p({label})" for label in classes if probabilities)]
-
-
-def _likeliest(shares: np.ndarray, count: int) -> np.ndarray:
-    if count == 1:
-        return np.asarray(shares.argmax(axis=1, keepdims=True))
-    return np.argsort(-shares, axis=1, kind="stable")[:, :count]
-
-
-def _answers(cnn: CNN, data: Dataset, probabilities: bool, top_k: int) -> Iterator[Answers]:
-    if (classes := cnn.classes) is None:
-        yield Answers(None, cnn.predict(data).reshape(len(data), -1))
-        return
-    for shares in cnn._probability_pieces(data):
-        if has_tags(cnn) and top_k == 1:
-            labels = [cnn._learner.snapshot.task.decode(shares).tolist()]
-            confidence = np.maximum(shares, 1 - shares).min(axis=1, keepdims=True)
-        else:
-            best = _likeliest(shares, top_k)
-            labels = [[classes[number] for number in rank] for rank in best.T.tolist()]
-            confidence = np.take_along_axis(shares, best, axis=1)
-        yield Answers(labels, np.hstack([confidence, shares]) if probabilities else confidence)
-
-
-def _cells(answers: Iterable[Answers]) -> Iterator[Row]:
-    """Yield each sample's cells. Python's numbers are large, so few are made at a time."""
-    for labels, numbers in answers:
-        for start, piece in pieces(numbers):
-            if labels is None:
-                # Through text, which has float32's digits and no more.
-                yield from zip(*piece.T.astype(str).astype(float).tolist(), strict=True)
-            else:
-                columns = piece.T.astype(float).round(6).tolist()
-                for rank, names in enumerate(labels):
-                    columns.insert(2 * rank, names[start : start + len(piece)])
-                yield from zip(*columns, strict=True)
-
-
-def _with_tags_joined(row: Row, separator: str) -> Row:
-    return tuple(separator.join(map(str, cell)) if isinstance(cell, list) else cell for cell in row)
-
-
-def _print_json_rows(header: list[str], rows: Iterator[Row]) -> None:
-    opening = "["
-    while some := [dict(zip(header, row, strict=True)) for row in itertools.islice(rows, 64)]:
-        sys.stdout.write(opening + json.dumps(some)[1:-1])
-        opening = ", "
-    click.echo("]")
-
-
-def _print_csv(rows: Iterable[Sequence[Any]]) -> None:
-    # A file or a pipe gets each name exactly, so that a program can find the file by it.
-    if sys.stdout.isatty():
-        rows = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
-    sys.stdout.buffer.writelines(csv_lines(rows))
-    sys.stdout.buffer.flush()
-
-
-def _write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    (content := io.BytesIO()).writelines(csv_lines(rows))
-    _native.write_atomically(path, content.getvalue())
 
 
 def _write_array(path: Path, array: np.ndarray) -> None:
@@ -223,42 +133,27 @@ def predict(
     if has_tags(cnn):
         reading["tags"] = reading["tags"] or separator_for(cnn.classes or [])
 
-    places: list[tuple[Any, ...]] = []
-    answers: list[Answers] = []
-    vectors = []
-    for path, part in _parts(cnn, inputs, reading):
+    table, vectors = PredictionTable(cnn, probabilities, top_k), []
+    for path, part in _loaded_inputs(cnn, inputs, reading):
         check_outputs(outputs, part)
         check_not_resized(cnn, part)
-        data = suit_to_photos(cnn, part, reading)
+        data = as_digits_if_photos(cnn, part, reading)
         with naming(path):
-            answers += _answers(cnn, data, probabilities, top_k)
-        if data.paths:
-            places += [(str(file), None) for file in data.paths]
-        else:
-            places += zip(itertools.repeat(str(path)), range(1, len(data) + 1))
+            table.add(path, data)
         if embeddings:
             vectors.append(cnn.forward(data, -2).reshape(len(data), -1))
-    if not answers:
+    if not table:
         raise ValueError("none of the images can be read")
 
-    rows: Iterator[Row]
-    if kaggle:
-        header = ["ImageId", "Label"]
-        rows = ((number, cells[0]) for number, cells in enumerate(_cells(answers), 1))
-    else:
-        has_rows = any(row for _, row in places)
-        # Images need no row, and the rows of a single file need no name.
-        shown = slice(1) if not has_rows else slice(1, 2) if len(inputs) == 1 else slice(2)
-        header = [*("file", "row")[shown], *_columns(cnn, answers[0], probabilities)]
-        rows = (place[shown] + own for place, own in zip(places, _cells(answers), strict=True))
+    header, rows = table.kaggle_rows() if kaggle else table.rows(names_files=len(inputs) > 1)
     if has_tags(cnn) and not as_json:
-        rows = (_with_tags_joined(row, reading["tags"]) for row in rows)
+        rows = (with_tags_joined(row, reading["tags"]) for row in rows)
     if embeddings:
         _write_array(embeddings, np.concatenate(vectors))
     if as_json:
-        _print_json_rows(header, rows)
+        print_json_rows(header, rows)
     elif output:
-        _write_csv(output, itertools.chain([header], rows))
-        note(f"Wrote {len(places):,} predictions to {output}")
+        write_csv(output, itertools.chain([header], rows))
+        note(f"Wrote {counted(len(table), 'prediction')} to {output}")
     else:
-        _print_csv(itertools.chain([header], rows))
+        print_csv(itertools.chain([header], rows))

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from cnnrs import CNN, Dataset
+from cnnrs._text import counted
 from cnnrs.cli.output import note, print_json
 from cnnrs.data.folders import IMAGE_SUFFIXES
 
@@ -16,11 +17,16 @@ _ASK_FOR_OUTPUT = "this model gives images, so name their folder, or a .png or .
 _FOR_ROWS = ("kaggle", "probabilities", "top_k", "embeddings")
 
 
+def holds_images(path: Path) -> bool:
+    """Tell whether an input is an image file or a folder, as opposed to a data file."""
+    return path.name.lower().endswith(IMAGE_SUFFIXES) or path.is_dir()
+
+
 def gives_images(cnn: CNN, inputs: Sequence[Path], output: Path | None) -> bool:
     """Tell whether the predictions are to be image files, and not rows of a table."""
     if not cnn._learner.snapshot.structure.keeps_size:
         return False
-    are_images = all(p.is_dir() or p.name.lower().endswith(IMAGE_SUFFIXES) for p in inputs)
+    are_images = all(map(holds_images, inputs))
     if cnn.classes is None:
         wants_rows = output is None or output.suffix.lower() in (".csv", ".txt")
         return are_images and (cnn.coding is not None or not wants_rows)
@@ -57,9 +63,9 @@ def predict_images(
     )
     if output:
         kind = "image" if cnn.classes is None else "mask"
-        note(f"Wrote {len(done):,} {kind}{'s' * (len(done) > 1)} to {output}")
+        note(f"Wrote {counted(len(done), kind)} to {output}")
     if objects:
-        note(f"Listed {sum(one.objects or 0 for one in done):,} objects in {objects}")
+        note(f"Listed {counted(sum(one.objects or 0 for one in done), 'object')} in {objects}")
     if context.params["as_json"]:
         rows = [dataclasses.asdict(one).items() for one in done]
         print_json([{k: str(v) if isinstance(v, Path) else v for k, v in row} for row in rows])

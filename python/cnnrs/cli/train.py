@@ -6,18 +6,17 @@ import contextlib
 import copy
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cnnrs import CNN, Dataset, auto, models
+from cnnrs import CNN, Dataset, models
 from cnnrs._progress import wanted
-from cnnrs.auto.fine_tuning import tuning_epochs
 from cnnrs.cli import options
-from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, keeping
+from cnnrs.cli.checkpoint import TIME_SHARE, checkpoint_beside, kept_checkpoint
 from cnnrs.cli.epochs import EpochLog
-from cnnrs.cli.minimum import BelowAccuracy, Minimum, check_has_accuracy, shortfall
-from cnnrs.cli.options import POSITIVE
+from cnnrs.cli.minimum import BelowMinimum, Minimum, check_metric, shortfall
+from cnnrs.cli.options import POSITIVE, Reading
 from cnnrs.cli.output import (
     Outputs,
     check_outputs,
@@ -26,10 +25,12 @@ from cnnrs.cli.output import (
     report_writer,
     show,
 )
-from cnnrs.cli.reading import Reading
-from cnnrs.cli.sides import load_sides
+from cnnrs.cli.training_data import load_training_data
 from cnnrs.interop import timm
 from cnnrs.models.ready import NETWORKS
+
+if TYPE_CHECKING:
+    from cnnrs.auto import Recipe
 
 _NETWORKS = ["classic", "lenet5", "convnet", "vgg", "small_resnet"]
 _MOST_LAYERS_SHOWN = 40
@@ -40,16 +41,16 @@ _FLIPS = {
 }
 
 
-def _share_or_path(text: str) -> float | Path:
+def _fraction_or_path(text: str) -> float | Path:
     if Path(text).exists():
         return Path(text)
     try:
-        share = float(text)
+        fraction = float(text)
     except ValueError:
-        raise ValueError(f"{text!r} is neither a share, such as 0.1, nor a path") from None
-    if not 0 <= share < 1:
-        raise ValueError(f"a share is at least 0 and below 1, such as 0.1, not {text}")
-    return share
+        raise ValueError(f"{text!r} is neither a fraction, such as 0.1, nor a path") from None
+    if not 0 <= fraction < 1:
+        raise ValueError(f"a fraction is at least 0 and below 1, such as 0.1, not {text}")
+    return fraction
 
 
 def _starting_point(
@@ -82,6 +83,16 @@ def _reading_for(pretrained: Any, reading: Reading) -> Reading:
     return reading
 
 
+def _set_augmentation(recipe: Recipe, changes: dict[str, Any]) -> None:
+    from cnnrs.auto.fine_tuning import tuning_epochs
+
+    given = {name: value for name, value in changes.items() if value is not None}
+    recipe.augment = dataclasses.replace(recipe.augment, **given)
+    # An output layer that is fitted alone would see none of it.
+    if any(given.values()) and not recipe.epochs:
+        recipe.epochs = tuning_epochs(len(recipe.training))
+
+
 def _has_whole_labels(data: Dataset) -> bool:
     labels = data.labels
     return labels is not None and labels.ndim == 1 and not (labels % 1).any()
@@ -92,12 +103,12 @@ def _has_whole_labels(data: Dataset) -> bool:
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The model file to write.")
 @click.option(
     "--validation",
-    type=_share_or_path,
+    type=_fraction_or_path,
     metavar="FRACTION|DATA",
     help="The fraction of DATA to hold out, 0 for none, or other data to validate on. The default "
     "is DATA's own validation or test folder, or else 10% (20% of under 500 samples).",
 )
-@options.judging
+@options.scoring
 @click.option("--log", type=options.OUTPUT, help="Write each epoch's metrics to this CSV file.")
 @click.option(
     "--resume",
@@ -194,7 +205,7 @@ def train(
     data: Path,
     output: Path,
     validation: float | Path | None,
-    min_accuracy: Minimum | None,
+    minimum: Minimum | None,
     report: Path | None,
     log: Path | None,
     check_scale: bool,
@@ -218,6 +229,8 @@ def train(
     The model file is replaced only if training finishes and reaches any minimum score. Until then
     a checkpoint is kept beside it, so that --resume can finish a run that was stopped.
     """
+    from cnnrs import auto  # Here, so that the other commands start sooner.
+
     choices = {name: reading.pop(name) for name in ("epochs", "batch_size", "rate", "regress")}
     choices |= {name: reading.pop(name) for name in ("seed", "threads")}
     changes = {name: reading.pop(name) for name in ("shift", "rotation", "zoom", "crop")}
@@ -229,22 +242,17 @@ def train(
     write_report = report_writer(report)
 
     reading = _reading_for(start.get("pretrained"), reading)
-    samples, held_out = load_sides(data, validation, reading, is_gated=min_accuracy is not None)
+    samples, held_out = load_training_data(data, validation, reading, minimum)
     recipe = auto.choose(samples, validation=held_out, **start, **choices)
     cnn = recipe.cnn
     cnn.check_scale = check_scale
-    given = {name: value for name, value in changes.items() if value is not None}
-    recipe.augment = dataclasses.replace(recipe.augment, **given)
-    if any(given.values()) and not recipe.epochs:
-        recipe.epochs = tuning_epochs(len(recipe.training))
+    _set_augmentation(recipe, changes)
     recipe.balance = recipe.balance if balance is None else balance
     # Only now is it known which images a list names.
     check_outputs(outputs, samples, recipe.validation)
-    check_has_accuracy(cnn, min_accuracy)
-    if recipe.validation is None and min_accuracy is not None:
-        raise ValueError(
-            f"--min-{min_accuracy.figure} needs samples to validate on. Give --validation"
-        )
+    check_metric(cnn, minimum)
+    if recipe.validation is None and minimum is not None:
+        raise ValueError(f"--min-{minimum.metric} needs samples to validate on. Give --validation")
 
     # Of a deep network's table, only the totals are shown. `cnnrs info` has the rest.
     layers = cnn if len(cnn.layers) <= _MOST_LAYERS_SHOWN else cnn._table().footer
@@ -254,7 +262,7 @@ def train(
             "Many labels are rare, so they are taken for measurements; --classify makes classes.\n"
         )
     shows_bar = wanted(None)
-    with keeping(checkpoint, resume):
+    with kept_checkpoint(checkpoint, resume):
         history = recipe.train(
             progress=shows_bar,
             callback=EpochLog(log, shows_bar),
@@ -265,15 +273,11 @@ def train(
         result = cnn.evaluate(recipe.validation) if recipe.validation else None
         for remark in recipe.remarks:
             note(remark)
-        plan, when = (
-            recipe.to_dict(),
-            ", before it learned from them too" * recipe.learns_from_validation,
-        )
-        measured, shown = (
-            copy.copy(cnn) if write_report else cnn,
-            recipe.validation or recipe.training,
-        )
-        if not (failure := shortfall(result, min_accuracy)):
+        # `finish` changes the model and the recipe, and the results describe them as measured.
+        plan, shown = recipe.to_dict(), recipe.validation or recipe.training
+        measured = copy.copy(cnn) if write_report else cnn
+        when = ", before it learned from them too" if recipe.learns_from_validation else ""
+        if not (failure := shortfall(result, minimum)):
             recipe.finish()
             cnn.saveModel(output)
     if not failure:
@@ -282,13 +286,13 @@ def train(
         title = f"{output.name} on its {'validation' if result else 'training'} samples"
         write_report(measured, shown, title=title)
     if as_json:
-        figures: dict[str, Any] = {
+        metrics: dict[str, Any] = {
             "validation": result and result.to_dict(),
             "seconds": sum(history.seconds),
         }
-        figures["history"] = list(history)
-        print_json({"model": None if failure else str(output), **figures, **plan})
+        metrics["history"] = list(history)
+        print_json({"model": None if failure else str(output), **metrics, **plan})
     elif result:
         show(result)
     if failure:
-        raise BelowAccuracy(f"{failure}, so {output} was not written")
+        raise BelowMinimum(f"{failure}, so {output} was not written")

@@ -37,6 +37,8 @@ def copied_from(training: Dataset, data: Dataset) -> np.ndarray:
 
 def warn_of_two_labels(first: np.ndarray, labels: np.ndarray, paths: Any) -> None:
     """Warn of samples whose class is not that of their original, which `first` gives."""
+    if (first == np.arange(len(first))).all():
+        return
     differ = np.flatnonzero((labels != labels[first]).reshape(len(labels), -1).any(axis=1))
     if differ.size == 0:
         return

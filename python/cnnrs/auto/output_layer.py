@@ -1,4 +1,4 @@
-"""What goes into a model's output layer, its weights, and what should come out."""
+"""Reads and writes a model's output layer: its inputs, its weights and its targets."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from cnnrs._model.inputs import read_images
 from cnnrs._model.labelled import Labelled
 from cnnrs._model.snapshot import Snapshot
+from cnnrs.auto.blas import one_blas_thread
 from cnnrs.cnn import CNN
 from cnnrs.data import Dataset
 
@@ -51,5 +52,10 @@ def features_and_targets(snapshot: Snapshot, data: Dataset) -> tuple[np.ndarray,
 def outputs_and_targets(cnn: CNN, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the outputs before their activation, and the targets as above."""
     features, targets = features_and_targets(cnn._learner.snapshot, data)
-    weight, bias = output_weights(cnn)
-    return features @ weight.T + bias, targets
+    return linear(features, *output_weights(cnn)), targets
+
+
+@one_blas_thread()
+def linear(features: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Return an output layer's values before their activation."""
+    return np.asarray(features @ weight.T + bias)

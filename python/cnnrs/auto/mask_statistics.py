@@ -1,4 +1,4 @@
-"""What a sample of the training pixels says about the recipe that suits them."""
+"""Statistics of a sample of the training images and masks, by which a U-Net's recipe is chosen."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from cnnrs._arrays import shaped
+from cnnrs._arrays import Shape, shaped
 from cnnrs._model.snapshot import Snapshot
+from cnnrs.auto.blas import one_blas_thread
 from cnnrs.layers import Layer
 
 if TYPE_CHECKING:
@@ -23,13 +24,15 @@ _UNLIKE_CHANNELS = 5
 _OFF_CENTRE, _STANDARD_ERRORS = 0.05, 4
 
 
-def normalization(pairs: Pairs, own_only: bool) -> Literal["standard", "per_image", "per_channel"]:
+def normalization(
+    pairs: Pairs, must_be_per_image: bool
+) -> Literal["standard", "per_image", "per_channel"]:
     """Return each image's own statistics, unless they lose what tells the classes apart.
 
     They do where brightness itself is the label, as in CT or in tiles that each show one class.
     """
     assert pairs.masks is not None
-    rows = _some(len(pairs))
+    rows = _sampled_rows(len(pairs))
     samples = [_labelled_pixels(pairs.images[row], pairs.masks[row]) for row in rows]
     values, classes = map(np.concatenate, zip(*samples, strict=True))
     if not len(values):
@@ -41,22 +44,26 @@ def normalization(pairs: Pairs, own_only: bool) -> Literal["standard", "per_imag
     )
     own: Literal["per_image", "per_channel"]
     own = "per_image" if channels == 1 or are_colours else "per_channel"
-    if own_only or len({image.dtype for image in pairs.images}) > 1:
+    if must_be_per_image or len({image.dtype for image in pairs.images}) > 1:
         return own
     layers = [Layer.buildInputLayer(1, channels=channels, normalize=own), Layer.buildScaleLayer()]
     model = Snapshot.new([layer.to_dict() for layer in layers], 1, 0).native
-    evened = []
+    normalised_pixels = []
     for row, (pixels, _) in zip(rows, samples, strict=True):
         image = pairs.images[row]
         mean, std = model.own_scaling((shaped(image[None], image.shape), None)) or (0, 1)
-        evened.append((pixels - mean) / std)
-    plain, normalised = (_error(side, classes) for side in (values, np.concatenate(evened)))
+        normalised_pixels.append((pixels - mean) / std)
+    with one_blas_thread():
+        plain, normalised = (
+            _error(values, classes),
+            _error(np.concatenate(normalised_pixels), classes),
+        )
     return "standard" if plain < 0.75 * normalised - 0.03 else own
 
 
 def suits_encoder(pairs: Pairs) -> bool:
     """Tell whether these are masks of colour images, on which ImageNet's features save time."""
-    images = [pairs.images[row] for row in _some(len(pairs))]
+    images = [pairs.images[row] for row in _sampled_rows(len(pairs))]
     if pairs.masks is None or images[0].shape[2] != 3:
         return False
     grids = (image[_grid(image[..., 0], _PIXELS_AN_IMAGE)] for image in images)
@@ -64,11 +71,11 @@ def suits_encoder(pairs: Pairs) -> bool:
     return bool(are_coloured and np.median([min(one.shape[:2]) for one in images]) >= _LEAST_SIDE)
 
 
-def symmetries(pairs: Pairs, size: tuple[int, int]) -> dict[str, Any]:
+def symmetries(pairs: Pairs, size: Shape) -> dict[str, Any]:
     """Return the flips and turns of `Augment` that leave the masks as likely as before."""
     assert pairs.masks is not None
-    masks = [pairs.masks[row] for row in _some(len(pairs))]
-    vertical, horizontal = (not _is_placed(masks, axis) for axis in (0, 1))
+    masks = [pairs.masks[row] for row in _sampled_rows(len(pairs))]
+    vertical, horizontal = (not _is_off_centre(masks, axis) for axis in (0, 1))
     turns = vertical and horizontal and size[0] == size[1]
     return {"flip_vertical": vertical, "flip_horizontal": horizontal, "quarter_turns": turns}
 
@@ -80,7 +87,7 @@ def least_width(pairs: Pairs) -> float:
     """
     assert pairs.masks is not None
     pixels, runs = np.zeros((2, len(pairs.coding["classes"])))
-    for row in _some(len(pairs)):
+    for row in _sampled_rows(len(pairs)):
         lines = pairs.masks[row][:: len(pairs.masks[row]) // _LINES or 1]
         starts = lines[np.diff(lines, prepend=-1) != 0]
         pixels += np.bincount(lines[lines >= 0], minlength=len(pixels))
@@ -88,7 +95,7 @@ def least_width(pairs: Pairs) -> float:
     return float(min(pixels[runs > 0] / runs[runs > 0], default=0))
 
 
-def _some(count: int) -> list[int]:
+def _sampled_rows(count: int) -> list[int]:
     return [row * count // min(count, _IMAGES) for row in range(min(count, _IMAGES))]
 
 
@@ -121,7 +128,7 @@ def _error(values: np.ndarray, classes: np.ndarray) -> float:
     return float(np.mean([np.mean(guesses[classes == number] != number) for number in present]))
 
 
-def _is_placed(masks: list[np.ndarray], axis: int) -> bool:
+def _is_off_centre(masks: list[np.ndarray], axis: int) -> bool:
     """Tell whether some class keeps to one side, as the sky or a left lung does."""
     centres: dict[int, list[float]] = {}
     for mask in (whole[_grid(whole, _PIXELS_AN_IMAGE)] for whole in masks):

@@ -1,4 +1,4 @@
-"""What a recipe is to learn, and the choices that the user has already made."""
+"""The task that the labels set, and the choices that the user has already made."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from cnnrs._checks import count, number
 from cnnrs.data import Dataset
 from cnnrs.data.labels import Label, canonical_label
 from cnnrs.layers import Layer
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Spec:
     """`auto.choose` documents the arguments that these come from.
 
     Attributes:
-        counts: The samples of each class or tag. Measurements have none.
-        task: "classes", "tags" or "values".
+        counts: The samples of each class or tag. Other tasks have none.
+        task: "classes", "tags", "values", "masks" or "images".
         outputs: The number of classes, tags or values.
     """
 
@@ -32,9 +33,18 @@ class Wishes:
     seed: int
     threads: int | None
 
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size"):
+            if (value := getattr(self, name)) is not None:
+                count(name, value, 1)
+        if self.rate is not None and number("rate", self.rate) <= 0:
+            raise ValueError(f"rate must be above 0, not {self.rate}")
+
     @classmethod
-    def of(cls, data: Dataset, regress: bool | None, **choices: Any) -> Wishes:
+    def of(cls, data: Dataset, regress: bool | None, **choices: Any) -> Spec:
         """Find the task from the labels."""
+        if data.pairs is not None:
+            return cls({}, "images" if data.pairs.masks is None else "masks", 0, **choices)
         counts = label_counts(data, regress)
         task = "values" if not counts else "tags" if data._tags else "classes"
         return cls(counts, task, len(counts) or np.asarray(data.labels)[0].size, **choices)
@@ -56,7 +66,7 @@ class Wishes:
         return Layer.buildOutputLayer(self.outputs, activation=activation)
 
     @property
-    def are_unequal(self) -> bool:
+    def is_imbalanced(self) -> bool:
         """Whether one class is twice the size of another."""
         sizes = self.counts.values()
         return self.task == "classes" and max(sizes) >= 2 * min(sizes)
