@@ -183,6 +183,6 @@ def test_balance_is_advised_only_where_it_would_change_something():
         ("blank.npz --no-balance", True),
         ("equal.npz", False),
     ]:
-        warning = run(f"train {line} -o m.cnn --epochs 2 --quiet").stderr
+        warning = run(f"train {line} -o m.cnn --epochs 12 --quiet").stderr
         assert "predicted for everything" in warning
         assert ("--balance" in warning) == advised

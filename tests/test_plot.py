@@ -46,7 +46,7 @@ def test_samples_show_every_class_and_their_rows_as_loaded():
 def test_the_surest_mistake_comes_first(cnn):
     shares = cnn.predict_proba(DIGITS)
     row = (shares.max(axis=1) * (shares.argmax(axis=1) != DIGITS.labels)).argmax()
-    guess = f"→ {shares[row].argmax()} {shares[row].max():.0%}"
+    guess = f"→ {shares[row].argmax()} ({shares[row].max():.0%})"
     assert (
         texts(plot.mistakes(cnn, DIGITS))[1] == f"is {DIGITS.labels[row]}\n{guess}\nrow {row + 1}"
     )

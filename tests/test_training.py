@@ -160,7 +160,7 @@ def test_divergence_in_an_epochs_last_step_is_found_by_validation(tmp_path):
 def test_one_class_for_everything_is_reported_at_the_callers_line():
     blank = Dataset(np.zeros((60, 8, 8)), np.where(LABELS == 0, "rare", "usual"))
     with pytest.warns(UserWarning, match="one class, 'usual', predicted for everything") as caught:
-        plain(2).train(blank, 5)
+        plain(2).train(blank, 9)
     assert caught[0].filename == __file__
 
 

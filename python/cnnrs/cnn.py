@@ -221,7 +221,8 @@ class CNN(Printable):
             OSError: If the checkpoint cannot be read or written.
 
         Warns:
-            UserWarning: If a classifier ends up predicting one class for everything.
+            UserWarning: If a classifier predicts one class for everything, after it has seen at
+                least 512 samples.
 
         Examples:
             >>> from cnnrs import CNN, Augment, datasets, models

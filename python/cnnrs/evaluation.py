@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnnrs._tables import Printable, Table
+from cnnrs._text import counted
 from cnnrs.data.labels import Label
 
 
@@ -279,7 +280,7 @@ class MaskEvaluation(Printable):
         return Table(
             ["class", "pixels", "IoU", "by image", "Dice", "by image"],
             rows,
-            f"mean foreground IoU {self.iou:.3f} over {len(self.actual):,} images, "
+            f"mean foreground IoU {self.iou:.3f} over {counted(len(self.actual), 'image')}, "
             f"pixel accuracy {self.accuracy:.2%}, loss {self.loss:.4f}",
         )
 

@@ -109,7 +109,7 @@ def grad_cam(
             Image.fromarray(found).resize((width, height), Image.Resampling.BICUBIC)
         )
         heat = smooth.clip(0) / (smooth.clip(0).max() or 1)
-        caption = f"{task.classes[outputs[at]]} {shares[at, outputs[at]]:.0%}"
+        caption = f"{task.classes[outputs[at]]} ({shares[at, outputs[at]]:.0%})"
         tiles += [Tile(images[at]), Tile(images[at], [caption], heat)]
     return grid(
         tiles, "Grad-CAM: where the evidence for each answer lies", limits=display_limits(images)

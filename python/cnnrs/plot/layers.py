@@ -51,7 +51,9 @@ def filters(cnn: CNN, layer: LayerKey | None = None) -> Figure:
         kernels = kernels.mean(axis=3, keepdims=True)
     tiles = [Tile(kernel / (np.abs(kernel).max() or 1)) for kernel in kernels]
     title = f"{len(tiles)} of the {len(weights)} filters of layer {index}"
-    return grid(tiles, title, columns=16, limits=(-1, 1), palette="RdBu_r")
+    return grid(
+        tiles, title, columns=8 if len(tiles) <= 16 else 16, limits=(-1, 1), palette="RdBu_r"
+    )
 
 
 def feature_maps(cnn: CNN, image: Any, layer: LayerKey | None = None) -> Figure:

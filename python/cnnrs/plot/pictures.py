@@ -112,7 +112,7 @@ def mistakes(
         return grid([], f"No mistakes in {len(data):,} samples")
     images, tiles = as_seen(cnn, data[rows], count), []
     for (row, actual, predicted, confidence), image in zip(surest, images, strict=True):
-        guess = f"→ {predicted} {confidence:.0%}"
+        guess = f"→ {predicted} ({confidence:.0%})"
         tiles.append(Tile(image, [f"is {actual}", guess, source(data, row).name]))
     title = f"The {len(rows)} most confident of {len(metrics.wrong):,} mistakes"
     return grid(tiles, title, limits=display_limits(images))

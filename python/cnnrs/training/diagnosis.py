@@ -14,10 +14,14 @@ from cnnrs.training.history import History
 
 # An epoch this far above the commonest class's share has told classes apart.
 _CLEAR_MARGIN = 0.3
+# After fewer samples than this, one class for everything is no surprise and not worth a look.
+_LEAST_SEEN = 512
 
 
 def warn_of_one_class(snapshot: Snapshot, data: Labelled, history: History, weighted: bool) -> None:
     """Warn the caller of `CNN.train` if a classifier has collapsed onto one class."""
+    if len(history) * len(data) < _LEAST_SEEN:
+        return
     accuracy = history.accuracy[-1 if history.best_epoch is None else history.best_epoch]
     if (label := _only_class(snapshot, data, accuracy, len(history))) is None:
         return
@@ -41,7 +45,7 @@ def _only_class(snapshot: Snapshot, data: Labelled, accuracy: float, epochs: int
     shares = (1 / np.maximum(counts, 1)).take(data.targets).cumsum()
     predicted: set[int] = set()
     # A few images nearly always settle it, and the rest cost about 1% of the training.
-    for size in (4, min(max(epochs * len(data) // 32, 8), 1024)):
+    for size in (4, min(epochs * len(data) // 32, 1024)):
         rows = np.unique(shares.searchsorted((np.arange(size) + 0.5) * (shares[-1] / size)))
         outputs = snapshot.native.forward(
             data.subset(rows).images, data.entry, snapshot.structure.last, False

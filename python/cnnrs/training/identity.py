@@ -49,7 +49,9 @@ def fingerprint(data: Samples) -> list[int]:
     few = data.subset(np.arange(0, len(data), max(1, len(data) // _FINGERPRINTED)))
     array, rows = few.images
     some = [array[rows], data.targets if data.targets.ndim == 1 else few.targets]
-    every = (piece for part in (data.images, (data.targets,)) for _, piece in pieces(*part))
+    every = (
+        _by_value(piece) for part in (data.images, (data.targets,)) for _, piece in pieces(*part)
+    )
     return [len(data), _checksum(np.asarray(one, np.float32) for one in some), _checksum(every)]
 
 
@@ -68,6 +70,16 @@ def origin(learner: Learner) -> Identity:
         "seed": seed if learner.is_seeded else None,
         "starting weights": _checksum(weights.values()),
     }
+
+
+def _by_value(values: np.ndarray) -> np.ndarray:
+    """Return equal values in one form, whatever their type: as bytes if they fit, or as float32."""
+    if values.dtype == np.uint8:
+        return values
+    floats = np.asarray(values, np.float32)
+    with np.errstate(invalid="ignore"):
+        narrow = floats.astype(np.uint8)
+    return narrow if np.array_equal(narrow, floats) else floats
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> int:
