@@ -243,6 +243,14 @@ def test_small_jpegs_with_one_header_keep_their_own_pixels_and_rotation(tmp_path
     np.testing.assert_array_equal(data.images, wanted)
 
 
+def test_a_small_jpeg_of_another_size_is_decoded_once(tmp_path, monkeypatch):
+    Image.fromarray(RGB).save(path := tmp_path / "a.jpg")
+    calls, decode = [], Image.frombytes
+    monkeypatch.setattr(Image, "frombytes", lambda *given: calls.append(1) or decode(*given))
+    prepare_images(path, Preparation(200, 200, 3))
+    assert len(calls) == 1
+
+
 def test_what_is_an_image_source(tmp_path):
     image = Image.fromarray(RGB)
     assert all(map(is_image_source, ["a.png", tmp_path, image, [image, "a"], (tmp_path,)]))

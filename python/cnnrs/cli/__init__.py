@@ -60,6 +60,8 @@ class _Commands(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
+                # Pillow warns from 89 million pixels, which is within the limit that cnnrs checks.
+                warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly.

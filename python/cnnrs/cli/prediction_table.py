@@ -11,7 +11,7 @@ import numpy as np
 
 from cnnrs import CNN, Dataset
 from cnnrs.cli.model import has_tags
-from cnnrs.data.checks import pieces
+from cnnrs.data.memory import pieces
 
 Row = tuple[Any, ...]
 

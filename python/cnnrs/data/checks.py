@@ -1,14 +1,15 @@
-"""What a data set's arrays must be like."""
+"""Checks the arrays of images and labels that users give."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
-_VALUES_AT_A_TIME = 1 << 18
+from cnnrs.data.memory import pieces
+
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -78,14 +79,6 @@ def checked_labels(labels: Any, count: int) -> np.ndarray:
             )
     _check_finite(array, "labels", "Drop the samples that have no label")
     return array
-
-
-def pieces(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the array, or its `rows`, in cache-sized pieces, each with where it starts."""
-    step = max(1, _VALUES_AT_A_TIME * len(array) // array.size)
-    for start in range(0, len(array if rows is None else rows), step):
-        part = slice(start, start + step)
-        yield start, array[part if rows is None else rows[part]]
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

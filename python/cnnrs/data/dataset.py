@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from cnnrs._text import counted
-from cnnrs.data.checks import checked_images, checked_labels, pieces
+from cnnrs.data.checks import checked_images, checked_labels
 from cnnrs.data.images import read_all
 from cnnrs.data.labels import Label, are_measurements, class_numbers
 from cnnrs.data.loaded import Loaded
+from cnnrs.data.memory import pieces
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.splitting import split_rows
 from cnnrs.data.tags import tag_table

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnrs.data.checks import pieces
+from cnnrs.data.memory import pieces
 from cnnrs.data.preparation import Preparation
 
 _TWELVE_BITS = 4095

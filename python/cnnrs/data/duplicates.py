@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnrs._text import printable, shortened
-from cnnrs.data.checks import pieces
+from cnnrs.data.memory import pieces
 
 if TYPE_CHECKING:
     from cnnrs.data.dataset import Dataset

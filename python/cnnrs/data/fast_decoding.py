@@ -33,7 +33,10 @@ def decode_plain(path: str, file: BinaryIO, start: bytes, below: int | None) -> 
         if pixels is not None:
             return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     elif start.startswith(_JPEG_MAGIC):
-        return _decode_jpeg(start + file.read(_JPEG_BYTES), below)
+        frame = _small_jpeg_frame(content := start + file.read(_JPEG_BYTES))
+        if frame and min(frame[1]) < (below or _JPEG_SIDE):
+            with contextlib.suppress(ValueError):
+                return _decode_jpeg(content, *frame)
     return None
 
 
@@ -42,35 +45,36 @@ def fill_plain(paths: list[str], images: np.ndarray) -> list[bool]:
     suffix = paths[0].rpartition(".")[2].lower()
     if suffix == "png":
         return _native.read_plain_pngs(paths, images)
-    done = [False] * len(paths)
-    count, height, width, channels = images.shape
+    _, height, width, channels = images.shape
     if suffix not in ("jpg", "jpeg") or channels not in _MODES:
-        return done
-    # One tall image crosses over to NumPy more cheaply than many small ones.
-    strip = Image.new(_MODES[channels], (width, count * height))
+        return [False] * len(paths)
+    mode, decoded = _MODES[channels], []
     # The first file that does not fit ends the fast path, as its neighbours will be like it.
-    with contextlib.suppress(OSError):
-        for at, path in enumerate(paths):
+    with contextlib.suppress(OSError, ValueError):
+        for path in paths:
             with io.FileIO(path) as file:
-                image = _decode_jpeg(file.read(_JPEG_BYTES), min(height, width) + 1)
-            if image is None or (image.mode, image.size) != (strip.mode, (width, height)):
+                content = file.read(_JPEG_BYTES)
+            if _small_jpeg_frame(content) != (mode, (width, height)):
                 break
+            decoded.append(_decode_jpeg(content, mode, (width, height)))
+    if count := len(decoded):
+        # One tall image crosses over to NumPy more cheaply than many small ones.
+        strip = Image.new(mode, (width, count * height))
+        for at, image in enumerate(decoded):
             strip.paste(image, (0, at * height))
-            done[at] = True
-    if done[0]:
-        images[:] = np.asarray(strip).reshape(images.shape)
-    return done
+        images[:count] = np.asarray(strip).reshape(images[:count].shape)
+    return [at < count for at in range(len(paths))]
 
 
-def _decode_jpeg(content: bytes, below: int | None) -> Image.Image | None:
+def _decode_jpeg(content: bytes, mode: str, size: tuple[int, int]) -> Image.Image:
+    return Image.frombytes(mode, size, content, "jpeg", mode, "")
+
+
+def _small_jpeg_frame(content: bytes) -> tuple[str, tuple[int, int]] | None:
+    """Return the mode and size of a plain JPEG, if it is small and `content` is all of it."""
     end = _JPEG_HEADER_END.search(content) if len(content) < _JPEG_BYTES else None
-    if end is None or (frame := _plain_jpeg_frame(content[: end.start()])) is None:
-        return None
-    mode, size = frame
-    if max(size) <= _JPEG_SIDE and min(size) < (below or _JPEG_SIDE):
-        with contextlib.suppress(ValueError):
-            return Image.frombytes(mode, size, content, "jpeg", mode, "")
-    return None
+    frame = _plain_jpeg_frame(content[: end.start()]) if end else None
+    return frame if frame and max(frame[1]) <= _JPEG_SIDE else None
 
 
 @functools.lru_cache(16)

@@ -18,6 +18,7 @@ from cnnrs.data.loaded import Loaded
 from cnnrs.data.memory import memory_for, roomy_array
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.sources import listed_images
+from cnnrs.data.whole import reason_for
 from cnnrs.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ SKIP_ADVICE = " Pass skip_broken=True to leave them out."
 # Larger images are mostly for a pretrained network, whose frozen layers read them once.
 _OFTEN_READ_AREA = 2 * 128 * 128
 _TINY_FILE_BYTES = 4096
-_VALUES_IN_A_BATCH = 1 << 18
+_VALUES_IN_A_BATCH = 1 << 20
 
 
 @dataclasses.dataclass
@@ -121,11 +122,6 @@ def broken_error(
         return ValueError(lines[0])
     heading = f"{len(broken)} of {len(sources)} images cannot be read.{advice}"
     return ValueError("\n  ".join([heading, *lines]))
-
-
-def reason_for(error: Exception) -> str:
-    """Say why a file could not be read, without repeating its path."""
-    return getattr(error, "strerror", None) or str(error) or repr(error)
 
 
 def _is_tiny(source: str | Image) -> bool:

@@ -22,6 +22,7 @@ from cnnrs.data.memory import memory_for
 from cnnrs.data.options import Options, height_and_width
 from cnnrs.data.preparation import Preparation
 from cnnrs.data.tag_text import merged_by_file
+from cnnrs.errors import OutOfMemoryError
 
 ROBOFLOW_LIST = "_classes.csv"
 _CIFAR_NAME = re.compile(r".*\.bin(\.gz)?", re.I)
@@ -45,9 +46,11 @@ def naming(path: Path) -> Iterator[None]:
         except (ValueError, TypeError) as error:
             text = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
             # A traceback would show a name's control codes to the terminal.
-            if isinstance(error, MemoryError) or (text := printable_lines(text)) == str(error):
+            if (text := printable_lines(text)) == str(error):
                 raise
-            kind = TypeError if isinstance(error, TypeError) else ValueError
+            kind = next(
+                k for k in (OutOfMemoryError, TypeError, ValueError) if isinstance(error, k)
+            )
             raise kind(text) from error.__cause__
 
 

@@ -1,4 +1,4 @@
-"""How much memory this process may use, and room on disk for what does not fit."""
+"""Keeps large arrays within the memory that the process may use, in pieces or on disk."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from cnnrs.errors import OutOfMemoryError
 
 _ASSUMED_BYTES = 8 << 30
 _ALWAYS_FITS = 1 << 24
+_VALUES_AT_A_TIME = 1 << 18
 _MOST_SELDOM_READ_BYTES = 1 << 27
 _RELEASE_SECONDS = 0.015
 _GROUPS = Path("/sys/fs/cgroup")
@@ -31,9 +32,19 @@ def memory_for(what: object) -> Iterator[None]:
     """Turn a bare `MemoryError` into one that says what did not fit."""
     try:
         yield
+    except OutOfMemoryError:
+        raise
     except MemoryError as error:
         detail = f" ({error})" if str(error) else ""
         raise OutOfMemoryError(f"{what} does not fit in memory{detail}") from None
+
+
+def pieces(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the array, or its `rows`, in cache-sized pieces, each with where it starts."""
+    step = max(1, _VALUES_AT_A_TIME * len(array) // array.size)
+    for start in range(0, len(array if rows is None else rows), step):
+        part = slice(start, start + step)
+        yield start, array[part if rows is None else rows[part]]
 
 
 def fits_easily(size: int) -> bool:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cnnrs._text import printable
-from cnnrs.data.images import reason_for
 from cnnrs.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -59,3 +58,8 @@ def reading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ValueError(printable(f"{name}: {reason_for(error)}")) from None
+
+
+def reason_for(error: Exception) -> str:
+    """Say why a file could not be read, without repeating its path."""
+    return getattr(error, "strerror", None) or str(error) or repr(error)

@@ -16,7 +16,7 @@ from cnnrs._model.model_file import ModelFile
 from cnnrs._model.paired import Paired
 from cnnrs._model.samples import Samples
 from cnnrs._model.snapshot import Snapshot
-from cnnrs.data.checks import pieces
+from cnnrs.data.memory import pieces
 from cnnrs.training.learner import Learner
 
 _FINGERPRINTED = 16
