@@ -192,7 +192,9 @@ class FineTuning(Recipe):
     def _schedule(self) -> str:
         if not self.epochs:
             return "the output layer alone, fitted to the frozen features"
-        first = max(self.cnn.frozen, default=0) + 1
+        if not self.cnn.frozen:
+            return super()._schedule()
+        first = max(self.cnn.frozen) + 1
         return f"the output layer, then layers {first} and on for {super()._schedule()}"
 
 

@@ -144,6 +144,7 @@ class Recipe(Printable):
             raise
         (self.training, self.validation), self._split = sides, None
         self.epochs, self.augment = run.epochs, run.options["augment"] or Augment()
+        self.start, self.fixed_statistics = "a checkpoint of cnnrs 0.1", False
         return history
 
     def _train(self, options: dict[str, Any]) -> History:
