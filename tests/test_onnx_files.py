@@ -1,6 +1,8 @@
 """`from_onnx` on other layouts, sizes, scales and opsets, and on damaged or hostile files."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -314,3 +316,18 @@ def test_functions_are_written_out_unless_they_multiply(path):
     assert len(CNN.from_onnx(path.with_stem("1")).layers) == 5
     with pytest.raises(ValueError, match="over 50,000 nodes"):
         CNN.from_onnx(path.with_stem("39"))
+
+
+@pytest.mark.parametrize("entry", [{"size": "[1, {}]"}, {"size": "7"}, {"classes": "[1, "}])
+def test_damaged_metadata_is_named(path, entry):
+    CNN(models.classic(), seed=0).to_onnx(path)
+    helper.set_model_props(model := onnx.load(path), entry)
+    onnx.save(model, path)
+    with pytest.raises(ValueError, match=f"its metadata's '{next(iter(entry))}' is not valid"):
+        CNN.from_onnx(path)
+
+
+def test_the_fuzzers_graphs_are_refused_or_agree_with_onnx_runtime():
+    check = runpy.run_path(Path(__file__).parent.parent / "fuzz" / "onnx_import.py")["check"]
+    imported = sum(check(np.random.default_rng(seed).bytes(256)) for seed in range(300))
+    assert 75 < imported < 225

@@ -160,6 +160,10 @@ EXACT = {
         ),
     ),
     "ConvNeXt": ("conv norm conv scale", case(convnext)),
+    "rounding up without padding": (
+        "samp",
+        case(lambda g: pool(g, "MaxPool", "x", kernel_shape=[3, 3], auto_pad="VALID", ceil_mode=1)),
+    ),
     "uneven padding": ("conv", case(lambda g: g.conv("x", pads=[2, 0, 1, 3], dilations=[2, 1]))),
     "auto_pad": (
         "conv conv",
@@ -298,6 +302,10 @@ REFUSED = {
         g, mode="linear", coordinate_transformation_mode="asymmetric"
     ),
     "'div0'.*divides": lambda g: g.Div(1.0, "x"),
+    "depends on the number of images": lambda g: g.Div("x", g.Cast(g.Size("x"), to=1)),
+    "'convtranspose0'.*runtimes disagree": lambda g: g.ConvTranspose(
+        "x", (2, 2, 3, 3), auto_pad="SAME_UPPER", strides=[2, 2], output_padding=[1, 1]
+    ),
     "'flatten0'.*batch": lambda g: g.Flatten("x", axis=2),
     "'softmax0'.*across the images": lambda g: g.Softmax("x", axis=0),
     "'relu3'.*follows softmax": lambda g: g.Relu(g.Softmax(g.dense("x", 128))),

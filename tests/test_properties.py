@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from agreement import assert_agrees
+from descriptions import input_layer
 from engine import (
     FORCED,
     MACHINES,
@@ -21,6 +22,7 @@ from engine import (
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from problems import Problem, float32, problems
+from reference.network import Pass
 from reference.optimizers import SGD
 from strategies import SEEDS, large_networks, networks
 
@@ -170,3 +172,24 @@ def test_looking_at_a_batch_changes_nothing(problem, seed):
         return cnn.state_dict()
 
     assert_same_bits(results(look=True), results(look=False))
+
+
+@pytest.mark.parametrize("rule", ["per_image", "per_channel"])
+def test_an_images_own_statistics_allow_for_outliers_noise_and_flat_ground(rule):
+    # Tall enough for only some lines to be read, and large enough to have outliers.
+    images = np.random.default_rng(0).normal(5, 1, (4, 300, 9, 2)).astype(np.float32)
+    images[0] += np.linspace(0, 900, 300, dtype=np.float32)[:, None, None]
+    images[1:3] = 7
+    images[:2, 10, 3, 0] = 1e4
+    layers = [input_layer((300, 9), 2, rule), {"kind": "activation", "activation": "linear"}]
+    expected = Pass(layers, {}, images.astype(float)).outputs[-1]
+    np.testing.assert_allclose(build(layers).forward(images), expected, 1e-5, 1e-5)
+
+
+@settings(max_examples=settings().max_examples // 6)
+@given(PROBLEMS, st.sampled_from(["per_image", "per_channel"]), MACHINES)
+def test_images_that_are_normalised_by_their_own_statistics(problem, rule, machine):
+    problem.layers = [problem.layers[0] | {"normalize": rule}, *problem.layers[1:]]
+    problem.state = {key: array for key, array in problem.state.items() if not key.startswith("0.")}
+    check_forward(problem, **machine)
+    check_gradients(problem, **machine)

@@ -22,26 +22,25 @@ from cnnrs._checks import check_fields, number, to_json
 __all__ = ["SGD", "Adam", "AdamW", "Cosine", "OneCycle", "Optimizer", "Schedule", "Step"]
 
 
-@dataclass(frozen=True)
 class _Rated:
     """Takes a rate first, and says so to those who call it by another library's name."""
 
     def __new__(cls, *_: Any, **named: Any) -> Self:
         for name in named.keys() & {"lr", "learning_rate", "max_lr"}:
-            own = fields(cls)[0].name
+            own = fields(cls)[0].name  # type: ignore[arg-type]
             raise TypeError(f"write {cls.__name__}({own}={named[name]!r}): there is no {name}=")
         return super().__new__(cls)
 
 
-@dataclass(frozen=True)
 class Schedule(_Rated):
     """The base class of the learning-rate schedules: `OneCycle`, `Cosine` and `Step`."""
 
     _kind: ClassVar[str]
 
+    def __init__(self) -> None:
+        raise TypeError("a schedule is a OneCycle, a Cosine or a Step")
+
     def __post_init__(self) -> None:
-        if type(self) is Schedule:
-            raise TypeError("a schedule is a OneCycle, a Cosine or a Step")
         check_fields(self)
         SGD(self)  # The engine checks a schedule as part of an optimiser.
 

@@ -128,6 +128,8 @@ class Pass:
 
     def input(self, layer, name, x):
         rule = layer["normalize"]
+        if rule in ("per_image", "per_channel"):
+            return self.apply(norms.image_norm, x, apart=rule == "per_channel")
         if rule == "standard":
             rule = {"mean": self.state.get("0.mean", 0), "std": self.state.get("0.std", 1)}
         elif not isinstance(rule, dict):

@@ -34,6 +34,33 @@ def group_norm(x, groups, eps, rounded):
     return y.reshape(x.shape), lambda delta: backward(in_groups(delta, groups)).reshape(x.shape)
 
 
+def image_norm(x, apart):
+    """Each image by its own robust statistics, or with `apart` each of its channels by theirs.
+
+    The statistics are taken as given, so no gradient passes through them.
+    """
+    count, channels, height, width = x.shape
+    groups = x.reshape(count, channels if apart else 1, -1, height, width)
+    mean, deviation = np.empty((2, *groups.shape[:2], 1, 1, 1))
+    for place in np.ndindex(groups.shape[:2]):
+        mean[place], deviation[place] = robust_statistics(groups[place][:, :: height // 128 or 1])
+    return (
+        ((groups - mean) / deviation).reshape(x.shape),
+        lambda delta: (delta.reshape(groups.shape) / deviation).reshape(x.shape),
+    )
+
+
+def robust_statistics(lines):
+    """The mean without the outer 0.2% at each end, and a quarter of what is then the range."""
+    ranked, outliers = np.sort(lines, axis=None), lines.size // 500
+    low, high = ranked[outliers], ranked[-1 - outliers]
+    clipped = lines.clip(low, high)
+    # The range of an empty image is its noise, which must not be stretched into structure.
+    noise = abs(np.diff(clipped)).sum() / lines.size
+    extent = max(high - low, 16 * noise) or abs(lines - low).max()
+    return clipped.mean(), extent / 4 or 1
+
+
 def fixed_norm(x, mean, variance, eps):
     """By statistics that are given, such as batch norm's running ones."""
     deviation = per_channel(np.sqrt(variance + eps))

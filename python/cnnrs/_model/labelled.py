@@ -19,7 +19,7 @@ from cnnrs.tasks import Values
 _VALUES_AT_A_TIME = 1 << 23
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Samples of one size with their targets.
 
@@ -40,7 +40,7 @@ class Batch:
         return self.images, self.targets, engine_loss(snapshot, self.table)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Labelled(Batch):
     """Samples that are rows of one array."""
 

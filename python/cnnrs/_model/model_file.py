@@ -16,7 +16,7 @@ from cnnrs.optim import Optimizer
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ModelFile:
     """A model. `training` and `arrays` are empty unless it is a checkpoint."""
 

@@ -12,7 +12,7 @@ from cnnrs._model.patches import FullImage, Patches, top_left
 from cnnrs._model.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Paired:
     """Images, each with a target of its own size.
 

@@ -38,7 +38,7 @@ UNSTATED: Final = "unstated"
 """The preparation of an imported model, until its user says what scale its images have."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Metadata:
     """What a model file keeps besides the engine's model. `docs/model-format.md` has the fields."""
 
@@ -61,7 +61,7 @@ class Metadata:
         return to_json("the model", fields)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
     """The engine's model, with what only Python knows of it."""
 

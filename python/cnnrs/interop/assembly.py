@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cnnrs._model.snapshot import Snapshot
 from cnnrs.interop.symbolic import Layout, Node, Variable
 from cnnrs.layers import Layer
 
@@ -101,6 +102,8 @@ def _input_layer(nodes: list[Node], normalize: Any) -> tuple[Layer, int]:
     """Return the input layer, and how many of the fixed scales after it are its normalisation."""
     channels, *size = nodes[0].shape
     layer = Layer.buildInputLayer(size, channels=channels, normalize=normalize)
+    # The engine's limits, before a mean and a deviation are written out for each channel.
+    Snapshot.new([layer.to_dict(), Layer.buildActivationLayer("linear").to_dict()], 1, 0)
     rule, taken = layer.to_dict()["normalize"] or {"mean": 0.0, "std": 1.0}, 0
     mean, std = np.array(rule["mean"]), np.array(rule["std"])
     for node in nodes[1:-1]:

@@ -57,6 +57,10 @@ class Converter:
     Args:
         stored: The weights, by name.
         training: Whether the graph shows a module as it trains, with every parameter marked.
+
+    Attributes:
+        casts_a_shape: Whether integers have become floats, as the batch's size would have to
+            before the images' values could depend on it.
     """
 
     def __init__(self, model: Any, stored: Mapping[str, Constant], training: bool) -> None:
@@ -82,6 +86,7 @@ class Converter:
         for node in reversed(self.nodes):
             if node.op_type in (*VIEWS, "Log") and self.ending.intersection(node.output):
                 self.ending.update(node.input[:1])
+        self.casts_a_shape = False
         self.first_serial = next(serials)
         self.origins: list[tuple[int, str]] = []
 
@@ -199,6 +204,8 @@ class Converter:
             inputs[index] = Constant(np.broadcast_to(np.zeros((), dtype), tensor.shape or ()))
         is_random = node.op_type.startswith(("Random", "Dropout"))
         if not is_random and all(x is None or isinstance(x, Constant) for x in inputs):
+            is_cast = node.op_type.startswith("Cast") and types[0][1] in _FLOATS
+            self.casts_a_shape |= is_cast and self.tensors[node.input[0]].element not in _FLOATS
             return self.folder.fold(node, inputs, shapes)
         for batch_pattern in self.batch_patterns:
             with contextlib.suppress(ValueError):

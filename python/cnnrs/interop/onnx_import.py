@@ -15,7 +15,7 @@ from cnnrs.data import Preparation
 from cnnrs.interop import onnx_file, onnx_metadata
 from cnnrs.interop.assembly import ancestors, assemble, check_output, last_layer, output_layout
 from cnnrs.interop.onnx_graph import Converter
-from cnnrs.interop.onnx_input import GraphInput
+from cnnrs.interop.onnx_input import ANOTHER_BATCH, ANY_BATCH, GraphInput
 from cnnrs.interop.symbolic import Constant, Node
 from cnnrs.layers import SizeLike, checked_size
 
@@ -66,14 +66,22 @@ def convert(
     def new_converter() -> Converter:
         return Converter(source.model, source.stored, source.training)
 
-    declared, converter = GraphInput(inputs[0], source.size), new_converter()
+    declared = GraphInput(inputs[0], source.size)
     usually_first = source.model.producer_name in ("pytorch", "cnnrs")
     images, channels_last = declared.images(new_converter, source.channels_last, usually_first)
-    converter.start(inputs[0], images, declared.batch)
-    converter.visit(converter.nodes)
-    y = converter.variable(graph.output[0].name)
-    layout = output_layout(y, channels_last, source.model.producer_name == "cnnrs")
-    nodes = ancestors(last_layer(y, output, layout))
+
+    def layers_for(batch: int) -> tuple[Converter, list[Node]]:
+        converter = new_converter()
+        converter.start(inputs[0], images, batch)
+        converter.visit(converter.nodes)
+        y = converter.variable(graph.output[0].name)
+        layout = output_layout(y, channels_last, source.model.producer_name == "cnnrs")
+        return converter, ancestors(last_layer(y, output, layout))
+
+    converter, nodes = layers_for(declared.batch)
+    may_use_batch = declared.batch == ANY_BATCH and converter.casts_a_shape
+    if may_use_batch and not _are_equal(nodes, layers_for(ANOTHER_BATCH)[1]):
+        raise ValueError("what it gives for an image depends on the number of images in the batch")
     converter.folder.spend(
         sum(array.values.size for node in nodes for array in node.arrays.values())
     )
@@ -84,6 +92,14 @@ def convert(
         height, width, channels = cnn.input_shape
         cnn.preparation = Preparation(height, width, channels, white=1.0)
     return cnn
+
+
+def _are_equal(nodes: list[Node], others: list[Node]) -> bool:
+    return [node.layer for node in nodes] == [other.layer for other in others] and all(
+        np.array_equal(array.values, other.arrays[key].values, equal_nan=True)
+        for node, other in zip(nodes, others, strict=True)
+        for key, array in node.arrays.items()
+    )
 
 
 def read(

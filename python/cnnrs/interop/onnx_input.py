@@ -13,8 +13,8 @@ from cnnrs.interop.onnx_graph import Converter
 from cnnrs.interop.symbolic import Layout, Node, Shape, Variable
 from cnnrs.layers import Layer
 
-# Stands for a batch of any size. It is prime, so that no reshape mistakes it for another axis.
-_ANY_BATCH = 7919
+# These stand for a batch of any size. They are prime, so no other axis is mistaken for it.
+ANY_BATCH, ANOTHER_BATCH = 7919, 7907
 _WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 # Grey, colour, and either with alpha.
 _MOST_COLOURS = 4
@@ -40,7 +40,7 @@ class GraphInput:
         self.described = f"its input {declared.name!r} has shape {[side or '?' for side in given]}"
         if not 2 <= len(given) <= 4:
             raise ValueError(f"{self.described}, but must be a batch of images, signals or rows")
-        self.batch, self.given, self.size = given[0] or _ANY_BATCH, given[1:], size
+        self.batch, self.given, self.size = given[0] or ANY_BATCH, given[1:], size
         if not (all(self.given) or size):
             raise ValueError(f"{self.described}. Give the size to train on, as in size=(224, 224)")
 

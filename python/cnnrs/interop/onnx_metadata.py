@@ -13,7 +13,7 @@ from cnnrs._model.model_file import ModelFile
 from cnnrs._model.preparation import preparation_of
 from cnnrs._model.snapshot import UNSTATED, Snapshot
 from cnnrs.data import Preparation
-from cnnrs.layers import Layer
+from cnnrs.layers import Layer, checked_size
 
 if TYPE_CHECKING:
     from cnnrs.cnn import CNN
@@ -75,14 +75,14 @@ def describe(snapshot: Snapshot, graph: Any) -> dict[str, str]:
 def read(model: Any) -> dict[str, Any]:
     """Return a file's metadata. Other programs may use the same keys in other senses."""
     entries = model.metadata_props if model.producer_name == "cnnrs" else ()
-    metadata = {entry.key: json.loads(entry.value) for entry in entries if entry.key in _KINDS}
-    if "size" in metadata:
-        metadata["size"] = Layer(
-            {"kind": "input", "size": metadata["size"], "channels": 1, "normalize": None}
-        ).to_dict()["size"]
-    if wrong := [key for key, value in metadata.items() if not isinstance(value, _KINDS[key])]:
-        raise ValueError(f"its metadata's {wrong[0]!r} is not valid")
-    return metadata
+    return {entry.key: _parsed(entry.key, entry.value) for entry in entries if entry.key in _KINDS}
+
+
+def _parsed(key: str, text: str) -> Any:
+    with contextlib.suppress(RecursionError, TypeError, ValueError):
+        if isinstance(value := json.loads(text), _KINDS[key]):
+            return checked_size(key, value, 1) if key == "size" else value
+    raise ValueError(f"its metadata's {key!r} is not valid")
 
 
 def original(record: dict[str, Any], graph: Any) -> Snapshot | None:

@@ -71,6 +71,8 @@ def output_numbers(labels: Any, classes: list[Label], count: int) -> tuple[np.nd
 
 def _matched(labels: list[Label], classes: list[Label]) -> list[int]:
     """Match text by its spelling where a class has it, and all else by its value."""
+    if labels == classes:
+        return list(range(len(classes)))
     by_spelling = {spelling(label): number for number, label in enumerate(classes)}
     by_value: dict[Label, list[int]] = {}
     for number, label in enumerate(classes):

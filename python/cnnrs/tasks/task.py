@@ -22,7 +22,7 @@ Chunks = Iterable[tuple[np.ndarray, np.ndarray]]
 """The targets and the outputs of some samples at a time."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Task(ABC):
     """Translates between users' labels and a network's targets and outputs. It never changes.
 

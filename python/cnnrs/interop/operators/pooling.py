@@ -26,7 +26,7 @@ def pool(call: Call) -> Variable:
     node, pads = window.node, np.array(window.padding())
     kernel, stride = np.array(window.kernel), np.array(window.stride)
     counts = mode == "max" or bool(call.option("count_include_pad"))
-    if call.option("ceil_mode") and call.option("auto_pad", "NOTSET") == "NOTSET":
+    if call.option("ceil_mode") and not call.option("auto_pad", "").startswith("SAME"):
         # Rounding up is more padding after the map, which a mean never counts.
         more = np.clip(kernel - 1 - pads[:, 1], 0, stride - 1)
         if mode == "mean" and counts and more.any():

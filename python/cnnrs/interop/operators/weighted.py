@@ -51,6 +51,8 @@ def transposed_conv(call: Call) -> Variable:
     window = Window(call, call.constant(1).values.shape[2:])
     extra = window.pair(call.option("output_padding"), 0)
     padding, mode = window.pads, call.option("auto_pad", "NOTSET")
+    if mode.startswith("SAME") and any(extra) and not call.option("output_shape"):
+        raise ValueError("it has both auto_pad and output_padding, on which runtimes disagree")
     if mode.startswith("SAME") or call.option("output_shape"):
         axes = zip(window.node.shape[1:], window.stride, window.span, extra, strict=True)
         totals = np.subtract([(n - 1) * s + k + e for n, s, k, e in axes], window.output)
