@@ -318,7 +318,16 @@ def test_functions_are_written_out_unless_they_multiply(path):
         CNN.from_onnx(path.with_stem("39"))
 
 
-@pytest.mark.parametrize("entry", [{"size": "[1, {}]"}, {"size": "7"}, {"classes": "[1, "}])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"size": "[1, {}]"},
+        {"size": "7"},
+        {"classes": "[1, "},
+        {"classes": str([[]] * 10)},
+        {"value_range": "[" * 5000},
+    ],
+)
 def test_damaged_metadata_is_named(path, entry):
     CNN(models.classic(), seed=0).to_onnx(path)
     helper.set_model_props(model := onnx.load(path), entry)

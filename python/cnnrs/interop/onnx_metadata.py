@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from cnnrs._model.model_file import ModelFile
@@ -78,26 +78,42 @@ def read(model: Any) -> dict[str, Any]:
     return {entry.key: _parsed(entry.key, entry.value) for entry in entries if entry.key in _KINDS}
 
 
+@contextlib.contextmanager
+def _reading(key: str) -> Iterator[None]:
+    """Blame an entry for whatever its content makes the code that reads it raise."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (
+        AttributeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(f"its metadata's {key!r} is not valid ({error})") from None
+
+
 def _parsed(key: str, text: str) -> Any:
-    with contextlib.suppress(RecursionError, TypeError, ValueError):
-        if isinstance(value := json.loads(text), _KINDS[key]):
-            return checked_size(key, value, 1) if key == "size" else value
-    raise ValueError(f"its metadata's {key!r} is not valid")
+    with _reading(key):
+        if not isinstance(value := json.loads(text), _KINDS[key]):
+            raise TypeError(f"it is no {_KINDS[key].__name__}")
+        return checked_size(key, value, 1) if key == "size" else value
 
 
 def original(record: dict[str, Any], graph: Any) -> Snapshot | None:
     """Return the model that a file was written from, unless its graph has been edited since."""
     if not record or record.get("graph") != _checksum(graph):
         return None
-    try:
+    with _reading("cnnrs"):
         held = {tensor.name: tensor.raw_data for tensor in graph.initializer}
         held |= {key: bytes.fromhex(digits) for key, digits in record["tensors"].items()}
         header = record["header"].encode()
         tensors = [held[key] for key in _places(record["header"])]
         content = b"".join([len(header).to_bytes(8, "little"), header, *tensors])
         return ModelFile.from_bytes(content).snapshot
-    except (AttributeError, KeyError, TypeError):
-        raise ValueError("its metadata's 'cnnrs' is not valid") from None
 
 
 def rebuild(cls: type[CNN], saved: Snapshot, options: dict[str, Any]) -> CNN:
@@ -115,16 +131,25 @@ def apply(cnn: CNN, metadata: dict[str, Any], options: dict[str, Any]) -> None:
     if "loss" in metadata and "loss" not in options:
         with contextlib.suppress(ValueError):
             cnn.loss = metadata["loss"]
-    if "classes" in metadata and cnn.classes and options.get("classes") is None:
-        _update(cnn, lambda snapshot: snapshot.with_classes(metadata["classes"]))
-    if "targets" in metadata and not cnn.classes:
-        scaling = {f"target.{key}": values for key, values in metadata["targets"].items()}
-        cnn.load_state_dict(cnn.state_dict() | scaling)
+    classes, outputs = metadata.get("classes"), cnn._learner.snapshot.structure.sides(-1)[2]
+    if classes and len(classes) == len(cnn.classes or ()) and options.get("classes") is None:
+        with _reading("classes"):
+            _update(cnn, lambda snapshot: snapshot.with_classes(classes))
+    with _reading("targets"):
+        if (
+            "targets" in metadata
+            and not cnn.classes
+            and len(metadata["targets"]["mean"]) == outputs
+        ):
+            scaling = {f"target.{key}": metadata["targets"][key] for key in ("mean", "std")}
+            cnn.load_state_dict(cnn.state_dict() | scaling)
     if "value_range" in metadata:
-        _update(cnn, lambda snapshot: snapshot.with_value_range(metadata["value_range"]))
+        with _reading("value_range"):
+            _update(cnn, lambda snapshot: snapshot.with_value_range(metadata["value_range"]))
     if "preparation" in metadata:
         size = dict(zip(("height", "width"), cnn.input_shape, strict=False))
-        cnn.preparation = Preparation.from_dict(metadata["preparation"] | size)
+        with _reading("preparation"):
+            cnn.preparation = Preparation.from_dict(metadata["preparation"] | size)
 
 
 def refuse_files(cnn: CNN) -> None:
