@@ -199,6 +199,9 @@ class Graph:
         c, attributes = self.c, self.window(shape)
         attributes |= {"kernel_shape": c.integers(len(shape) - 2, 1, 3)}
         attributes |= {"ceil_mode": c.one_of(None, 1)}
+        if "SAME" in attributes.get("auto_pad", "") and not c.may_be_wild:
+            # ONNX Runtime pads by a negative amount where a stride is longer than the window.
+            attributes["strides"] = [c.between(1, side) for side in attributes["kernel_shape"]]
         if c.one_in(2):
             self.add("AveragePool", x, count_include_pad=c.between(0, 1), **attributes)
         else:

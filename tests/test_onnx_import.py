@@ -353,6 +353,16 @@ def test_dilated_pooling(path, window, ceil_mode, count_include_pad):
     assert_close(cnn.forward(images).squeeze(), run(path, images).squeeze())
 
 
+def test_rounding_up_adds_no_window_to_auto_pad(path):
+    g = Graph((2, 6, 9))
+    y, images = (
+        pool(g, "MaxPool", "x", strides=[3, 3], auto_pad="SAME_LOWER", ceil_mode=1),
+        g.images(),
+    )
+    expected = images.reshape(3, 2, 3, 3, 3, 2)[:, :, :2, :, :2].max(axis=(2, 4))
+    assert_close(CNN.from_onnx(g.save(path, y), output="linear").forward(images), expected)
+
+
 @pytest.mark.parametrize("reason", REFUSED)
 def test_what_has_no_exact_equal_is_refused_by_name(path, reason):
     g = Graph()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 import time
-from functools import partial
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -173,7 +175,13 @@ class Run:
         """Return the next epoch's samples. Patches follow from the model's random stream."""
         if self.data.patches is None:
             return self.data.training.fitting(self.data.start)
-        return self.data.patches.draw(self.learner.random_state())
+        return self.data.patches.draw(next(self._patch_keys))
+
+    @cached_property
+    def _patch_keys(self) -> Iterator[tuple[int, int]]:
+        """The random state of each coming epoch. It is read once, as that copies the moments."""
+        seed, epochs = self.learner.random_state()
+        return zip(itertools.repeat(seed), itertools.count(epochs))
 
     def _validate(self, snapshot: Snapshot, data: Samples) -> dict[str, float]:
         # On a copy, so that its plan and maps are not kept through the next epoch.

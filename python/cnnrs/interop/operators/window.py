@@ -41,8 +41,9 @@ class Window:
         """Return the cells before and after each axis."""
         if not (mode := self.call.option("auto_pad", "")).startswith("SAME"):
             return self.pads
-        axes = zip(self.output, self.stride, self.span, self.node.shape[1:], strict=True)
-        totals = [max((m - 1) * s + k - n, 0) for m, s, k, n in axes]
+        # There are ceil(side / stride) windows, even where ONNX infers more for a ceil_mode.
+        axes = zip(self.node.shape[1:], self.stride, self.span, strict=True)
+        totals = [max(span - 1 - (side - 1) % stride, 0) for side, stride, span in axes]
         return self.halves(totals, mode == "SAME_UPPER")
 
     def variable(self, node: Node) -> Variable:
