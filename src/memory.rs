@@ -78,6 +78,15 @@ pub fn copy(from: &[Cell<f32>], to: &[Cell<f32>]) {
     unsafe { std::ptr::copy(from.as_ptr().cast::<f32>(), to.as_ptr().cast_mut().cast(), to.len()) }
 }
 
+/// Starts some `sums` from their `first` terms, which may be the same slots, or else from zero.
+pub fn start_from(first: &[Slot], sums: &[Slot]) {
+    if first.is_empty() {
+        clear(sums);
+    } else if !std::ptr::eq(first, sums) {
+        copy(floats(first), floats(sums));
+    }
+}
+
 /// Owned, zeroed slots that start on a cache line. Pages are touched only when used.
 pub struct Buffer {
     storage: Box<[UnsafeCell<f32>]>,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from descriptions import conv, dense, global_samp, input_layer, output, samp
+from descriptions import add, conv, dense, global_samp, input_layer, multiply, output, samp
 from drawing import ACTIVATIONS, WIDTHS
 from engine import FORCED, MACHINES, check_forward, check_gradients, check_training, load
 from hypothesis import assume, given, settings
@@ -189,6 +189,71 @@ def test_stretches_of_a_phase_take_blocks_of_their_own(machine, data):
     check_everything(problem, force=force, **machine)
 
 
+@pytest.mark.parametrize("divided", [[], ["split", "shards"]], ids=["by image", "in parts"])
+@settings(max_examples=settings().max_examples // 3)
+@given(MACHINES, FORCED, st.data())
+def test_bands_of_rows_through_any_layers(divided, machine, force, data):
+    def middle(drawing):
+        kinds = drawing.conv, drawing.transposed_conv, drawing.samp, drawing.residual, drawing.norm
+        return [drawing.choice(*kinds)() for _ in range(3)]
+
+    drawn = problems(networks_around(middle), st.integers(1, 2 if divided else 4))
+    problem, force = data.draw(drawn, label="problem"), ["bands", *divided, *force]
+    machine = machine | {"threads": machine["threads"] + 2} if divided else machine
+    assume("bands" in plan(problem, False, force=force, **machine))
+    check_forward(problem, force=force, **machine)
+    check_gradients(problem, force=force, **machine)
+
+
+def inverted_residual(size, channels, kernel, activation, batch_norm):
+    """A block of EfficientNet's kind, with squeeze-and-excitation, between two layers."""
+    wide, options = 4 * channels, {"batch_norm": batch_norm, "padding": "same"}
+    return [
+        input_layer(size, 3),
+        conv(channels, (3, 3), "tanh", **options),
+        conv(wide, (1, 1), activation, **options),
+        conv(wide, (kernel, kernel), activation, groups=wide, **options),
+        global_samp("mean"),
+        conv(wide, (1, 1), "sigmoid"),
+        multiply(3, 5),
+        conv(channels, (1, 1), "linear", **options),
+        add(1, 7),
+        global_samp("mean"),
+        output(3, "softmax"),
+    ]
+
+
+@fewer
+@given(MACHINES, st.sampled_from(["silu", "gelu", "hardswish"]), st.booleans(), st.data())
+def test_activations_and_gates_are_computed_again(machine, activation, batch_norm, data):
+    size = data.draw(st.tuples(st.integers(2, 11), st.integers(2, 11)), label="size")
+    layers = inverted_residual(size, data.draw(st.integers(1, 9)), 3, activation, batch_norm)
+    # A shared layer keeps its input.
+    force = ["rematerialized", *(path for path in data.draw(FORCED) if path != "shared")]
+    problem = Problem(layers, 3)
+    stages = plan(problem, True, force=force, **machine)
+    assert "multiply rematerialised" in stages
+    assert ("activation rematerialised" in stages) != batch_norm
+    check_gradients(problem, force=force, **machine)
+
+
+@fewer
+@given(MACHINES, st.sampled_from(["direct", "winograd4"]), st.data())
+def test_a_convolution_adds_a_residual_and_an_earlier_gradient(machine, path, data):
+    def middle(drawing):
+        first = drawing.pointwise(drawing.draw(WIDTHS)) | {"name": "skip"}
+        plain = {"activation": "linear", "batch_norm": False}
+        body = drawing.conv([drawing.choice(1, 3)] * 2, [1, 1], "same", (drawing.channels, 1))
+        return [first, body | plain, add("skip", -1, activation=drawing.function())]
+
+    problem = draw_problem(data, middle)
+    if path == "direct":
+        stages = plan(problem, True, force=[path], **machine)
+        assert "with residual" in stages
+        assert "input gradient added" in stages
+    check_everything(problem, force=[path], **machine)
+
+
 @fewer
 @given(MACHINES, st.integers(2, 4), st.data())
 def test_grouped(machine, groups, data):
@@ -307,6 +372,12 @@ WIDE_DENSE = [input_layer((16, 16), 4), dense(1024, "relu"), output(10, "softmax
         pytest.param(described(models.convnet()), ["winners"], ["winograd"], id="convnet"),
         pytest.param(described(models.vgg()), ["winograd"], ["winograd", "folded"], id="vgg"),
         pytest.param(described(models.small_resnet()), ["winograd"], ["folded"], id="resnet"),
+        pytest.param(
+            inverted_residual((88, 80), 16, 5, "silu", batch_norm=False),
+            ["bands", "prefetched", "multiply rematerialised", "activation rematerialised"],
+            ["bands", "with residual"],
+            id="inverted residual",
+        ),
         pytest.param(WIDE_DENSE, ["shared", "streamed"], [], id="wide dense"),
     ],
 )

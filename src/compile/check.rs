@@ -3,14 +3,19 @@
 //! The executor shares memory between threads on the strength of this check, so it runs on every
 //! plan. It trusts only that a step keeps to its own images or its own part of what it writes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use super::allocator::{Life, overlap};
+use super::bands::Chain;
 use super::schedule::{Arena, Place, Schedule};
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::program::{Access, BufferId, Mode, Operand, Step, Storage};
+use crate::program::{Access, BufferId, Mode, Operand, Reach, Step, Storage};
 
 pub fn check(schedule: &Schedule) -> Result<()> {
-    let checked = check_accesses(schedule).and_then(|()| check_places(schedule));
+    let checked =
+        [check_accesses, check_places, check_bands].iter().try_for_each(|check| check(schedule));
     checked.map_err(|fault| invalid!("cnnrs made a faulty plan, which is a bug to report: {fault}"))
 }
 
@@ -51,7 +56,9 @@ fn check_accesses(schedule: &Schedule) -> Result<()> {
                     "{label} reads its {name} before any step writes it"
                 );
                 ensure!(
-                    phase.mode == Mode::ByImage || written[buffer.0] != Some(number),
+                    phase.mode == Mode::ByImage
+                        || !phase.chains.is_empty()
+                        || written[buffer.0] != Some(number),
                     "{label} has no barrier before it, and another thread may still be writing its {name}"
                 );
             }
@@ -81,21 +88,23 @@ fn check_places(schedule: &Schedule) -> Result<()> {
         let mut phases = schedule.phase_at(*steps.start())..=schedule.phase_at(*steps.end());
         let (spec, phase) = (&schedule.buffers[id], &schedule.phases[*phases.start()]);
         let is_local = phases.start() == phases.end() && phase.mode == Mode::ByImage && !spec.kept;
-        let (room, busy) =
-            if is_local { phase.local_room(&steps) } else { (phase.block, steps.clone()) };
+        let (room, busy) = match is_local && place.window.is_none() {
+            true => phase.local_room(&steps),
+            false => (phase.block, steps.clone()),
+        };
         let (start, images, size) = match place.arena {
             Arena::Parameters | Arena::Gradients => continue,
             Arena::Derived => (0, 1, schedule.derived_slots),
             Arena::Batch => (0, schedule.batch, schedule.batch_slots),
             Arena::Shard => (schedule.scratch, room, schedule.shard_slots),
         };
-        let (end, label) = (
-            place.offset + place.slots * if place.per_image { images } else { 1 },
-            &schedule.steps[*steps.start()].label,
-        );
+        let slots = place.slots * if place.per_image { images } else { 1 };
+        let end = place.offset + place.window.map_or(slots, |(_, room)| room);
+        let label = &schedule.steps[*steps.start()].label;
         ensure!(start <= place.offset && end <= size, "a buffer of {label} lies outside its arena");
         ensure!(
             !(place.per_image && place.arena == Arena::Shard)
+                || place.window.is_some()
                 || is_local && place.is_inner == (room < phase.block),
             "maps of {label} outlive the block that they have room for"
         );
@@ -129,7 +138,7 @@ fn clash(steps: &[Step], a: &Tenant, b: &Tenant) -> bool {
     let are_maps = a.place.per_image && b.place.per_image;
     let line_up = (a.place.offset, a.place.slots, a.place.is_inner)
         == (b.place.offset, b.place.slots, b.place.is_inner);
-    if !are_maps || !line_up {
+    if !are_maps || !line_up || a.place.window.or(b.place.window).is_some() {
         return !are_maps || a.place.arena != Arena::Shard || overlap(&a.busy, &b.busy);
     }
     let replaces = |input: &Tenant, output: &Tenant| {
@@ -139,96 +148,59 @@ fn clash(steps: &[Step], a: &Tenant, b: &Tenant) -> bool {
     overlap(&a.steps, &b.steps) && !replaces(a, b) && !replaces(b, a)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::program::{Cost, NONE, Program, Unary};
-
-    /// A chain of steps, each from the last one's buffer to a new one.
-    fn chain(steps: &[(Mode, Storage)]) -> Schedule {
-        let (mut program, mut from) = (Program::new(), NONE);
-        for (number, &(mode, storage)) in steps.iter().enumerate() {
-            let to = program.buffer(storage, 8 + 8 * number);
-            program
-                .step(format!("step {number}"), Cost::default(), Unary { from, to }, |_, _| {})
-                .mode(mode);
-            from = to;
-        }
-        Schedule::new(program, 4, 2, steps.len() > 5)
-    }
-
-    #[track_caller]
-    fn assert_refused(schedule: &Schedule, fault: &str) {
-        let message = check(schedule).unwrap_err().to_string();
-        assert!(message.contains(fault), "{message}");
-    }
-
-    const MAPS: (Mode, Storage) = (Mode::ByImage, Storage::Maps);
-    const PARTS: (Mode, Storage) = (Mode::InParts, Storage::Maps);
-
-    #[test]
-    fn every_chain_that_the_scheduler_places_passes() {
-        let random = &mut fastrand::Rng::with_seed(0);
-        let kinds =
-            [MAPS, MAPS, PARTS, (Mode::Serial, Storage::Shared), (Mode::Serial, Storage::Maps)];
-        for _ in 0..200 {
-            let steps: Vec<_> =
-                (0..random.usize(1..12)).map(|_| random.choice(kinds).unwrap()).collect();
-            check(&chain(&steps)).unwrap();
-        }
-    }
-
-    #[test]
-    fn shards_may_not_write_what_they_share() {
-        for storage in
-            [Storage::Shared, Storage::Gradients(0), Storage::Parameters(0), Storage::Derived]
-        {
-            assert_refused(
-                &chain(&[MAPS, (Mode::ByImage, storage)]),
-                "step 1 (ByImage) may not Write its to",
-            );
-        }
-    }
-
-    #[test]
-    fn a_step_in_parts_may_not_read_one_shard_s_sums() {
-        assert_refused(&chain(&[(Mode::ByImage, Storage::Sums), PARTS]), "may not Read its from");
-    }
-
-    #[test]
-    fn steps_that_share_a_phase_in_parts_may_not_depend_on_each_other() {
-        assert_refused(&chain(&[(Mode::Prepare(0), Storage::Shared); 2]), "no barrier");
-    }
-
-    #[test]
-    fn a_step_may_not_be_moved_before_its_input() {
-        assert_refused(
-            &chain(&[(Mode::Serial, Storage::Shared), (Mode::Prepare(0), Storage::Shared)]),
-            "before any step writes",
-        );
-    }
-
-    #[test]
-    fn an_output_takes_its_input_s_place_only_if_the_step_says_so() {
-        let mut schedule = chain(&[MAPS; 2]);
-        schedule.places[2] = schedule.places[1];
-        assert_refused(&schedule, "in one place");
-        schedule.steps[1].in_place(BufferId(1), BufferId(2));
-        check(&schedule).unwrap();
-    }
-
-    #[test]
-    fn a_fast_shard_may_not_overwrite_what_a_slow_one_has_yet_to_read() {
-        // The first and the last buffer are never used by one step, but are in one phase.
-        let mut schedule = chain(&[PARTS, MAPS, MAPS, PARTS]);
-        schedule.places[3].offset = schedule.places[1].offset;
-        assert_refused(&schedule, "buffers of step 0 and of step 2");
-    }
-
-    #[test]
-    fn maps_that_cross_a_barrier_need_room_for_the_batch() {
-        let mut schedule = chain(&[MAPS, MAPS, PARTS]);
-        schedule.places[2] = schedule.places[1];
-        assert_refused(&schedule, "outlive the block");
-    }
+fn check_bands(schedule: &Schedule) -> Result<()> {
+    let mut chains = schedule.phases.iter().flat_map(|phase| &phase.chains);
+    chains.try_for_each(|chain| check_chain(schedule, chain))
 }
+
+/// Each part of a chain may read only those of its results that it has written itself, and that
+/// any window still holds. What leaves the chain must be written exactly once.
+fn check_chain(schedule: &Schedule, chain: &Chain) -> Result<()> {
+    let steps = || chain.steps.iter().map(|&index| &schedule.steps[index]);
+    let writes = |step: &Step, id| {
+        step.operands.iter().any(|operand| operand.buffer == id && operand.access != Access::Read)
+    };
+    let is_maps = |operand: &&Operand| schedule.places[operand.buffer.0].per_image;
+    let mut finished = vec![0; chain.steps.len()];
+    for bands in &chain.parts {
+        let mut written = BTreeMap::<BufferId, Range<usize>>::new();
+        for band in bands {
+            for ((step, part), finished) in steps().zip(&band.rows).zip(&mut finished) {
+                let (label, rows) = (&step.label, part.range(part.count));
+                let promise = step.rows.ok_or_else(|| invalid!("{label} cannot go by rows"))?;
+                let leaves = |id: BufferId| writes(step, id) && !chain.sliding.contains(&id);
+                if rows.is_empty() {
+                    continue;
+                } else if step.buffers().any(leaves) {
+                    ensure!(*finished == rows.start, "{label} skips or repeats rows");
+                    *finished = rows.end;
+                }
+                for &Operand { name, access, buffer } in step.operands.iter().filter(is_maps) {
+                    let (reach, place) = (promise.reach(buffer), schedule.places[buffer.0]);
+                    let (rows, row) =
+                        (reach.of(rows.clone()), place.slots / reach.height(part.count));
+                    let slots = rows.start * row..rows.end * row;
+                    if matches!(reach, Reach::Whole) {
+                        let is_safe = chain.parts.len() == 1 || access == Access::Read;
+                        ensure!(is_safe, "every part of {label} writes all of its {name}");
+                        continue;
+                    } else if slots.is_empty() || !steps().any(|step| writes(step, buffer)) {
+                        continue;
+                    }
+                    let there = written.entry(buffer).or_insert(slots.start..slots.start);
+                    if access != Access::Read {
+                        there.end = there.end.max(slots.end);
+                    }
+                    let held = place.window.map(|(window, _)| &band.windows[window].slots);
+                    let has =
+                        |range: &Range<usize>| range.start <= slots.start && slots.end <= range.end;
+                    ensure!(has(there) && held.is_none_or(has), "{label} lacks rows of its {name}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -4,12 +4,16 @@
 //! adds the backward pass, and the program is scheduled and checked.
 
 mod allocator;
+mod bands;
 mod blocking;
+mod chaining;
 mod check;
+mod distance;
 mod schedule;
 
 use std::sync::Arc;
 
+pub use bands::{Band, Chain};
 pub use schedule::{Arena, Phase, Schedule};
 
 use crate::Result;
@@ -18,7 +22,8 @@ use crate::graph::{Graph, Node, Nonlinearity, Op, TensorId};
 use crate::memory::{LANES, Slot, check_available, slots_for};
 use crate::network::Network;
 use crate::program::{
-    BufferId, Builder, Engine, Layout, Mode, NONE, Path, PlanOptions, Results, Value, cores,
+    BufferId, Builder, CACHE_SLOTS, Engine, Layout, Mode, NONE, Path, PlanOptions, Results, Value,
+    cores,
 };
 use crate::{ops, passes};
 
@@ -54,6 +59,8 @@ impl Plan {
         let shards = shards(&sized, &options, engine);
         let mut b = Builder::new(network.tensors(), &options, engine, shards);
         b.divides_images = rough_cycles(&sized) > SPLIT_NETWORK_CYCLES;
+        b.outgrows_cache =
+            map_slots(&sized) > 8 * CACHE_SLOTS || engine.forces(Path::Rematerialized);
         let mut values = Vec::new();
         for node in &graph.nodes {
             values.push(ops::emit(&mut b, &graph, node, &values)?);
@@ -73,8 +80,7 @@ impl Plan {
         for id in outputs.iter().map(|output| output.buffer).chain(deltas.iter().copied()) {
             program.keep(id);
         }
-        let schedule =
-            Schedule::new(program, options.batch, shards, engine.forces(Path::Stretches));
+        let schedule = Schedule::new(program, options.batch, shards, engine);
         check::check(&schedule)?;
         let (network, engine, metrics) =
             (network.clone(), engine.clone(), loss.map_or(NONE, |loss| loss.metrics));
@@ -127,7 +133,14 @@ impl Plan {
                     Mode::InParts => "whole batch".to_owned(),
                     _ => "each batch".to_owned(),
                 };
-                lines.push(format!("{} [{how}]", step.label));
+                let bands = phase.chain_at(index).map_or(String::new(), |chain| {
+                    let (number, steps) = (index - chain.steps[0] + 1, chain.span().count());
+                    format!(", {number} of {steps} in {} bands", chain.parts[0].len())
+                });
+                let far = phase.prefetched.get(index - phase.steps.start);
+                let ahead =
+                    if far.is_some_and(|far| !far.is_empty()) { ", prefetched" } else { "" };
+                lines.push(format!("{} [{how}{bands}{ahead}]", step.label));
             }
         }
         for gradient in &self.results.streamed {
@@ -197,6 +210,10 @@ fn shards(network: &Network, options: &PlanOptions, engine: &Engine) -> usize {
 
 /// One image's forward pass, before any choice is made: its arithmetic, and its maps' traffic.
 fn rough_cycles(network: &Network) -> usize {
-    let slots: usize = network.info().iter().map(|layer| slots_for(layer.shape.values())).sum();
-    network.operations() as usize / (4 * LANES) + 6 * slots
+    network.operations() as usize / (4 * LANES) + 6 * map_slots(network)
+}
+
+/// The slots of all the layers' outputs, for one image.
+fn map_slots(network: &Network) -> usize {
+    network.info().iter().map(|layer| slots_for(layer.shape.values())).sum()
 }

@@ -7,8 +7,11 @@
 use std::ops::Range;
 
 use super::allocator::{Allocator, Life};
+use super::bands::Chain;
 use super::blocking::{Blocking, Stretch};
-use crate::program::{BufferId, BufferSpec, Cost, Mode, Program, Step, Storage};
+use super::chaining::Chaining;
+use super::distance::far_operands;
+use crate::program::{BufferId, BufferSpec, Cost, Engine, Mode, Path, Program, Step, Storage};
 
 /// The steps between two barriers.
 pub struct Phase {
@@ -19,6 +22,10 @@ pub struct Phase {
     pub block: usize,
     /// Its steps again. A stretch with a smaller block repeats until it has done the phase's.
     pub stretches: Vec<Stretch>,
+    /// Those of its steps that go band by band. In parts, one chain is the whole phase.
+    pub chains: Vec<Chain>,
+    /// For each of its steps, the operands to fetch ahead of it. Empty if none has any.
+    pub prefetched: Vec<Vec<BufferId>>,
     /// Sums that start here.
     pub cleared: Vec<BufferId>,
 }
@@ -29,6 +36,10 @@ impl Phase {
             .iter()
             .find(|stretch| stretch.steps.contains(&step))
             .expect("it has that step")
+    }
+
+    pub fn chain_at(&self, step: usize) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.steps.contains(&step))
     }
 
     /// For maps that are used only within this phase: the images that they need room for, and the
@@ -64,6 +75,8 @@ pub struct Place {
     pub per_image: bool,
     /// Whether maps in a shard's arena have room for only one of the smaller blocks of their phase.
     pub is_inner: bool,
+    /// For maps in a sliding window: its number in their chain, and its slots.
+    pub window: Option<(usize, usize)>,
 }
 
 /// A program ready to run.
@@ -86,14 +99,13 @@ pub struct Schedule {
 
 impl Schedule {
     /// Schedules for batches of up to `batch` images in `shards` shards.
-    pub fn new(program: Program, batch: usize, shards: usize, force_stretches: bool) -> Self {
+    pub fn new(program: Program, batch: usize, shards: usize, engine: &Engine) -> Self {
         let Program { buffers, mut steps, scratch } = program;
         steps.sort_by_key(|step| match step.mode {
             Mode::Setup => 0,
             Mode::Prepare(number) => 1 + number,
             _ => usize::MAX,
         });
-        let phases = cut(&steps);
         let scratch = steps.iter().map(|step| step.scratch).fold(scratch, usize::max);
         let in_parts = steps.iter().filter(|step| step.mode == Mode::InParts);
         let sums_in_parts =
@@ -104,11 +116,12 @@ impl Schedule {
             slots: 0,
             per_image: false,
             is_inner: false,
+            window: None,
         };
         let places = vec![unused; buffers.len()];
         let mut schedule = Self {
             steps,
-            phases,
+            phases: Vec::new(),
             buffers,
             places,
             batch,
@@ -118,28 +131,53 @@ impl Schedule {
             batch_slots: 0,
             shard_slots: 0,
         };
-        let lives = schedule.lives();
-        let blocking = Blocking {
-            steps: &schedule.steps,
-            buffers: &schedule.buffers,
-            lives: &lives,
-            forced: force_stretches,
-        };
-        for phase in &mut schedule.phases {
+        let (steps, buffers, lives) = (&schedule.steps, &schedule.buffers, &schedule.uses());
+        let blocking = Blocking { steps, buffers, lives, forced: engine.forces(Path::Stretches) };
+        let chaining = Chaining { steps, buffers, lives, forced: engine.forces(Path::Bands) };
+        let mut phases = cut(steps, |run| chaining.chains(run, shards));
+        for phase in &mut phases {
             phase.stretches =
                 blocking.stretches(phase.steps.clone(), phase.cost, batch.div_ceil(shards));
             phase.block = phase.stretches.iter().map(|stretch| stretch.block).max().unwrap_or(1);
+            for stretch in phase.stretches.iter().filter(|_| phase.mode == Mode::ByImage) {
+                phase.chains.extend(chaining.chains(stretch.steps.clone(), 1));
+            }
         }
-        schedule.place_buffers(&lives);
+        schedule.phases = phases;
+        schedule.place_buffers();
+        let far = far_operands(&schedule, batch.div_ceil(shards));
+        for phase in schedule.phases.iter_mut().filter(|phase| phase.mode == Mode::ByImage) {
+            let far = &far[phase.steps.clone()];
+            if far.iter().any(|operands| !operands.is_empty()) {
+                phase.prefetched = far.to_vec();
+            }
+        }
         schedule
     }
 
     /// The first and the last step that use each buffer.
-    pub(super) fn lives(&self) -> Vec<Option<Life>> {
+    pub(super) fn uses(&self) -> Vec<Option<Life>> {
         let mut lives: Vec<Option<Life>> = vec![None; self.buffers.len()];
         for (time, step) in self.steps.iter().enumerate() {
             for id in step.buffers() {
                 lives[id.0] = Some(lives[id.0].as_ref().map_or(time, |life| *life.start())..=time);
+            }
+        }
+        lives
+    }
+
+    /// The steps for which each buffer is busy. A chain's steps take turns, so all that they use is
+    /// busy throughout, but for a window that carries nothing from band to band.
+    pub(super) fn lives(&self) -> Vec<Option<Life>> {
+        let mut lives = self.uses();
+        for chain in self.phases.iter().flat_map(|phase| &phase.chains) {
+            let (start, end) = chain.span().into_inner();
+            for id in chain.steps.iter().flat_map(|&step| self.steps[step].buffers()) {
+                let window = chain.sliding.iter().position(|&sliding| sliding == id);
+                if window.is_none_or(|window| chain.held(window).any(|held| held.carried > 0)) {
+                    let life = lives[id.0].take();
+                    lives[id.0] = life.map(|life| start.min(*life.start())..=end.max(*life.end()));
+                }
             }
         }
         lives
@@ -150,8 +188,19 @@ impl Schedule {
         self.phases.partition_point(|phase| phase.steps.end <= step)
     }
 
-    fn place_buffers(&mut self, lives: &[Option<Life>]) {
-        let [mut derived, mut whole, mut shard] = [0, 0, self.scratch].map(Allocator::after);
+    fn place_buffers(&mut self) {
+        let (lives, mut windows, mut margin) = (self.lives(), vec![None; self.buffers.len()], 0);
+        for chain in self.phases.iter().flat_map(|phase| &phase.chains) {
+            for (window, id) in chain.sliding.iter().enumerate() {
+                let room = chain.held(window).map(|held| held.slots.len()).max();
+                windows[id.0] = Some((window, room.unwrap_or(0)));
+                // Steps see a whole image, laid so that their rows fall in the window. The rest
+                // of it is never touched, but must lie within the arena.
+                margin = margin.max(self.buffers[id.0].slots);
+            }
+        }
+        let [mut derived, mut whole, mut shard] =
+            [0, 0, self.scratch.max(margin)].map(Allocator::after);
         let mut order: Vec<_> =
             (0..lives.len()).filter_map(|id| Some((id, lives[id].clone()?))).collect();
         order.sort_by_key(|(_, life)| *life.start());
@@ -173,6 +222,9 @@ impl Schedule {
                     self.phases[first].cleared.push(BufferId(id));
                     (Arena::Shard, shard.take(slots, through_phases))
                 }
+                Storage::Maps if windows[id].is_some() => {
+                    (Arena::Shard, shard.take(windows[id].map_or(0, |(_, room)| room), life))
+                }
                 Storage::Maps => {
                     let (arena, allocator, (images, life_there)) = match local {
                         true => (Arena::Shard, &mut shard, self.phases[first].local_room(&life)),
@@ -183,7 +235,8 @@ impl Schedule {
                         let last_use = lives[input.0].as_ref().map(Life::end);
                         let dies = last_use == Some(life.start()) && !self.buffers[input.0].kept;
                         let place = self.places[input.0];
-                        output.0 == id && dies && (place.arena, place.is_inner) == (arena, is_inner)
+                        let alike = (place.arena, place.is_inner) == (arena, is_inner);
+                        output.0 == id && dies && alike && place.window.is_none()
                     });
                     let offset = match dying {
                         Some([input, _]) => {
@@ -194,21 +247,29 @@ impl Schedule {
                     (arena, offset)
                 }
             };
-            self.places[id] =
-                Place { arena, offset, slots, per_image: storage == Storage::Maps, is_inner };
+            let (per_image, window) = (storage == Storage::Maps, windows[id]);
+            self.places[id] = Place { arena, offset, slots, per_image, is_inner, window };
         }
         [self.derived_slots, self.batch_slots, self.shard_slots] =
-            [derived.end, whole.end, shard.end];
+            [derived.end, whole.end, shard.end + margin];
     }
 }
 
-/// Joins neighbours that need no barrier between them.
-fn cut(steps: &[Step]) -> Vec<Phase> {
-    let mut phases: Vec<Phase> = Vec::new();
+/// Joins neighbours that need no barrier between them. `chains` finds those among steps in parts.
+fn cut(steps: &[Step], chains: impl Fn(Range<usize>) -> Vec<Chain>) -> Vec<Phase> {
+    let (mut in_parts, mut start) = (Vec::new(), 0);
+    for run in steps.chunk_by(|a, b| a.mode == b.mode) {
+        if run[0].mode == Mode::InParts {
+            in_parts.extend(chains(start..start + run.len()));
+        }
+        start += run.len();
+    }
+    let (mut phases, mut in_parts) = (Vec::<Phase>::new(), in_parts.into_iter().peekable());
     for (time, step) in steps.iter().enumerate() {
         let around = matches!(step.mode, Mode::BeforeImages | Mode::AfterImages);
         let mode = if around { Mode::ByImage } else { step.mode };
-        let joins = matches!(mode, Mode::ByImage | Mode::Prepare(_));
+        let joins = matches!(mode, Mode::ByImage | Mode::Prepare(_))
+            || phases.last().is_some_and(|phase| phase.chain_at(time).is_some());
         if !joins || phases.last().is_none_or(|phase| phase.mode != mode) {
             phases.push(Phase {
                 mode,
@@ -216,6 +277,8 @@ fn cut(steps: &[Step]) -> Vec<Phase> {
                 cost: Cost::default(),
                 block: 1,
                 stretches: Vec::new(),
+                chains: Vec::from_iter(in_parts.next_if(|chain| chain.steps[0] == time)),
+                prefetched: Vec::new(),
                 cleared: Vec::new(),
             });
         }

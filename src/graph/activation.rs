@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The function that follows a layer's weighted sum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Activation {
     /// `1 / (1 + exp(−x))`.

@@ -11,7 +11,8 @@ pub enum Op {
     Input,
     /// Nothing: the node is there for its activation.
     Identity,
-    /// A convolution. A dense layer is one whose window is its whole input.
+    /// A convolution. A dense layer is one whose window is its whole input. Any second input is
+    /// added to its sums.
     Conv(Conv),
     /// The input gradient of the convolution that leads from its output back to its input.
     TransposedConv(Conv),

@@ -83,4 +83,11 @@ impl Window {
             |slide: Slide| Slide { input: slide.input.min(slide.reach() - slide.before), ..slide };
         Self { y: trim(self.y), x: trim(self.x) }
     }
+
+    /// Whether each output reads its own pixel and no other.
+    pub fn is_pointwise(&self) -> bool {
+        [self.y, self.x].iter().all(|slide| {
+            (slide.kernel, slide.stride, slide.before, slide.output) == (1, 1, 0, slide.input)
+        })
+    }
 }

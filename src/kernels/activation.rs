@@ -68,6 +68,16 @@ pub fn ln_1p<S: Simd, V: Vector<S>>(x: V) -> V {
     series * ratio
 }
 
+/// `ln(x)` for x of at least 1.
+#[inline(always)]
+pub fn ln<S: Simd, V: Vector<S>>(x: V) -> V {
+    let bits = |value: f32| V::splat(x.token(), value).to_bits();
+    // The exponent, moved to the lowest bits of 2²³, and the rest, as a number from 1 to 2.
+    let exponent = V::from_bits((x.to_bits() >> 23) | bits(8_388_608.0)) - (8_388_608.0 + 127.0);
+    let mantissa = V::from_bits((x.to_bits() << 9 >> 9) | bits(1.0));
+    exponent.mul_add(std::f32::consts::LN_2, ln_1p(mantissa - 1.0))
+}
+
 /// |x|, as far as it matters to GELU, and the normal distribution's tail beyond that.
 #[inline(always)]
 fn normal_tail<S: Simd, V: Vector<S>>(x: V) -> (V, V) {
@@ -199,6 +209,7 @@ pub(super) use for_each_activation;
 #[cfg(test)]
 mod tests {
     use fearless_simd::{dispatch, f32x8};
+    use strum::VariantArray;
 
     use super::*;
     use crate::simd::levels;
@@ -219,6 +230,19 @@ mod tests {
                     let error = (f64::from(got) / expected - 1.0).abs();
                     assert!(error < 2e-6, "{activation:?}({x}) on {name}: {error}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn the_logarithm_keeps_its_precision() {
+        for (name, level) in levels() {
+            for x in (1..4_000).map(|step| 1.0 + 1.01_f32.powi(step) * 1e-7) {
+                let got = dispatch!(level, simd => ln(f32x8::splat(simd, x))[0]);
+                assert!(
+                    (f64::from(got) / f64::from(x).ln() - 1.0).abs() < 4e-7,
+                    "ln({x}) on {name}"
+                );
             }
         }
     }
@@ -245,22 +269,8 @@ mod tests {
 
     #[test]
     fn nan_passes_through_every_activation() {
-        use Activation::*;
         for (name, level) in levels() {
-            for activation in [
-                Sigmoid,
-                Tanh,
-                Relu,
-                LeakyRelu,
-                Relu6,
-                Elu,
-                Silu,
-                Gelu,
-                GeluTanh,
-                Hardsigmoid,
-                Hardswish,
-                Linear,
-            ] {
+            for &activation in Activation::VARIANTS {
                 let nan = std::hint::black_box(f32::NAN);
                 let got =
                     dispatch!(level, simd => apply(activation.into(), f32x8::splat(simd, nan))[0]);

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
+use super::prefetch::Background;
 use super::vector::{Vector, pointer, prefetch_line, read, write};
 use crate::graph::{Slide, Window};
 use crate::memory::{LANES, PANEL, Slot};
@@ -46,6 +47,8 @@ pub struct Depthwise<'a> {
     pub rows: Range<usize>,
     /// The slots of each pixel to do.
     pub channels: Range<usize>,
+    /// What to fetch meanwhile.
+    pub background: Option<&'a dyn Background>,
 }
 
 /// Calls `$method` with the kernel's width and the stride as constants, or gives `$otherwise`.
@@ -155,6 +158,10 @@ impl Depthwise<'_> {
                 // By the backward pass, `x` has left the caches.
                 if pass == Pass::WeightGradient {
                     self.prefetch_rows(row, input, TILE * STRIDE);
+                }
+                if let Some(background) = self.background {
+                    // Its loads take about as long again.
+                    background.advance(2 * TILE * self.window.taps() * pitch / S::f32s::LEN);
                 }
                 let (mut channel, end) = (self.channels.start * LANES, self.channels.end * LANES);
                 while channel < end && (x_mask != 0 || !backward) {

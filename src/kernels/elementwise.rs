@@ -10,28 +10,32 @@ use crate::graph::Nonlinearity;
 use crate::memory::{LANES, Slot};
 
 /// Floats in a band of rows, and the fewest rows.
-const BAND: usize = 512;
+const BAND: usize = 1024;
 const BAND_ROWS: usize = 4;
+/// Floats beyond the next band that are asked for.
+const LEAD: usize = 1024;
 
 /// The places of one column within a band of rows.
 struct Column {
     /// Its place within a row.
     start: usize,
-    /// How far on the next band is. A walk that is out of order must ask for that itself.
-    band: usize,
     next: usize,
     end: usize,
     period: usize,
+    /// A walk that is out of order must ask for later bands itself, and does so in order.
+    ahead: usize,
+    lanes: usize,
 }
 
 impl Iterator for Column {
-    type Item = usize;
+    /// A place, and one to prefetch.
+    type Item = (usize, usize);
 
     #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        let place = self.next;
-        self.next += self.period;
-        (place < self.end).then_some(place)
+    fn next(&mut self) -> Option<Self::Item> {
+        let places = (self.next, self.ahead);
+        (self.next, self.ahead) = (self.next + self.period, self.ahead + self.lanes);
+        (places.0 < self.end).then_some(places)
     }
 }
 
@@ -44,7 +48,9 @@ fn columns<S: Simd>(
     row: &[Slot],
 ) -> impl Iterator<Item = Column> + use<S> {
     let (length, period) = (maps.len() * LANES, v.period(row.len()));
-    let band = period * (BAND / period).max(BAND_ROWS);
+    let rows = (BAND / period).max(BAND_ROWS);
+    let band = period * rows;
+    let lead = band + LEAD;
     let (mut first, mut column) = (0, 0);
     std::iter::from_fn(
         #[inline(always)]
@@ -56,7 +62,8 @@ fn columns<S: Simd>(
             column += v.lanes();
             (first < length).then_some(Column {
                 start,
-                band,
+                ahead: first + lead + start * rows,
+                lanes: v.lanes(),
                 next: first + start,
                 end: length.min(first + band),
                 period,
@@ -110,9 +117,9 @@ pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
     vectorized!(level, simd => {
         let v = Wide(simd);
         for column in columns(v, x, gate) {
-            let (factor, band) = (v.cyclic(gate, column.start), column.band);
-            for at in column {
-                prefetch(x, at + band);
+            let factor = v.cyclic(gate, column.start);
+            for (at, ahead) in column {
+                prefetch(x, ahead);
                 v.store(y, at, v.load(x, at) * factor);
             }
         }
@@ -122,15 +129,16 @@ pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
 /// Adds each column's sum to `totals`.
 pub fn sum_columns(level: Level, x: &[Slot], totals: &[Slot]) {
     vectorized!(level, simd => {
-        let v = Wide(simd);
-        for column in columns(v, x, totals) {
-            let (start, mut total) = (column.start, v.splat(0.0));
-            for at in column {
-                total += v.load(x, at);
-            }
-            v.add_cyclic(totals, start, total);
-        }
-    });
+           let v = Wide(simd);
+           for column in columns(v, x, totals) {
+               let (start, mut total) = (column.start, v.splat(0.0));
+               for (at, ahead) in column {
+                   prefetch(x, ahead);
+    total += v.load(x, at);
+               }
+               v.add_cyclic(totals, start, total);
+           }
+       });
 }
 
 /// Adds each column's sum of `a × b` to `totals`.
@@ -139,9 +147,9 @@ pub fn dot_columns(level: Level, a: &[Slot], b: &[Slot], totals: &[Slot]) {
     vectorized!(level, simd => {
         let v = Wide(simd);
         for column in columns(v, a, totals) {
-            let (start, band, mut total) = (column.start, column.band, v.splat(0.0));
-            for at in column {
-                prefetch(a, at + band);
+            let (start, mut total) = (column.start, v.splat(0.0));
+            for (at, ahead) in column {
+                prefetch(a, ahead);
                 total = v.load(a, at).mul_add(v.load(b, at), total);
             }
             v.add_cyclic(totals, start, total);
@@ -160,10 +168,10 @@ pub fn activate_back(
     vectorized!(level, simd => for_each_activation!(activation => {
         let v = Wide(simd);
         for column in columns(v, dy, totals) {
-            let (start, band, mut total) = (column.start, column.band, v.splat(0.0));
-            for at in column {
-                prefetch(saved, at + band);
-                prefetch(dy, at + band);
+            let (start, mut total) = (column.start, v.splat(0.0));
+            for (at, ahead) in column {
+                prefetch(saved, ahead);
+                prefetch(dy, ahead);
                 let gradient = back(activation, v.load(saved, at), v.load(dy, at));
                 v.store(dx, at, gradient);
                 total += gradient;
@@ -194,10 +202,10 @@ impl Affine<'_> {
         vectorized!(level, simd => for_each_activation!(activation => {
             let v = Wide(simd);
             for column in columns(v, x, self.scale) {
-                let ([centre, scale, shift], band) = (self.column(v, column.start), column.band);
-                for at in column {
-                    prefetch(x, at + 2 * band);
-                    prefetch(y, at + band);
+                let [centre, scale, shift] = self.column(v, column.start);
+                for (at, ahead) in column {
+                    prefetch(x, ahead);
+                    prefetch(y, ahead);
                     v.store(y, at, apply(activation, (v.load(x, at) - centre).mul_add(scale, shift)));
                 }
             }
@@ -219,14 +227,14 @@ impl Affine<'_> {
         vectorized!(level, simd => for_each_activation!(activation => {
             let v = Wide(simd);
             for column in columns(v, x, self.scale) {
-                let (start, band) = (column.start, column.band);
+                let start = column.start;
                 let [centre, scale, shift] = self.column(v, start);
                 let factor = if through_scale { scale } else { v.splat(1.0) };
                 let [mut plain, mut weighted] = [v.splat(0.0); 2];
-                for at in column {
-                    prefetch(x, at + 2 * band);
-                    prefetch(dy, at + band);
-                    prefetch(result, at + 2 * band);
+                for (at, ahead) in column {
+                    prefetch(x, ahead);
+                    prefetch(dy, ahead);
+                    prefetch(result, ahead);
                     let centred = v.load(x, at) - centre;
                     let gradient = back_from_input(activation, centred.mul_add(scale, shift), v.load(dy, at));
                     v.store(result, at, gradient * factor);
@@ -245,12 +253,12 @@ impl Affine<'_> {
         vectorized!(level, simd => {
             let v = Wide(simd);
             for column in columns(v, x, self.scale) {
-                let ([centre, scale, shift], band) = (self.column(v, column.start), column.band);
+                let [centre, scale, shift] = self.column(v, column.start);
                 let weight = v.cyclic(weights, column.start);
-                for at in column {
-                    prefetch(x, at + 2 * band);
-                    prefetch(other, at + 2 * band);
-                    prefetch(y, at + band);
+                for (at, ahead) in column {
+                    prefetch(x, ahead);
+                    prefetch(other, ahead);
+                    prefetch(y, ahead);
                     let affine = (v.load(x, at) - centre).mul_add(scale, shift);
                     v.store(y, at, v.load(other, at).mul_add(weight, affine));
                 }
@@ -264,10 +272,10 @@ pub fn moments(level: Level, x: &[Slot], pivot: &[Slot], totals: [&[Slot]; 2]) {
     vectorized!(level, simd => {
         let v = Wide(simd);
         for column in columns(v, x, pivot) {
-            let (start, band) = (column.start, column.band);
+            let start = column.start;
             let ([mut sum, mut squares], pivot) = ([v.splat(0.0); 2], v.cyclic(pivot, start));
-            for at in column {
-                prefetch(x, at + band);
+            for (at, ahead) in column {
+                prefetch(x, ahead);
                 let offset = v.load_or(x, at, pivot) - pivot;
                 sum += offset;
                 squares = offset.mul_add(offset, squares);

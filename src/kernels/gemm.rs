@@ -18,6 +18,7 @@ use std::ops::Range;
 use fearless_simd::{Level, f32x8, prelude::*};
 
 use self::tile::{Ahead, Staging, Strip, Tiles};
+use super::prefetch::Background;
 use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
@@ -69,7 +70,7 @@ pub enum Start<'a> {
     Zero,
     /// One value a column.
     Bias(&'a [Slot]),
-    /// What `c` holds.
+    /// What `c` holds, in place of any addend.
     Sum,
 }
 
@@ -97,6 +98,8 @@ pub struct Gemm<'a> {
     pub columns: Range<usize>,
     /// What each sum starts from.
     pub start: Start<'a>,
+    /// Unless it is empty, values laid out as `c` is, which are added to it. They may be `c` itself.
+    pub addend: &'a [Slot],
     /// Results below this are raised to it: 0 is a ReLU.
     pub clamp_min: f32,
     /// Read `a` at each column too, instead of broadcasting it: a depthwise convolution.
@@ -105,6 +108,8 @@ pub struct Gemm<'a> {
     pub repeats: usize,
     /// How far `a`, `b` and `c` move from one repeat to the next.
     pub repeat_strides: [usize; 3],
+    /// What to fetch meanwhile.
+    pub background: Option<&'a dyn Background>,
 }
 
 impl<'a> Gemm<'a> {
@@ -125,10 +130,12 @@ impl<'a> Gemm<'a> {
             depth,
             columns,
             start: Start::Zero,
+            addend: &[],
             clamp_min: f32::NEG_INFINITY,
             depthwise: false,
             repeats: 1,
             repeat_strides: [0; 3],
+            background: None,
         }
     }
 
@@ -179,6 +186,7 @@ impl<'a> Gemm<'a> {
         let width_a = if self.depthwise { self.columns.end * LANES } else { 1 };
         assert!(self.b.stride >= PANEL && self.c.stride >= PANEL);
         assert!(shift_c + row_c + self.c.offset(last) + LANES <= self.c.slots.len() * LANES);
+        assert!(self.addend.is_empty() || self.addend.len() >= self.c.slots.len());
         if !self.depth.is_empty() {
             assert!(shift_a + row_a + depth_a + width_a <= self.a.len() * LANES);
             assert!(shift_b + depth_b + self.b.offset(last) + LANES <= self.b.slots.len() * LANES);
@@ -274,10 +282,13 @@ impl<'a> Gemm<'a> {
         let tiles = tall.count + short.count;
         // A weight gradient reads `a` across its rows, which the CPU does not foresee.
         let [top, bottom] = [0, rows - 1].map(|row| self.rows[row][0]);
-        let is_across =
-            bottom.wrapping_sub(top) as usize == rows - 1 && self.a.len() > 2 * FAR_SLOTS;
-        let lines_of_a = if is_across { rows.div_ceil(PANEL) } else { 0 };
-        let looks_ahead =
+        let is_a_far = self.a.len() > 2 * FAR_SLOTS;
+        let is_across = is_a_far && bottom.wrapping_sub(top) as usize == rows - 1;
+        let is_along = !DEPTHWISE
+            && !is_across
+            && self.a.len() > 4 * FAR_SLOTS
+            && (self.repeats > 1 || self.depth.len() > depth_block);
+        let fetches_rows =
             tiles > 1 && self.depth.len() >= 32 && (is_across || self.b.slots.len() > FAR_SLOTS);
         // The strip after one. An empty depth still takes one pass, to write the start.
         let next = |[repeat, done, column]: [usize; 3]| match () {
@@ -294,13 +305,30 @@ impl<'a> Gemm<'a> {
                 while let Some(here) = place {
                     place = next(here);
                     let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
-                    let mut ahead = Ahead { a: (strip.a, 0), b: strip.b, rows: [].chunks(1) };
-                    if let Some(place) = place.filter(|_| looks_ahead) {
+                    if let ([row], false) = (self.rows, DEPTHWISE) {
+                        match N {
+                            1 | 2 => strip.row::<S, V, 4>(simd, *row),
+                            _ => strip.row::<S, V, 2>(simd, *row),
+                        }
+                        continue;
+                    }
+                    let background = self.background.filter(|background| background.is_busy());
+                    let (a, b, none) = (strip.a, strip.b, [].chunks(1));
+                    let mut ahead =
+                        Ahead { across: (a, 0), along: (a, &[]), b, rows: none, background };
+                    if let Some(place) = place.filter(|_| fetches_rows || is_along) {
                         let Strip { a, b, depth, .. } =
                             self.locate::<N, HALF>(place, depth_block, V::LEN);
-                        let lines = if place[2] == first { lines_of_a } else { 0 };
-                        let rows = depth.chunks(depth.len().div_ceil(tiles).max(1));
-                        ahead = Ahead { a: (a.wrapping_add(top as usize), lines), b, rows };
+                        if fetches_rows {
+                            (ahead.b, ahead.rows) =
+                                (b, depth.chunks(depth.len().div_ceil(tiles).max(1)));
+                        }
+                        // The other strips of a depth read the same `a` again.
+                        if place[2] == first && is_across {
+                            ahead.across = (a.wrapping_add(top as usize), rows.div_ceil(PANEL));
+                        } else if place[2] == first && is_along {
+                            ahead.along = (a, depth);
+                        }
                     }
                     if gather {
                         strip = strip.gathered::<S, V>(simd, &mut staging);
@@ -328,16 +356,24 @@ impl<'a> Gemm<'a> {
         let vector = |of: &Panels, operand: usize, n: usize| {
             at(of.slots, operand, of.offset(column + n * lanes / LANES) + n * lanes % LANES)
         };
+        let c = std::array::from_fn(|n| vector(&self.c, 2, n));
         Strip {
             a: at(self.a, 0, if self.depthwise { column * LANES } else { 0 }),
             b: std::array::from_fn(|n| vector(&self.b, 1, n)),
-            c: std::array::from_fn(|n| vector(&self.c, 2, n)),
+            c,
             depth: &self.depth[depth.clone()],
             is_c_far: done == 0 && self.c.slots.len() > 8 * FAR_SLOTS,
-            start: match self.start {
-                _ if depth.start > 0 => Start::Sum,
-                Start::Bias(bias) => Start::Bias(&bias[column..]),
-                other => other,
+            bias: match self.start {
+                Start::Bias(bias) if depth.start == 0 => &bias[column..],
+                _ => &[],
+            },
+            addend: match self.start {
+                _ if depth.start > 0 => Some(c),
+                Start::Sum => Some(c),
+                _ if self.addend.is_empty() => None,
+                _ => Some(std::array::from_fn(|n| {
+                    vector(&Panels { slots: self.addend, ..self.c }, 2, n)
+                })),
             },
             clamp_min: if depth.end == self.depth.len() {
                 self.clamp_min

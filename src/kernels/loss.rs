@@ -4,7 +4,7 @@
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::activation::{exp, ln_1p, saturate, sigmoid};
+use super::activation::{exp, ln, ln_1p, saturate, sigmoid};
 use super::first_lanes;
 use crate::graph::Loss;
 use crate::memory::{LANES, Slot, slots_for};
@@ -12,6 +12,19 @@ use crate::memory::{LANES, Slot, slots_for};
 /// Logits further below the largest than this count as this far, which keeps denormals out of
 /// the gradients. The probability there is 4e-18.
 const LOGIT_RANGE: f32 = 40.0;
+
+/// Compiles `$body` apart for pixels of one slot, whose loops over slots would outweigh the work.
+macro_rules! with_width {
+    ($channels:expr, $width:ident => $body:expr) => {
+        match slots_for($channels) {
+            1 => {
+                let $width = 1;
+                $body
+            }
+            $width => $body,
+        }
+    };
+}
 
 /// Writes one pixel's softmax, and returns the largest logit and the sum of the exponentials of
 /// the logits less that.
@@ -43,18 +56,16 @@ fn softmax_of<S: Simd>(
 
 /// Writes each pixel's softmax.
 pub fn softmax(level: Level, channels: usize, logits: &[Slot], probabilities: &[Slot]) {
-    let width = slots_for(channels);
-    vectorized!(level, simd => {
+    vectorized!(level, simd => with_width!(channels, width => {
         for (logits, probabilities) in logits.chunks_exact(width).zip(probabilities.chunks_exact(width)) {
             softmax_of(simd, channels, logits, probabilities);
         }
-    });
+    }));
 }
 
 /// `dx = p × (dy − Σ p × dy)` at each pixel.
 pub fn softmax_back(level: Level, channels: usize, p: &[Slot], dy: &[Slot], dx: &[Slot]) {
-    let width = slots_for(channels);
-    vectorized!(level, simd => {
+    vectorized!(level, simd => with_width!(channels, width => {
         for ((p, dy), dx) in p.chunks_exact(width).zip(dy.chunks_exact(width)).zip(dx.chunks_exact(width)) {
             let mut total = f32x8::splat(simd, 0.0);
             for (p, dy) in p.iter().zip(dy) {
@@ -65,7 +76,7 @@ pub fn softmax_back(level: Level, channels: usize, p: &[Slot], dy: &[Slot], dx: 
                 dx.store(p.load(simd) * (dy.load(simd) - total));
             }
         }
-    });
+    }));
 }
 
 /// One sample's outputs or logits, what they should be, and room for the loss's gradient there.
@@ -85,10 +96,16 @@ impl Comparison<'_> {
     /// need not sum to one.
     pub fn cross_entropy(self, level: Level, probabilities: &[Slot]) -> f64 {
         let Self { channels, outputs, targets, gradient, scale } = self;
-        let width = slots_for(channels);
-        vectorized!(level, simd => {
-            let mut loss = 0.0;
-            for pixel in (0..outputs.len()).step_by(width) {
+        vectorized!(level, simd => with_width!(channels, width => {
+            // Logarithms are taken for a vector of pixels at a time.
+            let logarithms = std::convert::identity(#[inline(always)] |totals, masses| {
+                (ln(f32x8::load_array(simd, totals)) * f32x8::load_array(simd, masses)).reduce_sum()
+            });
+            let (mut loss, mut totals, mut masses) = (0.0, [1.0; LANES], [0.0; LANES]);
+            for (number, pixel) in (0..outputs.len()).step_by(width).enumerate() {
+                if number.is_multiple_of(LANES) && number > 0 {
+                    loss += f64::from(logarithms(totals, std::mem::take(&mut masses)));
+                }
                 let (logits, targets) = (&outputs[pixel..][..width], &targets[pixel..][..width]);
                 let (p, gradient) = (&probabilities[pixel..][..width], &gradient[pixel..][..width]);
                 let [largest, total] = softmax_of(simd, channels, logits, p);
@@ -102,10 +119,11 @@ impl Comparison<'_> {
                 for ((gradient, p), target) in gradient.iter().zip(p).zip(targets) {
                     gradient.store(p.load(simd).mul_sub(mass, target.load(simd)) * scale);
                 }
-                loss += f64::from(shortfall.reduce_sum() + mass * total.ln());
+                (totals[number % LANES], masses[number % LANES]) = (total, mass);
+                loss += f64::from(shortfall.reduce_sum());
             }
-            loss
-        })
+            loss + f64::from(logarithms(totals, masses))
+        }))
     }
 
     /// Returns the sum of a loss that compares each value on its own.

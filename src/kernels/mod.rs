@@ -12,6 +12,7 @@ pub mod loss;
 mod peak;
 pub mod permute;
 pub mod pool;
+pub mod prefetch;
 pub mod resample;
 pub mod transpose;
 pub mod update;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, prelude::*, u8x32};
 
+use super::vector::Wide;
 use crate::memory::{LANES, Slot, clear};
 
 /// Rows that are done together, so that a shuffle's indices stay in a register.
@@ -90,13 +91,15 @@ impl Permutation {
         vectorized!(level, simd => {
             for (x, y) in x.chunks(BAND * from_width).zip(y.chunks(BAND * to_width)) {
                 let rows = || x.chunks_exact(from_width).zip(y.chunks_exact(to_width));
-                for (x, y) in rows() {
-                    for (first, run) in &self.copies {
-                        for (to, from) in y[run.clone()].iter().zip(&x[*first..]) {
-                            to.store(from.load(simd));
-                        }
+                for (first, run) in &self.copies {
+                    let (first, start, length, v) = (*first, run.start, run.len(), Wide(simd));
+                    for (x, y) in rows() {
+                        let (from, to) = (&x[first..][..length], &y[start..][..length]);
+                        v.places(to).for_each(#[inline(always)] |at| v.store(to, at, v.load(from, at)));
                     }
-                    self.cleared.iter().for_each(|run| clear(&y[run.clone()]));
+                }
+                for run in &self.cleared {
+                    rows().for_each(|(_, y)| clear(&y[run.clone()]));
                 }
                 for &Shuffle { from, to, bytes, adds } in &self.shuffles {
                     let bytes = u8x32::load_array(simd, bytes);

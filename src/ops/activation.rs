@@ -39,17 +39,22 @@ pub fn finish<'a>(
     if activation.is_none() && bias_gradient == NONE {
         return x;
     }
-    let y = if applied || activation.is_none() { x.buffer } else { b.maps(layout) };
-    if y != x.buffer {
-        let cost = cost(activation, layout);
-        let (mode, operands) = (b.mode_for(cost), Unary { from: x.buffer, to: y });
-        let step =
-            b.program.step(format!("{name} activation"), cost, operands, move |work, maps| {
+    let apply = move |b: &mut Builder, what: &str| {
+        let (operands, mode) =
+            (Unary { from: x.buffer, to: b.maps(layout) }, b.mode_by_pixels(layout));
+        let step = b.program.step(
+            format!("{name} {what}"),
+            cost(activation, layout),
+            operands,
+            move |work, maps| {
                 activate(work.level, activation, work.share(maps.from), work.share(maps.to));
-            });
-        step.in_place(x.buffer, y).mode(mode);
-    }
-    b.record(y, layout, x.needs_gradient(), move |b, dy| {
+            },
+        );
+        step.in_place(x.buffer, operands.to).mode(mode).by_pixels(layout.shape);
+        operands.to
+    };
+    let y = if applied || activation.is_none() { x.buffer } else { apply(b, "activation") };
+    let output = b.record(y, layout, x.needs_gradient(), move |b, dy| {
         let (what, saved, dx) = match activation.properties().differentiable_from_output {
             _ if activation.is_none() => ("bias gradient", NONE, NONE),
             from_output => {
@@ -58,7 +63,7 @@ pub fn finish<'a>(
         };
         let operands = Backward { saved, dy, dx, bias_gradient };
         let (label, cost) = (format!("{name} {what}"), Cost::per_image(2 * layout.slots()));
-        let mode = b.mode_for(cost);
+        let mode = b.mode_by_pixels(layout);
         let step = b.program.step(label, cost, operands, move |work, operands| {
             let Backward { saved, dy, dx, bias_gradient } = operands;
             let totals = &work.scratch[..layout.width()];
@@ -76,11 +81,18 @@ pub fn finish<'a>(
                 accumulate(work.level, bias_gradient, totals);
             }
         });
-        step.scratch(layout.width()).mode(mode);
+        step.scratch(layout.width()).mode(mode).by_pixels(layout.shape);
         if dx != NONE {
             step.in_place(dy, dx);
         }
         b.pass_back(name, x, if dx == NONE { dy } else { dx });
         Ok(())
-    })
+    });
+    // If the backward pass keeps the input, it need not keep the output too.
+    let keeps_input =
+        y != x.buffer && x.needs_gradient() && !activation.properties().differentiable_from_output;
+    match keeps_input && b.outgrows_cache {
+        true => b.rematerializable(output, move |b| apply(b, "activation rematerialised")),
+        false => output,
+    }
 }

@@ -43,7 +43,8 @@ pub fn emit<'a>(
     let (this, cost) =
         (BatchNorm { name: &node.name, norm, affine, coefficients }, Normalizer::cost(x.layout));
 
-    let (sums, mode) = (b.program.buffer(Storage::Sums, norm.sum_slots()), b.mode_for(cost));
+    let (sums, mode) =
+        (b.program.buffer(Storage::Sums, norm.sum_slots()), b.mode_by_pixels(x.layout));
     let step = b.program.step(
         this.label("sums"),
         cost,
@@ -52,13 +53,13 @@ pub fn emit<'a>(
             norm.measure(work, operands.x, operands.sums);
         },
     );
-    step.scratch(norm.scratch()).mode(mode);
+    step.scratch(norm.scratch()).mode(mode).by_pixels(x.layout.shape);
     let mut inner = b.record(x.buffer, x.layout, x.needs_gradient(), move |b, inner| {
         let operands = ApplyBack { x: x.buffer, inner, coefficients, dx: b.maps(x.layout) };
         let step = b.program.step(this.label("backward"), cost, operands, move |work, operands| {
             norm.apply_back(work, operands);
         });
-        step.in_place(inner, operands.dx).mode(mode);
+        step.in_place(inner, operands.dx).mode(mode).by_pixels(x.layout.shape);
         b.pass_back(this.name, x, operands.dx);
         Ok(())
     });
@@ -118,11 +119,11 @@ impl BatchNorm<'_> {
             Apply { x: x.buffer, coefficients: self.coefficients, y: b.maps(x.layout) },
         );
         let cost = Normalizer::cost(x.layout);
-        let mode = b.mode_for(cost);
+        let mode = b.mode_by_pixels(x.layout);
         let step = b.program.step(self.label(label), cost, operands, move |work, operands| {
             norm.apply(work, operands);
         });
-        step.mode(mode);
+        step.mode(mode).by_pixels(x.layout.shape);
         operands.y
     }
 
@@ -131,12 +132,12 @@ impl BatchNorm<'_> {
         let (Self { norm, affine, coefficients, .. }, cost) = (self, Normalizer::cost(x.layout));
         let (result, sums) = (b.maps(x.layout), b.program.buffer(Storage::Sums, norm.sum_slots()));
         let operands = MeasureBack { x: x.buffer, dy, coefficients, result, sums };
-        let mode = b.mode_for(cost);
+        let mode = b.mode_by_pixels(x.layout);
         let step =
             b.program.step(self.label("backward sums"), cost, operands, move |work, operands| {
                 norm.measure_back(work, false, operands);
             });
-        step.scratch(norm.scratch()).mode(mode);
+        step.scratch(norm.scratch()).mode(mode).by_pixels(x.layout.shape);
 
         let [weight_gradient, bias_gradient] =
             [affine.weight, affine.bias].map(|tensor| b.parameter_gradient(tensor, true));

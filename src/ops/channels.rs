@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::graph::{ChannelMap, Node};
+use crate::graph::{ChannelMap, Node, Shape};
 use crate::kernels::permute::Permutation;
 use crate::memory::{check_available, slots_for};
 use crate::program::{BufferId, Builder, Cost, Layout, Value};
@@ -18,20 +18,21 @@ operands! {
 #[derive(Clone, Copy)]
 pub(super) struct Rows(pub BufferId, pub usize);
 
-/// Moves the floats of each of an image's `count` rows as the `pairs` say. It fills the `fresh`
-/// slots of each row, and adds to any other.
+/// Moves the floats of each of the pixels of maps of this `shape` as the `pairs` say. It fills the `fresh`
+/// slots of each pixel, and adds to any other.
 pub(super) fn permute(
     b: &mut Builder,
     label: String,
     [Rows(from, from_width), Rows(to, to_width)]: [Rows; 2],
-    count: usize,
+    shape: Shape,
     pairs: impl ExactSizeIterator<Item = [usize; 2]>,
     fresh: Range<usize>,
 ) -> Result<()> {
     check_available(pairs.len().saturating_mul(Permutation::BYTES), "a layer's plan")?;
     let permutation = Permutation::new([from_width, to_width], pairs.collect(), fresh);
+    let count = shape.pixels();
     let cost = Cost::per_image(count * permutation.cycles());
-    let mode = b.mode_for(cost);
+    let mode = b.mode_by_pixels(Layout::padded(shape));
     let step = b.program.step(label, cost, Move { from, to }, move |work, Move { from, to }| {
         let Range { start, end } = work.part.range(work.images * count);
         permutation.run(
@@ -40,7 +41,7 @@ pub(super) fn permute(
             &to[start * to_width..end * to_width],
         );
     });
-    step.mode(mode);
+    step.mode(mode).by_pixels(shape);
     Ok(())
 }
 
@@ -61,7 +62,7 @@ pub fn emit<'a>(
     map: ChannelMap,
     inputs: Vec<Value>,
 ) -> Result<Value> {
-    let (name, layout, pixels) = (&node.name, Layout::padded(node.shape), node.shape.pixels());
+    let (name, layout) = (&node.name, Layout::padded(node.shape));
     let (y, mut end, mut pieces) = (b.maps(layout), 0, Vec::new());
     let what = match map {
         ChannelMap::Concat => "concat",
@@ -75,7 +76,7 @@ pub fn emit<'a>(
         let (outputs, rows) =
             (end..end + count, [Rows(x.buffer, x.layout.width()), Rows(y, layout.width())]);
         let fresh = slots_for(outputs.start)..slots_for(outputs.end);
-        permute(b, format!("{name} {what}"), rows, pixels, pairs(map, outputs.clone()), fresh)?;
+        permute(b, format!("{name} {what}"), rows, node.shape, pairs(map, outputs.clone()), fresh)?;
         pieces.extend(x.needs_gradient().then_some((x, outputs)));
         end += count;
     }
@@ -86,7 +87,7 @@ pub fn emit<'a>(
                 [Rows(dy, layout.width()), Rows(dx, width)],
                 pairs(map, outputs).map(|[from, to]| [to, from]),
             );
-            permute(b, format!("{name} {what} backward"), rows, pixels, back, 0..width)?;
+            permute(b, format!("{name} {what} backward"), rows, node.shape, back, 0..width)?;
             b.pass_back(name, x, dx);
         }
         Ok(())

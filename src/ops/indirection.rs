@@ -10,6 +10,7 @@ use crate::Result;
 use crate::graph::{Slide, Window};
 use crate::kernels::Offsets;
 use crate::memory::check_available;
+use crate::program::Part;
 
 /// Which side of a window is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +33,8 @@ pub struct Region {
     /// For each pixel of each image: the first place read, and the place written.
     pixels: Vec<[u32; 2]>,
     per_image: usize,
+    /// The rows that its pixels are in, out of so many. It has none if it holds every pixel.
+    rows: Option<(Vec<usize>, usize)>,
     /// The number of its first tap in the window.
     first: usize,
     /// Down and across: its taps, and the steps between them in the map and in the window.
@@ -42,6 +45,17 @@ impl Region {
     /// The pixels of the first `images` images.
     pub fn pixels(&self, images: usize) -> &Offsets {
         &self.pixels[..images * self.per_image]
+    }
+
+    /// A part's share of those pixels.
+    pub fn share(&self, images: usize, part: Part) -> &Offsets {
+        let Some((rows, height)) = self.rows.as_ref().filter(|_| part.is_band) else {
+            return part.of(self.pixels(images));
+        };
+        let (band, across) = (part.range(*height), self.per_image / rows.len());
+        let [start, end] =
+            [band.start, band.end].map(|edge| rows.partition_point(|&row| row < edge));
+        &self.pixels[start * across..end * across]
     }
 
     pub fn tap_count(&self) -> usize {
@@ -140,7 +154,10 @@ pub fn regions(
                 (width, apart_x * read.pixel, tap_step_x),
             ];
             let first = first_y * window.x.kernel + first_x;
-            regions.push(Region { pixels, per_image: ys.len() * xs.len(), first, axes });
+            let per_image = ys.len() * xs.len();
+            let rows =
+                (per_image < down * across).then(|| (ys.iter().map(|[_, y]| *y).collect(), down));
+            regions.push(Region { pixels, per_image, rows, first, axes });
         }
     }
     Ok(regions)

@@ -24,14 +24,14 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, eps: f64, x
     let rows = Normalizer::by_channel(layout, Nonlinearity::NONE, affine);
     let coefficients = scale::coefficients(b, name, rows, affine);
     let cost = Cost::per_image(20 * layout.shape.pixels() + 4 * layout.slots());
-    let (y, mode) = (b.maps(layout), b.mode_for(cost));
+    let (y, mode) = (b.maps(layout), b.mode_by_pixels(layout));
     let operands = Apply { x: x.buffer, coefficients, y };
     let step =
         b.program.step(format!("{name} layer norm"), cost, operands, move |work, operands| {
             let [x, y] = [operands.x, operands.y].map(|maps| layout.pixels(maps, work.part));
             kernel(rows, eps, operands.coefficients).forward(work.level, x, y);
         });
-    step.in_place(x.buffer, y).mode(mode);
+    step.in_place(x.buffer, y).mode(mode).by_pixels(layout.shape);
 
     let needed = x.needs_gradient() || b.learned(affine.weight).is_some();
     b.record(y, layout, needed, move |b, dy| {
@@ -65,7 +65,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, eps: f64, x
                 }
             },
         );
-        step.in_place(dy, dx).scratch(2 * layout.width());
+        step.in_place(dy, dx).scratch(2 * layout.width()).by_pixels(layout.shape);
         b.pass_back(name, x, dx);
         Ok(())
     })

@@ -36,7 +36,7 @@ pub fn emit<'a>(
     let y = match node.op {
         Op::Input => return Ok(input::emit(b, graph, node)),
         Op::Identity => activation::emit(b, node, inputs[0]),
-        Op::Conv(conv) => conv::emit(b, node, conv, inputs[0])?,
+        Op::Conv(conv) => conv::emit(b, node, conv, inputs[0], inputs.get(1).copied())?,
         Op::TransposedConv(conv) => transposed_conv::emit(b, node, conv, inputs[0])?,
         Op::Pool(pool) => pool::emit(b, &node.name, pool, inputs[0], NONE)?,
         Op::BatchNorm { affine, statistics, pool } => {

@@ -3,27 +3,36 @@
 use crate::graph::Node;
 use crate::kernels::elementwise::{accumulate, dot_columns, gate, multiply};
 use crate::memory::clear;
-use crate::program::{Binary, BufferId, Builder, Cost, Layout, Value};
+use crate::program::{Binary, BufferId, Builder, Cost, Layout, NONE, Value};
 
 pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value, factor: Value) -> Value {
     let (name, layout) = (&node.name, x.layout);
     let is_gate = factor.layout.slots() < layout.slots();
     let y = product(b, format!("{name} multiply"), layout, is_gate, [x.buffer, factor.buffer]);
-    b.record(y, layout, x.needs_gradient() || factor.needs_gradient(), move |b, dy| {
-        let label = format!("{name} multiply backward");
-        if factor.needs_gradient() {
-            let operands = [b.saved(x), dy];
-            let gradient = match is_gate {
-                true => gate_gradient(b, format!("{name} gate gradient"), layout, operands),
-                false => product(b, label.clone(), layout, false, operands),
-            };
-            b.pass_back(name, factor, gradient);
-        }
-        if x.needs_gradient() {
-            let dx = product(b, label, layout, is_gate, [dy, factor.buffer]);
-            b.pass_back(name, x, dx);
-        }
-        Ok(())
+    let output =
+        b.record(y, layout, x.needs_gradient() || factor.needs_gradient(), move |b, dy| {
+            let label = format!("{name} multiply backward");
+            if factor.needs_gradient() {
+                let operands = [b.saved(x), dy];
+                let gradient = match is_gate {
+                    true => gate_gradient(b, format!("{name} gate gradient"), layout, operands),
+                    false => product(b, label.clone(), layout, false, operands),
+                };
+                b.pass_back(name, factor, gradient);
+            }
+            if x.needs_gradient() {
+                let dx = product(b, label, layout, is_gate, [dy, factor.buffer]);
+                b.pass_back(name, x, dx);
+            }
+            Ok(())
+        });
+    if !(is_gate && factor.needs_gradient() && b.outgrows_cache) {
+        return output;
+    }
+    // The gate's gradient keeps the input, so the output need not be kept too.
+    b.rematerializable(output, move |b| {
+        let operands = [b.saved(x), factor.buffer];
+        product(b, format!("{name} multiply rematerialised"), layout, true, operands)
     })
 }
 
@@ -35,7 +44,7 @@ fn product(
     [x, factor]: [BufferId; 2],
 ) -> BufferId {
     let (y, cost) = (b.maps(layout), Cost::per_image(2 * layout.slots()));
-    let mode = b.mode_for(cost);
+    let mode = b.mode_by_pixels(layout);
     let step = b.program.step(label, cost, Binary { a: x, b: factor, y }, move |work, maps| {
         if !is_gate {
             return multiply(
@@ -51,7 +60,9 @@ fn product(
             gate(work.level, factors, x, y);
         }
     });
-    step.in_place(x, y).mode(mode);
+    step.in_place(x, y)
+        .mode(mode)
+        .by_pixels_with(layout.shape, if is_gate { factor } else { NONE });
     y
 }
 
@@ -66,7 +77,9 @@ fn gate_gradient(
     let cost = Cost::per_image(2 * layout.slots());
     let step = b.program.step(label, cost, Binary { a: x, b: dy, y }, move |work, maps| {
         let totals = &work.scratch[..layout.width()];
-        clear(maps.y);
+        if work.part.index == 0 {
+            clear(maps.y);
+        }
         for (image, sums) in maps.y.chunks(layout.width()).enumerate() {
             let [x, dy] = [maps.a, maps.b].map(|maps| layout.image(maps, image));
             for run in layout.summable(work.part, x.len()) {
@@ -76,6 +89,6 @@ fn gate_gradient(
             }
         }
     });
-    step.scratch(layout.width());
+    step.scratch(layout.width()).by_pixels_with(layout.shape, y);
     y
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::indirection::{Direction, Region, Strides, check_tables, pair, regions};
 use crate::Result;
-use crate::graph::{Pool, PoolMode, Shape};
+use crate::graph::{Pool, PoolMode, Shape, Slide, Window};
 use crate::kernels::pool::Windows;
 use crate::memory::{Slot, clear};
 use crate::program::{BufferId, Builder, Cost, Layout, NONE, Value, Work};
@@ -31,12 +31,23 @@ pub fn emit<'a>(
     x: Value,
     gains: BufferId,
 ) -> Result<Value> {
+    // The means of the rows come first, since those can be taken band by band.
+    let [height, width] = x.layout.shape.size();
+    if pool.mode == PoolMode::Mean
+        && pool.window == Window::whole(height, width)
+        && height.min(width) >= 7
+    {
+        let each_row = Slide { output: height, kernel: 1, stride: 1, ..pool.window.y };
+        let rows =
+            emit(b, name, Pool { window: Window { y: each_row, ..pool.window }, ..pool }, x, NONE)?;
+        return emit(b, name, Pool { window: Window::whole(height, 1), ..pool }, rows, NONE);
+    }
     let pooling = Arc::new(Pooling::new(pool, x.layout)?);
     let needs_winners = pool.mode == PoolMode::Max && (x.needs_gradient() || gains != NONE);
     let Forward { y, winners, .. } = pooling.emit_forward(b, name, x, gains, needs_winners);
     Ok(b.record(y, pooling.output, x.needs_gradient(), move |b, dy| {
         let operands = Backward { dy, winners, dx: b.maps(x.layout) };
-        b.program.step(
+        let step = b.program.step(
             format!("{name} pool backward"),
             pooling.cost(),
             operands,
@@ -44,6 +55,9 @@ pub fn emit<'a>(
                 pooling.backward(work, operands);
             },
         );
+        step.by_inputs(pool.window, [dy, winners])
+            .in_units(pool.window.y.stride)
+            .by_rows_if(pool.window.tiles_input());
         b.pass_back(name, x, operands.dx);
         Ok(())
     }))
@@ -73,13 +87,16 @@ impl Pooling {
     ) -> Forward<BufferId> {
         let (y, winners) =
             (b.maps(self.output), if needs_winners { b.maps(self.output) } else { NONE });
-        let (operands, this, mode) =
-            (Forward { x: x.buffer, gains, y, winners }, self.clone(), b.mode_for(self.cost()));
+        let (operands, this, mode) = (
+            Forward { x: x.buffer, gains, y, winners },
+            self.clone(),
+            b.mode_by_pixels(self.output),
+        );
         let step =
             b.program.step(format!("{name} pool"), self.cost(), operands, move |work, operands| {
                 this.forward(work, operands);
             });
-        step.mode(mode);
+        step.mode(mode).by_outputs(self.pool.window, x.buffer);
         operands
     }
 
@@ -92,7 +109,7 @@ impl Pooling {
     fn for_each(&self, work: &Work, pass: impl Fn(usize, Windows, f32)) {
         for image in 0..work.images {
             for (region, taps) in &self.regions {
-                let pixels = work.part.of(region.pixels(1));
+                let pixels = region.share(1, work.part);
                 let counted =
                     if self.pool.count_padding { self.pool.window.taps() } else { taps.len() };
                 pass(

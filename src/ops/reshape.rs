@@ -2,7 +2,7 @@
 
 use super::channels::{Rows, permute};
 use crate::Result;
-use crate::graph::Node;
+use crate::graph::{Node, Shape};
 use crate::program::{BufferId, Builder, Layout, Value};
 
 pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value) -> Result<Value> {
@@ -30,6 +30,13 @@ fn reorder(
     };
     let (y, pairs) =
         (b.maps(to), (0..to.shape.values()).map(|at| [place(from, at), place(to, at)]));
-    permute(b, label, [Rows(x, from.slots()), Rows(y, to.slots())], 1, pairs, 0..to.slots())?;
+    permute(
+        b,
+        label,
+        [Rows(x, from.slots()), Rows(y, to.slots())],
+        Shape::vector(1),
+        pairs,
+        0..to.slots(),
+    )?;
     Ok(y)
 }

@@ -36,12 +36,12 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, x: Value) -
     let (norm, cost) =
         (Normalizer::by_channel(layout, node.activation, affine), Normalizer::cost(layout));
     let coefficients = coefficients(b, name, norm, affine);
-    let (y, mode) = (b.maps(layout), b.mode_for(cost));
+    let (y, mode) = (b.maps(layout), b.mode_by_pixels(layout));
     let operands = Apply { x: x.buffer, coefficients, y };
     let step = b.program.step(format!("{name} scale"), cost, operands, move |work, operands| {
         norm.apply(work, operands);
     });
-    step.in_place(x.buffer, y).mode(mode);
+    step.in_place(x.buffer, y).mode(mode).by_pixels(layout.shape);
     b.record(y, layout, x.needs_gradient() || learns, move |b, dy| {
         let sums = if learns { b.program.buffer(Storage::Sums, norm.sum_slots()) } else { NONE };
         let dx = b.maps(layout);
@@ -54,7 +54,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, affine: Affine, x: Value) -
                 norm.measure_back(work, true, operands);
             },
         );
-        step.in_place(dy, dx).scratch(norm.scratch()).mode(mode);
+        step.in_place(dy, dx).scratch(norm.scratch()).mode(mode).by_pixels(layout.shape);
         if learns {
             let [weight, bias] =
                 [affine.weight, affine.bias].map(|tensor| b.parameter_gradient(tensor, false));

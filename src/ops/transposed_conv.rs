@@ -23,8 +23,13 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         (InputGradient::new(mirror, b.options.batch, false)?, Direct::cost(&mirror));
     let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.mode_for(cost) };
     let (y, scratch, epilogue) = (b.maps(layout), forward.scratch(), job.epilogue.in_registers());
-    let operands =
-        InputGradientOperands { dy: x.buffer, weights: job.weights, bias: job.bias, dx: y };
+    let operands = InputGradientOperands {
+        dy: x.buffer,
+        weights: job.weights,
+        bias: job.bias,
+        addend: NONE,
+        dx: y,
+    };
     let step = b.program.step(
         format!("{} transposed", node.name),
         cost,
@@ -33,7 +38,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
             forward.run(work, operands, epilogue.clamp_min());
         },
     );
-    step.scratch(scratch).mode(mode);
+    step.scratch(scratch).mode(mode).by_inputs(conv.window, [x.buffer, NONE]);
     let bias_gradient = job.bias_gradient;
     let sums = b.record(y, layout, job.needs_backward(), move |b, dy| emit_backward(b, job, dy));
     Ok(activation::finish(b, node, epilogue.0 == node.activation, bias_gradient, sums))
@@ -44,7 +49,8 @@ fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
     let (direct, cost) = (Arc::new(Direct::new(mirror, b.options.batch)?), Direct::cost(&mirror));
     let (dx, mode) = (b.input_gradient(x), b.mode_for(cost));
     if dx != NONE {
-        let (direct, operands) = (direct.clone(), Forward { x: dy, weights, bias: NONE, y: dx });
+        let (direct, operands) =
+            (direct.clone(), Forward { x: dy, weights, bias: NONE, addend: NONE, y: dx });
         b.program
             .step(
                 format!("{name} transposed input gradient"),
@@ -54,7 +60,8 @@ fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
                     direct.forward(work, operands, Epilogue::NONE);
                 },
             )
-            .mode(mode);
+            .mode(mode)
+            .by_outputs(mirror.window, dy);
     }
     if job.learned.is_some() {
         let saved = with_zero_padding(b, name, x)?;
@@ -69,7 +76,8 @@ fn emit_backward(b: &mut Builder, job: Job, dy: BufferId) -> Result<()> {
                         direct.weight_gradient(work, operands, false);
                     },
                 )
-                .mode(mode);
+                .mode(mode)
+                .by_outputs(mirror.window, dy);
         });
     }
     b.pass_back(name, x, dx);
@@ -87,7 +95,7 @@ fn with_zero_padding(b: &mut Builder, name: &str, x: Value) -> Result<BufferId> 
         b,
         format!("{name} zero padding"),
         [Rows(saved, width), Rows(copy, width)],
-        shape.pixels(),
+        shape,
         pairs,
         0..width,
     )?;

@@ -2,6 +2,7 @@
 
 mod fold_batch_norm;
 mod fuse_activations;
+mod fuse_residuals;
 mod pool_first;
 mod prune;
 mod trim;
@@ -33,20 +34,24 @@ pub fn optimize(graph: &mut Graph, mode: &Mode) {
     pool_first::run(graph);
     // For an activation that was written after the pooling.
     fuse_activations::run(graph);
+    fuse_residuals::run(graph);
 }
 
-/// Offers each node of one input to the node that it reads, if nothing else reads that.
+/// Offers each node to the last of those that it reads, if nothing else reads that.
 ///
 /// `absorb(producer, reader)` returns whether it has made the producer do the work of both.
 fn merge_pairs(graph: &mut Graph, mut absorb: impl FnMut(&mut Node, &Node) -> bool) {
     let readers = graph.readers();
     let (mut nodes, mut new_ids) = (Vec::<Node>::new(), Vec::new());
     for mut node in std::mem::take(&mut graph.nodes) {
-        let is_sole_reader = matches!(node.inputs[..], [input] if readers[input] == 1);
+        let last = node.inputs.iter().max_by_key(|&&input| new_ids[input]);
+        let producer = last.filter(|&&input| readers[input] == 1).map(|&input| new_ids[input]);
         node.inputs.iter_mut().for_each(|input| *input = new_ids[*input]);
-        if is_sole_reader && absorb(&mut nodes[node.inputs[0]], &node) {
-            nodes[node.inputs[0]].shape = node.shape;
-            new_ids.push(node.inputs[0]);
+        if let Some(producer) = producer
+            && absorb(&mut nodes[producer], &node)
+        {
+            nodes[producer].shape = node.shape;
+            new_ids.push(producer);
         } else {
             new_ids.push(nodes.len());
             nodes.push(node);

@@ -82,6 +82,8 @@ pub struct Builder<'a> {
     pub shards: usize,
     /// Whether the network is large enough to repay dividing one image between threads.
     pub divides_images: bool,
+    /// Whether one image's maps have left the cache by the backward pass.
+    pub outgrows_cache: bool,
     pub program: Program,
     pub results: Results,
     /// For each tracked value: the gradient gathered at it so far, and how to pass that on.
@@ -96,7 +98,7 @@ impl<'a> Builder<'a> {
         engine: &'a Engine,
         shards: usize,
     ) -> Self {
-        let (program, divides_images) = (Program::new(), false);
+        let (program, divides_images, outgrows_cache) = (Program::new(), false, false);
         let (results, tape, rematerializers) = Default::default();
         Self {
             tensors,
@@ -104,6 +106,7 @@ impl<'a> Builder<'a> {
             engine,
             shards,
             divides_images,
+            outgrows_cache,
             program,
             results,
             tape,
@@ -156,20 +159,31 @@ impl<'a> Builder<'a> {
         if x.needs_gradient() { self.maps(x.layout) } else { NONE }
     }
 
+    /// Whether there are too few images to keep the threads busy.
+    pub fn has_few_images(&self) -> bool {
+        // A training step in parts loses more of its cache, so it must gain more threads.
+        match self.options.learning.is_empty() {
+            true => self.options.batch < self.shards,
+            false => 3 * self.options.batch <= 2 * self.shards,
+        }
+    }
+
     /// The mode of a step that can work in parts. With fewer images than threads, one that is
     /// large enough is divided between them.
     pub fn mode_for(&self, cost: Cost) -> Mode {
-        // A training step in parts loses more of its cache, so it must gain more threads.
-        let few = match self.options.learning.is_empty() {
-            true => self.options.batch < self.shards,
-            false => 3 * self.options.batch <= 2 * self.shards,
-        };
         let large = self.divides_images && cost.of(self.options.batch) > SPLIT_CYCLES;
-        if few && (large || self.engine.forces(Path::Split)) {
+        if self.has_few_images() && (large || self.engine.forces(Path::Split)) {
             Mode::InParts
         } else {
             Mode::ByImage
         }
+    }
+
+    /// The same for a step that goes pixel by pixel. However small, it is divided as its neighbours
+    /// are, since it can join their phase.
+    pub fn mode_by_pixels(&self, layout: Layout) -> Mode {
+        let has_pixels = layout.shape.pixels() >= 2 * self.shards;
+        self.mode_for(Cost::per_image(if has_pixels { SPLIT_CYCLES + 1 } else { layout.slots() }))
     }
 
     /// A value whose gradient, if `needed`, `backward` passes on.
@@ -220,6 +234,11 @@ impl<'a> Builder<'a> {
         self.tape[value.tape_entry?].0
     }
 
+    /// Takes over the gradient gathered at a value so far, for a step that adds its own to it.
+    pub fn take_gradient(&mut self, value: Value) -> BufferId {
+        value.tape_entry.and_then(|index| self.tape[index].0.take()).unwrap_or(NONE)
+    }
+
     /// Adds to the gradient at a value, if that is needed.
     pub fn pass_back(&mut self, name: &str, to: Value, mut gradient: BufferId) {
         let Some(index) = to.tape_entry else { return };
@@ -227,11 +246,11 @@ impl<'a> Builder<'a> {
             let operands = Binary { a: gradient, b: earlier, y: self.maps(to.layout) };
             let (label, cost) =
                 (format!("{name} add gradients"), Cost::per_image(2 * to.layout.slots()));
-            let mode = self.mode_for(cost);
+            let mode = self.mode_by_pixels(to.layout);
             let step = self.program.step(label, cost, operands, |work, Binary { a, b, y }| {
                 add(work.level, Nonlinearity::NONE, work.share(a), work.share(b), work.share(y));
             });
-            step.in_place(operands.a, operands.y).mode(mode);
+            step.in_place(operands.a, operands.y).mode(mode).by_pixels(to.layout.shape);
             gradient = operands.y;
         }
         self.tape[index].0 = Some(gradient);

@@ -46,9 +46,9 @@ impl Layout {
             .map(move |pixels| pixels.start * width..pixels.end * width)
     }
 
-    /// The slots of one of a buffer's images. An absent buffer has none.
+    /// The slots of one of a buffer's images.
     pub fn image<'a>(&self, buffer: &'a [Slot], image: usize) -> &'a [Slot] {
-        if buffer.is_empty() { buffer } else { self.images(buffer, &(image..image + 1)) }
+        self.images(buffer, &(image..image + 1))
     }
 
     /// A part's share of a buffer's pixels.
@@ -84,8 +84,11 @@ impl Layout {
         Ok(self.shape.stack(values))
     }
 
-    /// The slots of some of a buffer's images.
+    /// The slots of some of a buffer's images. An absent buffer has none.
     pub fn images<'a>(&self, buffer: &'a [Slot], images: &Range<usize>) -> &'a [Slot] {
+        if buffer.is_empty() {
+            return buffer;
+        }
         &buffer[images.start * self.slots()..images.end * self.slots()]
     }
 }

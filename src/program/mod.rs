@@ -9,6 +9,7 @@ mod cost;
 mod feed;
 mod layout;
 mod options;
+mod rows;
 mod work;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ pub use feed::{Content, Distort, Feed, mix};
 pub use layout::Layout;
 pub use operands::{Access, Binary, Operand, Operands, Unary};
 pub use options::{Engine, Path, PlanOptions, Profile, cores};
+pub use rows::{Reach, Rows};
 pub use work::{Part, Work, pieces};
 
 use crate::memory::Slot;
@@ -93,6 +95,8 @@ pub struct Step {
     pub operands: Vec<Operand>,
     /// An input whose place the output may take, if nothing later reads it.
     pub in_place: Option<[BufferId; 2]>,
+    /// How it can work on a band of rows, if it can.
+    pub rows: Option<Rows>,
     pub run: Run,
 }
 
@@ -108,7 +112,9 @@ impl Step {
     }
 
     pub fn in_place(&mut self, input: BufferId, output: BufferId) -> &mut Self {
-        self.in_place = Some([input, output]);
+        // An input that serves twice may be read after its place has been written.
+        let serves_once = self.buffers().filter(|&buffer| buffer == input).count() == 1;
+        self.in_place = serves_once.then_some([input, output]);
         self
     }
 
@@ -167,6 +173,7 @@ impl Program {
             scratch: 0,
             operands: declared,
             in_place: None,
+            rows: None,
             run: Box::new(move |work, locate| run(work, operands.bind(locate))),
         });
         self.steps.last_mut().expect("just pushed")

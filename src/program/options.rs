@@ -66,6 +66,10 @@ pub enum Path {
     Split,
     /// The middle of each phase takes several blocks of images together.
     Stretches,
+    /// Images go through neighbouring steps a band of rows at a time.
+    Bands,
+    /// The backward pass computes activations and products again, instead of keeping them.
+    Rematerialized,
     /// As many shards as threads, however small the work.
     Shards,
 }

@@ -3,29 +3,47 @@
 use std::ops::Range;
 
 use super::Batch;
+use crate::kernels::prefetch::Background;
 use crate::memory::{PANEL_SLOTS, Slot};
 use crate::simd::Level;
 
-/// One of several equal shares of some work.
+/// A share of some work: one of several equal ones, or a band of an image's rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
-    /// Which share.
+    /// Which share, or the band's first row.
     pub index: usize,
-    /// How many there are.
+    end: usize,
+    /// How many shares or rows there are.
     pub count: usize,
+    /// Whether a step must divide its maps at exactly these [rows](super::Rows).
+    pub is_band: bool,
 }
 
 impl Part {
     /// All of the work.
-    pub const WHOLE: Self = Self { index: 0, count: 1 };
+    pub const WHOLE: Self = Self::nth(0, 1);
+
+    /// One of `count` equal shares.
+    pub const fn nth(index: usize, count: usize) -> Self {
+        Self { index, end: index + 1, count, is_band: false }
+    }
+
+    /// Some `rows` of maps of this `height`.
+    pub fn band(rows: Range<usize>, height: usize) -> Self {
+        Self { index: rows.start, end: rows.end, count: height, is_band: true }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.index == self.end
+    }
 
     /// Its share of `total` things.
     pub fn range(self, total: usize) -> Range<usize> {
         if self.count == 1 {
-            return 0..total;
+            return self.index * total..self.end * total;
         }
         let edge = |index: usize| (total * index).div_ceil(self.count);
-        edge(self.index)..edge(self.index + 1)
+        edge(self.index)..edge(self.end)
     }
 
     /// Its share of a slice.
@@ -33,8 +51,11 @@ impl Part {
         &items[self.range(items.len())]
     }
 
-    /// Its share of `slots` slots, in whole cache lines.
+    /// Its share of `slots` slots, in whole cache lines unless it is a band.
     pub fn lines(self, slots: usize) -> Range<usize> {
+        if self.is_band {
+            return self.range(slots);
+        }
         let lines = self.range(slots.div_ceil(PANEL_SLOTS));
         slots.min(lines.start * PANEL_SLOTS)..slots.min(lines.end * PANEL_SLOTS)
     }
@@ -44,7 +65,7 @@ impl Part {
 pub fn pieces(range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> {
     let count = range.len().div_ceil(limit);
     (0..count).map(move |index| {
-        let piece = Part { index, count }.range(range.len());
+        let piece = Part::nth(index, count).range(range.len());
         range.start + piece.start..range.start + piece.end
     })
 }
@@ -62,6 +83,8 @@ pub struct Work<'a> {
     pub scratch: &'a [Slot],
     /// Asked now and then in long work, which may be left unfinished once it says no.
     pub proceed: &'a dyn Fn() -> bool,
+    /// What to fetch for later steps while multiplying.
+    pub background: Option<&'a dyn Background>,
     /// The batch, and the number within it of the first of the images. Setup has none.
     pub batch: Option<(&'a Batch<'a>, usize)>,
 }
@@ -69,7 +92,15 @@ pub struct Work<'a> {
 impl<'a> Work<'a> {
     /// All of some work that needs no batch and is never stopped.
     pub fn new(level: Level, images: usize, scratch: &'a [Slot]) -> Self {
-        Self { level, images, part: Part::WHOLE, scratch, proceed: &|| true, batch: None }
+        Self {
+            level,
+            images,
+            part: Part::WHOLE,
+            scratch,
+            proceed: &|| true,
+            background: None,
+            batch: None,
+        }
     }
 
     pub fn batch(&self) -> &'a Batch<'a> {

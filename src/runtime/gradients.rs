@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Runner;
-use super::executor::Memory;
+use super::arenas::Memory;
 use crate::Result;
 use crate::compile::{Arena, Plan};
 use crate::graph::{Nonlinearity, TensorId};
 use crate::kernels::elementwise::{activate, add};
 use crate::kernels::update::{Update, sum_of_squares};
 use crate::memory::{Buffer, LANES, Slot, floats, slots_for};
-use crate::program::{Gradient, Part, Ranks, Streamed, Tracked, Work};
+use crate::program::{Gradient, Ranks, Streamed, Tracked, Work};
 
 /// Cycles to sum and step one slot of weights.
 const UPDATE_CYCLES: usize = 12;
@@ -55,11 +55,10 @@ impl Runner {
             plan.results.gradients.iter().map(|gradient| slots(gradient).len()).sum();
         let count = plan.engine.worth(plan.shards, total * UPDATE_CYCLES);
         let busy_shards = plan.busy_shards(images);
-        threads.run(count, &|| {}, &|index, _| {
+        threads.run_once(count, &|part| {
             for gradient in &plan.results.gradients {
                 let slots = slots(gradient);
-                let piece =
-                    Piece { first: slots.start, within: Part { index, count }.lines(slots.len()) };
+                let piece = Piece { first: slots.start, within: part.lines(slots.len()) };
                 plan.engine.timed("update", || visit(&memory, *gradient, busy_shards, piece));
             }
         });
@@ -124,10 +123,10 @@ impl Runner {
         for Streamed { tensor, maps, stream } in &memory.plan.results.streamed {
             let (first, count) =
                 (memory.plan.network.tensors()[*tensor].slots().start, memory.plan.shards);
-            threads.run(count, &|| {}, &|index, _| {
-                let (part, scratch) = (Part { index, count }, memory.scratch(index));
+            threads.run_once(count, &|part| {
+                let scratch = memory.scratch(part.index);
                 let work = Work { part, ..Work::new(level, images, scratch) };
-                let maps = maps.map(|id| memory.slots(id, index, &(0..images)));
+                let maps = maps.map(|id| memory.slots(id, part.index, &(0..images)));
                 memory.plan.engine.timed("streamed update", || {
                     stream(&work, maps, &mut |start, gradient| {
                         let piece = Piece { first, within: start..start + gradient.len() };

@@ -1,7 +1,9 @@
 //! Runs a plan's phases on the threads, and then steps the weights.
 
+mod arenas;
 mod executor;
 mod gradients;
+mod shard;
 mod threads;
 mod watch;
 

@@ -5,13 +5,14 @@
 //! caller waits for shards and never for threads: it does any shard that no worker has claimed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::program::cores;
+use crate::program::{Part, cores};
 
 /// How long a waiting thread keeps its core to itself, and how long it stays awake.
 const SPIN: Duration = Duration::from_micros(30);
@@ -19,8 +20,8 @@ const LINGER: Duration = Duration::from_micros(400);
 /// How often a sleeping caller gets to tick.
 const NAP: Duration = Duration::from_millis(10);
 
-/// Does one shard. On the calling thread the second argument is the caller's tick.
-pub type Job<'a> = &'a (dyn Fn(usize, &dyn Fn()) + Sync);
+/// Does one shard of a round. On the calling thread the last argument is the caller's tick.
+pub type Job<'a> = &'a (dyn Fn(Part, usize, &dyn Fn()) + Sync);
 
 /// This process's pool, or `None` if it has one core or may not start threads.
 fn pool() -> Option<&'static ThreadPool> {
@@ -51,22 +52,29 @@ fn pool() -> Option<&'static ThreadPool> {
     }
 }
 
-/// Flags that threads spin on get cache lines of their own.
+// The states of a slot's shard.
+const DONE: u8 = 0;
+const OPEN: u8 = 1;
+const CLAIMED: u8 = 2;
+
+/// All that passes between the caller and one worker lies in one cache line, since each line that
+/// changes hands can take a third of a microsecond.
 #[derive(Default)]
 #[repr(align(128))]
 struct WorkerSlot {
-    /// The shard of this number waits to be claimed.
-    open: AtomicBool,
+    state: AtomicU8,
     /// A worker watches this slot, or is on its way.
     has_worker: AtomicBool,
+    /// Points to the current [`Job`].
+    job: AtomicPtr<()>,
+    shards: AtomicUsize,
+    round: AtomicUsize,
 }
 
 #[derive(Default)]
 struct SharedState {
     slots: Vec<WorkerSlot>,
-    /// Points to the current [`Job`].
-    job: AtomicPtr<()>,
-    unfinished: AtomicUsize,
+    has_panicked: AtomicBool,
     panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
     caller_sleeps: AtomicBool,
     mutex: Mutex<()>,
@@ -96,21 +104,25 @@ impl Threads {
         }
     }
 
-    /// Runs `job` for each shard below `shards`, and returns when all are done.
-    pub fn run(&mut self, shards: usize, tick: &dyn Fn(), job: Job) {
+    /// Runs `job` for each shard below `shards`, and returns when all are done. One job may serve
+    /// many a `round`, and then stays in the workers' caches.
+    pub fn run(&mut self, shards: usize, round: usize, tick: &dyn Fn(), job: &Job) {
         if shards == 1 {
-            return job(0, tick);
+            return job(Part::WHOLE, round, tick);
         }
         let state = &self.state;
-        let slots = &state.slots[..shards];
-        state.job.store((&raw const job).cast_mut().cast(), SeqCst);
-        state.unfinished.store(shards, SeqCst);
-        slots[1..].iter().for_each(|slot| slot.open.store(true, SeqCst));
+        let slots = &state.slots[1..shards];
+        for slot in slots {
+            slot.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+            slot.shards.store(shards, Relaxed);
+            slot.round.store(round, Relaxed);
+            slot.state.store(OPEN, Release);
+        }
         self.wake_workers(shards);
 
-        state.perform(0, tick);
-        state.claim_all((1..shards).rev(), tick);
-        let done = || state.unfinished.load(SeqCst) == 0;
+        state.guard(&|| job(Part::nth(0, shards), round, tick));
+        (1..shards).rev().for_each(|shard| state.claim(shard, tick));
+        let done = || slots.iter().all(|slot| slot.state.load(SeqCst) == DONE);
         if !wait_awake(done) {
             state.caller_sleeps.store(true, SeqCst);
             while !done() {
@@ -120,10 +132,17 @@ impl Threads {
             }
             state.caller_sleeps.store(false, SeqCst);
         }
-        let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(panic) = panic {
-            resume_unwind(panic);
+        if state.has_panicked.load(Relaxed) {
+            state.has_panicked.store(false, Relaxed);
+            let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+            resume_unwind(panic.expect("it was stored first"));
         }
+    }
+
+    /// The same for short work of one round.
+    pub fn run_once(&mut self, shards: usize, job: &(dyn Fn(Part) + Sync)) {
+        let job: Job = &|part, _, _| job(part);
+        self.run(shards, 0, &|| {}, &job);
     }
 
     /// Wakes a worker for each empty slot, as far as the cores go.
@@ -142,33 +161,29 @@ impl Threads {
 }
 
 impl SharedState {
-    fn help(&self, number: usize) {
-        let slot = &self.slots[number];
-        loop {
-            self.claim_all((number..self.slots.len()).chain(1..number), &|| {});
-            if !wait_awake(|| slot.open.load(SeqCst)) {
-                return slot.has_worker.store(false, SeqCst);
-            }
+    fn help(&self, shard: usize) {
+        let slot = &self.slots[shard];
+        while wait_awake(|| slot.state.load(Relaxed) == OPEN) {
+            self.claim(shard, &|| {});
         }
+        slot.has_worker.store(false, SeqCst);
     }
 
-    /// Does each of `shards` that is still open. Workers count up from their own and the caller
-    /// counts down, so a thread tends to get the same shards, whose buffers are in its cache.
-    fn claim_all(&self, shards: impl Iterator<Item = usize>, tick: &dyn Fn()) {
-        for shard in shards {
-            let open = &self.slots[shard].open;
-            if open.load(SeqCst) && open.swap(false, SeqCst) {
-                self.perform(shard, tick);
-            }
+    /// Does a shard, if it is still open.
+    fn claim(&self, shard: usize, tick: &dyn Fn()) {
+        let slot = &self.slots[shard];
+        if slot.state.load(Relaxed) != OPEN
+            || slot.state.compare_exchange(OPEN, CLAIMED, Acquire, Relaxed).is_err()
+        {
+            return;
         }
-    }
-
-    fn perform(&self, shard: usize, tick: &dyn Fn()) {
         // SAFETY: a shard is open only during the `run` that stored this job, and that call
-        // neither returns nor unwinds until the shard is counted as finished below.
-        let job = unsafe { *self.job.load(SeqCst).cast::<Job>() };
-        self.guard(&|| job(shard, tick));
-        if self.unfinished.fetch_sub(1, SeqCst) == 1 && self.caller_sleeps.load(SeqCst) {
+        // neither returns nor unwinds until the shard is marked as done below.
+        let job = unsafe { *slot.job.load(Relaxed).cast::<Job>() };
+        let (part, round) = (Part::nth(shard, slot.shards.load(Relaxed)), slot.round.load(Relaxed));
+        self.guard(&|| job(part, round, tick));
+        slot.state.store(DONE, SeqCst);
+        if self.caller_sleeps.load(SeqCst) {
             drop(self.mutex.lock());
             self.finished.notify_one();
         }
@@ -178,6 +193,7 @@ impl SharedState {
     fn guard(&self, work: &dyn Fn()) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
             *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+            self.has_panicked.store(true, Relaxed);
         }
     }
 }
@@ -204,7 +220,11 @@ mod tests {
         let mut threads = Threads::new(7);
         let counts: [AtomicUsize; 7] = Default::default();
         for phase in 0..7_000 {
-            threads.run(phase % 7 + 1, &|| {}, &|shard, _| _ = counts[shard].fetch_add(1, SeqCst));
+            let job: Job = &|part, round, _| {
+                assert_eq!((round, part.count), (phase, phase % 7 + 1));
+                counts[part.index].fetch_add(1, SeqCst);
+            };
+            threads.run(phase % 7 + 1, phase, &|| {}, &job);
         }
         assert_eq!(counts.map(AtomicUsize::into_inner), [7000, 6000, 5000, 4000, 3000, 2000, 1000]);
     }
@@ -213,12 +233,12 @@ mod tests {
     fn a_panic_reaches_the_caller_after_the_other_shards() {
         let mut threads = Threads::new(3);
         let finished = AtomicUsize::new(0);
-        let job = |shard, _: &dyn Fn()| {
-            assert_ne!(shard, 0);
+        let job: Job = &|part, _, _| {
+            assert_ne!(part.index, 0);
             std::thread::sleep(LINGER * 10);
             finished.fetch_add(1, SeqCst);
         };
-        assert!(catch_unwind(AssertUnwindSafe(|| threads.run(3, &|| {}, &job))).is_err());
+        assert!(catch_unwind(AssertUnwindSafe(|| threads.run(3, 0, &|| {}, &job))).is_err());
         assert_eq!(finished.load(SeqCst), 2);
     }
 }

@@ -193,7 +193,7 @@ impl Trainer {
         epoch.progress.set(Progress::default());
         for step in 0..steps {
             let whole = step * size..images.len().min((step + 1) * size);
-            let own = Part { index: rank, count: ranks }.range(whole.len());
+            let own = Part::nth(rank, ranks).range(whole.len());
             let next = if step == 0 { 0 } else { whole.end }..images.len().min(whole.end + size);
             images.read_ahead(order[next].iter().copied());
             let mut batch = Batch::new(&feed, whole.start + own.start..whole.start + own.end);

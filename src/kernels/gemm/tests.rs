@@ -14,7 +14,8 @@ struct Case {
 
 /// The product's formula, term by term.
 fn expected(product: &Gemm) -> Vec<f64> {
-    let [a, b, mut c] = [product.a, product.b.slots, product.c.slots].map(values);
+    let [a, b, mut c, addend] =
+        [product.a, product.b.slots, product.c.slots, product.addend].map(values);
     let place = |of: &Panels, column: usize| column / PANEL * of.stride + column % PANEL;
     for repeat in 0..product.repeats {
         let [shift_a, shift_b, shift_c] = product.repeat_strides.map(|stride| stride * repeat);
@@ -26,6 +27,9 @@ fn expected(product: &Gemm) -> Vec<f64> {
                     Start::Bias(bias) => bias[column / LANES].get()[column % LANES].into(),
                     Start::Sum => c[at],
                 };
+                if !matches!(product.start, Start::Sum) {
+                    sum += addend.get(at).unwrap_or(&0.0);
+                }
                 for &[depth_a, depth_b] in product.depth {
                     let lane = if product.depthwise { column } else { 0 };
                     sum += a[shift_a + (row_a + depth_a) as usize + lane]
@@ -59,6 +63,7 @@ fn check(case: Case) {
     let bias = random_slots(&mut random, columns.end);
     let start = [Start::Zero, Start::Bias(&bias), Start::Sum][(rows + columns.end) % 3];
     let clamp_min = if random.bool() { 0.0 } else { f32::NEG_INFINITY };
+    let (other, addend) = (random_slots(&mut random, before.len()), random.usize(..3));
     let mut wanted = None;
     for (name, level) in levels() {
         for lanes in [4, 8, 16] {
@@ -68,8 +73,16 @@ fn check(case: Case) {
                 Panels { slots: &c, stride: strides[1] },
             );
             let plain = Gemm::new(&a, b, c, &row_table, &depth_table, columns.clone());
-            let product =
-                &Gemm { start, clamp_min, depthwise, repeats, repeat_strides: sizes, ..plain };
+            let addend = [&[], &other[..], c.slots][addend];
+            let product = &Gemm {
+                start,
+                addend,
+                clamp_min,
+                depthwise,
+                repeats,
+                repeat_strides: sizes,
+                ..plain
+            };
             let wanted = wanted.get_or_insert_with(|| expected(product));
             vectorized!(level, simd => match lanes {
                 4 => product.run_with::<_, f32x4<_>>(simd),
@@ -89,6 +102,13 @@ fn every_partial_tile() {
                 check(Case { rows, depth: 1 + rows % 4, columns, depthwise });
             }
         }
+    }
+}
+
+#[test]
+fn a_lone_row_at_every_remainder_of_its_depth() {
+    for (depth, end) in (0..10).flat_map(|depth| (1..=10).map(move |end| (depth, end))) {
+        check(Case { rows: 1, depth, columns: 0..end, depthwise: false });
     }
 }
 

@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
-use super::{DEPTH_BLOCK, STRIP_SLOTS, Start};
+use super::{DEPTH_BLOCK, STRIP_SLOTS};
+use crate::kernels::prefetch::Background;
 use crate::kernels::vector::{Vector, prefetch_line, read, write};
 use crate::kernels::{Offsets, unpack};
 use crate::memory::{LANES, PANEL, Slot};
@@ -36,36 +37,56 @@ pub(super) struct Strip<'a, const N: usize, const HALF: bool> {
     pub b: [*mut f32; N],
     pub c: [*mut f32; N],
     pub depth: &'a Offsets,
-    pub start: Start<'a>,
+    /// What each column's sums start from, unless it is empty.
+    pub bias: &'a [Slot],
+    /// Values that are added, laid out as `c` is.
+    pub addend: Option<[*mut f32; N]>,
     pub clamp_min: f32,
     pub is_c_far: bool,
 }
 
-/// The next strip's depth. Each tile asks for a little, so that memory works while it does.
+/// What the next strip will read. Each tile asks for a little, so that memory works while it does.
 pub(super) struct Ahead<'a, const N: usize> {
     /// The first row of `a`, and the cache lines to fetch from there at each depth.
-    pub a: (*mut f32, usize),
+    pub across: (*mut f32, usize),
+    /// Or else `a`, and the depth to fetch along each of its rows.
+    pub along: (*mut f32, &'a Offsets),
     pub b: [*mut f32; N],
+    /// The rows of `b`, in a share for each tile.
     pub rows: std::slice::Chunks<'a, [u32; 2]>,
+    pub background: Option<&'a dyn Background>,
 }
 
 impl<const N: usize> Ahead<'_, N> {
-    /// Also asks for some `rows` of `c`. A cache line holds `step` vectors. It is not inlined, so
-    /// that a small product does not pay for its registers.
+    #[inline(always)]
+    fn is_busy(&self) -> bool {
+        self.rows.len() > 0 || !self.along.1.is_empty() || self.background.is_some()
+    }
+
+    /// Before a tile of these `rows`, whose own `c` it also asks for. A cache line holds `step`
+    /// vectors. It is not inlined, so that a small product does not pay for its registers.
     #[inline(never)]
-    fn prefetch(&mut self, step: usize, c: [*mut f32; N], rows: &Offsets) {
+    fn prefetch(&mut self, step: usize, c: &[*mut f32], rows: &Offsets, multiply_adds: usize) {
+        for &[_, row] in rows {
+            c.iter()
+                .step_by(step)
+                .for_each(|c| prefetch_line::<false>(c.wrapping_add(row as usize)));
+        }
         for &[into_a, into_b] in self.rows.next().unwrap_or_default() {
-            for line in 0..self.a.1 {
-                prefetch_line::<true>(self.a.0.wrapping_add(into_a as usize + line * PANEL));
+            for line in 0..self.across.1 {
+                prefetch_line::<true>(self.across.0.wrapping_add(into_a as usize + line * PANEL));
             }
             for b in self.b.iter().step_by(step) {
                 prefetch_line::<true>(b.wrapping_add(into_b as usize));
             }
         }
-        for &[_, row] in rows {
-            c.iter()
-                .step_by(step)
-                .for_each(|c| prefetch_line::<false>(c.wrapping_add(row as usize)));
+        for &[into_a, _] in self.along.1.iter().step_by(PANEL) {
+            for &[row, _] in rows {
+                prefetch_line::<true>(self.along.0.wrapping_add(into_a as usize + row as usize));
+            }
+        }
+        if let Some(background) = self.background {
+            background.advance(multiply_adds);
         }
     }
 }
@@ -141,13 +162,52 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
-        let prefetches = self.is_c_far || ahead.rows.len() > 0;
+        let prefetches = self.is_c_far || ahead.is_busy();
         for index in 0..tiles.count {
             let rows = tiles.whole.get(index).unwrap_or(&tiles.partial);
             if prefetches {
-                ahead.prefetch(PANEL / V::LEN, self.c, if self.is_c_far { rows } else { &[] });
+                let c =
+                    if self.is_c_far { &self.addend.as_ref().unwrap_or(&self.c)[..] } else { &[] };
+                ahead.prefetch(PANEL / V::LEN, c, rows, M * N * self.depth.len());
             }
             self.tile::<S, V, M, DEPTHWISE>(simd, rows);
+        }
+    }
+
+    /// The microkernel for a lone row. Its depth is dealt out to WAYS sums, which need not wait for
+    /// one another.
+    #[inline(always)]
+    pub fn row<S: Simd, V: Vector<S>, const WAYS: usize>(&self, simd: S, row: [u32; 2]) {
+        let (a, mut ways) =
+            (self.a.wrapping_add(row[0] as usize), [[V::splat(simd, 0.0); N]; WAYS]);
+        let (whole, rest) = self.depth.as_chunks::<WAYS>();
+        // SAFETY: as in `tile`.
+        unsafe {
+            let add = std::convert::identity(
+                #[inline(always)]
+                |sums: &mut [V; N], pair| {
+                    let [into_a, into_b] = unpack(pair);
+                    for n in 0..N {
+                        let weights = Self::load::<S, V>(simd, n, self.b[n].add(into_b));
+                        sums[n] = V::splat(simd, *a.add(into_a)).mul_add(weights, sums[n]);
+                    }
+                },
+            );
+            let [mut sums] = self.start::<S, V, 1>(simd);
+            for pairs in whole {
+                for way in 0..WAYS {
+                    add(&mut ways[way], &pairs[way]);
+                }
+            }
+            for pair in rest {
+                add(&mut sums, pair);
+            }
+            for n in 0..N {
+                for way in 0..WAYS {
+                    sums[n] += ways[way][n];
+                }
+            }
+            self.finish::<S, V, 1>(simd, &[row], [sums]);
         }
     }
 
@@ -158,18 +218,12 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
-        let Self { b, c, .. } = self;
+        let b = &self.b;
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
         // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
         unsafe {
-            let mut sums = [[V::splat(simd, 0.0); N]; M];
-            if let Start::Bias(bias) = self.start {
-                for n in 0..N {
-                    let bias = Self::load(simd, n, bias.as_ptr().cast::<f32>().add(n * V::LEN));
-                    sums.iter_mut().for_each(|row| row[n] = bias);
-                }
-            }
+            let mut sums = self.start::<S, V, M>(simd);
             for pair in self.depth {
                 let [into_a, into_b] = unpack(pair);
                 let mut vectors = [V::splat(simd, 0.0); N];
@@ -187,11 +241,46 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
                     }
                 }
             }
+            self.finish(simd, rows, sums);
+        }
+    }
+
+    /// # Safety
+    /// The strip's columns must have been checked against any bias.
+    #[inline(always)]
+    unsafe fn start<S: Simd, V: Vector<S>, const M: usize>(&self, simd: S) -> [[V; N]; M] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut sums = [[V::splat(simd, 0.0); N]; M];
+            if !self.bias.is_empty() {
+                for n in 0..N {
+                    let bias =
+                        Self::load(simd, n, self.bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                    sums.iter_mut().for_each(|row| row[n] = bias);
+                }
+            }
+            sums
+        }
+    }
+
+    /// # Safety
+    /// The `rows` must have been checked against `c` and any addend.
+    #[inline(always)]
+    unsafe fn finish<S: Simd, V: Vector<S>, const M: usize>(
+        &self,
+        simd: S,
+        rows: &[[u32; 2]; M],
+        mut sums: [[V; N]; M],
+    ) {
+        let c = &self.c;
+        // SAFETY: the caller's promise.
+        unsafe {
             // Added last, so that a long sum is rounded once a pass instead of once a term.
-            if let Start::Sum = self.start {
+            if let Some(addend) = &self.addend {
                 for m in 0..M {
                     for n in 0..N {
-                        sums[m][n] += Self::load::<S, V>(simd, n, c[n].add(rows[m][1] as usize));
+                        sums[m][n] +=
+                            Self::load::<S, V>(simd, n, addend[n].add(rows[m][1] as usize));
                     }
                 }
             }

@@ -18,6 +18,7 @@ impl Convolution {
     /// The kernel's view of one image, for all of its channels and none of its rows.
     fn sliding<'a>(
         &self,
+        work: &Work<'a>,
         image: usize,
         x: &'a [Slot],
         weights: &'a [Slot],
@@ -35,6 +36,7 @@ impl Convolution {
             clamp_min: f32::NEG_INFINITY,
             rows: 0..0,
             channels: 0..width,
+            background: work.background,
         }
     }
 
@@ -50,7 +52,7 @@ impl Convolution {
         let rows =
             if pass == Pass::InputGradient { self.window.y.input } else { self.window.y.output };
         for image in work.until_stopped(0..work.images) {
-            Depthwise { rows: work.part.range(rows), ..self.sliding(image, x, weights, y) }
+            Depthwise { rows: work.part.range(rows), ..self.sliding(work, image, x, weights, y) }
                 .run(work.level, pass);
         }
     }
@@ -58,7 +60,7 @@ impl Convolution {
     pub(super) fn slide(
         &self,
         work: &Work,
-        Forward { x, weights, bias, y }: Forward<&[Slot]>,
+        Forward { x, weights, bias, y, .. }: Forward<&[Slot]>,
         epilogue: super::Epilogue,
     ) {
         let (height, row) =
@@ -67,7 +69,7 @@ impl Convolution {
             let whole = Depthwise {
                 bias,
                 clamp_min: epilogue.clamp_min(),
-                ..self.sliding(image, x, weights, y)
+                ..self.sliding(work, image, x, weights, y)
             };
             for rows in pieces(work.part.range(height), (BAND_SLOTS / row).max(1)) {
                 let written = &whole.y[rows.start * row..rows.end * row];
@@ -81,7 +83,8 @@ impl Convolution {
 pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
     let Job { name, shapes, x, weights, bias, epilogue, .. } = job;
     let (y, cost) = (b.maps(shapes.output), cost(&shapes));
-    let (operands, mode) = (Forward { x: x.buffer, weights, bias, y }, b.mode_for(cost));
+    let (operands, mode) =
+        (Forward { x: x.buffer, weights, bias, addend: NONE, y }, b.mode_for(cost));
     let step = b.program.step(
         format!("{name} depthwise sliding"),
         cost,
@@ -90,7 +93,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
             shapes.slide(work, operands, epilogue);
         },
     );
-    step.mode(mode);
+    step.mode(mode).by_outputs(shapes.window, x.buffer);
     b.record(y, shapes.output, job.needs_backward(), move |b, dy| {
         job.kernel_gradient(b, false, |b, dw| {
             let (label, operands) = (
@@ -101,19 +104,21 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, job: Job<'a>) -> Value {
                 .step(label, cost, operands, move |work, WeightGradient { x, dy, dw }| {
                     shapes.slide_back(work, Pass::WeightGradient, x, dw, dy);
                 })
-                .mode(mode);
+                .mode(mode)
+                .by_outputs(shapes.window, operands.x);
         });
         let dx = b.input_gradient(x);
         if dx != NONE {
             let (label, operands) = (
                 format!("{name} depthwise input gradient"),
-                InputGradientOperands { dy, weights, bias: NONE, dx },
+                InputGradientOperands { dy, weights, bias: NONE, addend: NONE, dx },
             );
             b.program
                 .step(label, cost, operands, move |work, maps| {
                     shapes.slide_back(work, Pass::InputGradient, maps.dx, maps.weights, maps.dy);
                 })
-                .mode(mode);
+                .mode(mode)
+                .by_inputs(shapes.window, [dy, NONE]);
         }
         b.pass_back(name, x, dx);
         Ok(())

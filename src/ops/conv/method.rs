@@ -72,6 +72,8 @@ impl Method {
             | Path::Streamed
             | Path::Split
             | Path::Stretches
+            | Path::Bands
+            | Path::Rematerialized
             | Path::Shards => false,
         }
     }
@@ -99,7 +101,8 @@ impl Method {
                 let output_moves = if blocked.output.pixels() > 1 { passes.min(2) } else { 0 };
                 let moves = (1 + input_gradient) * blocked.input.cost().of(images)
                     + output_moves * blocked.output.cost().of(images);
-                winograd(scheme) + repacking(blocked) + moves
+                // Its larger kernel and its moves take more from memory than is counted.
+                (winograd(scheme) + repacking(blocked) + moves) * 5 / 4
             }
         }
     }

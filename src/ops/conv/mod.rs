@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(super) use self::direct::{Direct, InputGradient, InputGradientOperands, WeightGradient};
 use self::method::Method;
 use self::repacking::Repacking;
-use super::{activation, pool};
+use super::{activation, add, pool};
 use crate::Result;
 use crate::graph::{
     Activation, Conv, Node, Nonlinearity, Pool, PoolMode, Shape, Slide, TensorId, Window,
@@ -28,8 +28,8 @@ use crate::program::{BufferId, Builder, Layout, Mode, NONE, Storage, Value};
 use crate::simd::Level;
 
 operands! {
-    /// The `bias` may be absent.
-    pub(super) struct Forward { x: Read, weights: Read, bias: Read, y: Write }
+    /// The `bias` may be absent, and so may the `addend`, which only the direct method takes.
+    pub(super) struct Forward { x: Read, weights: Read, bias: Read, addend: Read, y: Write }
 }
 
 /// The shapes of a convolution or a dense layer.
@@ -110,6 +110,8 @@ pub(super) struct Job<'a> {
     pub x: Value,
     pub weights: BufferId,
     pub bias: BufferId,
+    /// Maps that are added to its sums.
+    addend: BufferId,
     pub epilogue: Epilogue,
     /// Whether the weights change from run to run.
     changes: bool,
@@ -140,6 +142,7 @@ impl<'a> Job<'a> {
             x,
             weights,
             bias,
+            addend: NONE,
             epilogue,
             changes: learned.is_some(),
             learned,
@@ -165,7 +168,13 @@ impl<'a> Job<'a> {
     }
 }
 
-pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Result<Value> {
+pub fn emit<'a>(
+    b: &mut Builder<'a>,
+    node: &'a Node,
+    conv: Conv,
+    x: Value,
+    residual: Option<Value>,
+) -> Result<Value> {
     let output = Layout::padded(Shape::maps(conv.window.output_size(), node.shape.channels));
     let shapes = Convolution { window: conv.window, input: x.layout, output, groups: conv.groups };
     let mut job = Job::new(b, node, conv, shapes, x);
@@ -173,12 +182,18 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         job.fold(b, conv, affine);
     }
     let (method, winners) = Method::choose(b, &job, conv.pool);
-    if !method.can_finish(&shapes) {
+    match residual {
+        Some(residual) if matches!(method, Method::Direct) => job.addend = residual.buffer,
+        Some(_) => job.epilogue = Epilogue::NONE,
+        None => {}
+    }
+    // Any other activation's backward pass may need the sum.
+    if !method.can_finish(&shapes) || residual.is_some_and(|residual| residual.needs_gradient()) {
         job.epilogue = job.epilogue.in_registers();
     }
     let (applied, kernel) =
         (job.epilogue.0 == node.activation, job.learned.take_if(|_| winners.is_some()));
-    let bias_gradient = job.bias_gradient;
+    let (bias_gradient, addend) = (job.bias_gradient, job.addend);
     let mut sums = match method {
         Method::Depthwise => depthwise::emit(b, job),
         Method::Direct => direct::emit(b, job)?,
@@ -186,6 +201,13 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
         Method::Winograd(scheme) => winograd::emit(b, job, scheme),
         Method::SpaceToDepth(rewritten, scheme) => rewritten.emit_winograd(b, job, scheme)?,
     };
+    match residual {
+        Some(other) if addend == NONE => {
+            return Ok(add::emit_after_bias(b, node, bias_gradient, [sums, other]));
+        }
+        Some(other) => sums = add::record(b, &node.name, sums.buffer, [sums, other]),
+        None => {}
+    }
     if let Some(window) = conv.pool {
         let pool = Pool { window, mode: PoolMode::Max, count_padding: true };
         sums = match kernel.zip(winners) {

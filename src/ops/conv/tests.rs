@@ -136,10 +136,18 @@ fn check_direct(shapes: Convolution, parts: usize) {
             (&weights, &sums)
         });
         for index in 0..parts {
-            let work = Work { part: Part { index, count: parts }, ..work(level, &scratch) };
-            method.forward(&work, Forward { x, weights, bias: &[], y }, Epilogue::NONE);
+            let work = Work { part: Part::nth(index, parts), ..work(level, &scratch) };
+            method.forward(
+                &work,
+                Forward { x, weights, bias: &[], addend: &[][..], y },
+                Epilogue::NONE,
+            );
             method.weight_gradient(&work, WeightGradient { x, dy, dw: sums }, parts > 1);
-            gradient.run(&work, InputGradientOperands { dy, weights, bias: &[], dx }, NO_CLAMP);
+            gradient.run(
+                &work,
+                InputGradientOperands { dy, weights, bias: &[], addend: &[][..], dx },
+                NO_CLAMP,
+            );
         }
         regrouping.iter().for_each(|bands| bands.contract(sums, dw));
     });
@@ -216,7 +224,7 @@ fn sliding_depthwise_below_at_and_above_every_tile() {
                 use crate::kernels::depthwise::Pass;
                 shapes.slide(
                     &work(level, &[]),
-                    Forward { x, weights, bias: &[], y },
+                    Forward { x, weights, bias: &[], addend: &[][..], y },
                     Epilogue::NONE,
                 );
                 shapes.slide_back(&work(level, &[]), Pass::WeightGradient, x, dw, dy);
@@ -251,12 +259,13 @@ fn winograd_at_every_size_and_partial_tile() {
                     );
                     method.forward(
                         &work,
-                        Forward { x: &problem.x, weights: &u, bias: &[], y },
+                        Forward { x: &problem.x, weights: &u, bias: &[], addend: &[], y },
                         NO_CLAMP,
                     );
                     method.backward(
                         &work,
                         winograd::Backward {
+                            addend: &[][..],
                             x: &problem.x,
                             dy: &problem.dy,
                             transposed: &transposed,

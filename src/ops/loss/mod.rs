@@ -165,8 +165,11 @@ impl Criterion {
             return usize::from(only.get() > even) == class;
         }
         let own = outputs[class].get();
-        outputs[..class].iter().all(|other| other.get() < own)
-            && outputs[class..].iter().all(|other| other.get() <= own)
+        // Without branches, which a mask's pixels would keep mispredicting.
+        let loses = |(at, other): (usize, &Cell<f32>)| {
+            (other.get() < own) | (other.get() == own) & (at >= class)
+        };
+        outputs.iter().enumerate().fold(true, |all, other| all & loses(other))
     }
 
     /// Writes cross-entropy's gradient at the probabilities, for a trace.

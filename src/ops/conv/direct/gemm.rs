@@ -68,7 +68,7 @@ impl Direct {
     pub fn forward(
         &self,
         work: &Work,
-        Forward { x, weights, bias, y }: Forward<&[Slot]>,
+        Forward { x, weights, bias, addend, y }: Forward<&[Slot]>,
         epilogue: Epilogue,
     ) {
         let Convolution { input, output, .. } = self.shapes;
@@ -78,18 +78,21 @@ impl Direct {
                 let (rows, columns) = share(
                     work.part,
                     slots_for(band.maps.len()),
-                    weights_dominate(&self.shapes, work.images),
+                    weights_dominate(&self.shapes, work.images, work.part.count),
                 );
                 let x = input.images(x, &images);
                 let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
+                let addend = output.images(addend, &images).get(first..).unwrap_or_default();
                 let y = Panels::contiguous(&output.images(y, &images)[first..]);
-                for (pixels, depth) in self.tables.products(work, index, images.len()) {
+                for (pixels, depth) in self.tables.products(work, index, images.len(), rows) {
                     let run = if epilogue.needs_pass() { ROW_BLOCK } else { usize::MAX };
-                    for pixels in rows.of(pixels).chunks(run) {
+                    for pixels in pixels.chunks(run) {
                         Gemm {
                             start: Start::bias(bias, first),
+                            addend,
                             clamp_min: epilogue.clamp_min(),
                             depthwise: self.shapes.is_depthwise(),
+                            background: work.background,
                             ..Gemm::new(x, weights, y, pixels, &depth, columns.clone())
                         }
                         .run(work.level);
@@ -138,12 +141,13 @@ impl Direct {
             for images in pieces(0..work.images, self.turn) {
                 let x = input.images(x, &images);
                 let dy = Panels::contiguous(&output.images(dy, &images)[band.maps.start / LANES..]);
-                for (pixels, taps) in self.tables.products(work, index, images.len()) {
-                    let pixels = if overwrite { pixels } else { work.part.of(pixels) };
+                let part = if overwrite { Part::WHOLE } else { work.part };
+                for (pixels, taps) in self.tables.products(work, index, images.len(), part) {
                     let dw = Panels::packed(dw, band.rows);
                     Gemm {
                         start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },
                         depthwise: self.shapes.is_depthwise(),
+                        background: work.background,
                         ..Gemm::new(x, dy, dw, rows.of(&taps), pixels, columns.clone())
                     }
                     .run(work.level);

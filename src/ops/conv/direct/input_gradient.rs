@@ -18,8 +18,9 @@ use crate::program::{CACHE_SLOTS, Work, pieces};
 const MAP_BLOCK: usize = 256;
 
 operands! {
-    /// Only a transposed convolution, whose forward pass this is, has a `bias`.
-    pub struct InputGradientOperands { dy: Read, weights: Read, bias: Read, dx: Write }
+    /// Only a transposed convolution, whose forward pass this is, has a `bias`. Any `addend` is
+    /// what other readers have passed back.
+    pub struct InputGradientOperands { dy: Read, weights: Read, bias: Read, addend: Read, dx: Write }
 }
 
 pub struct InputGradient {
@@ -84,19 +85,28 @@ impl InputGradient {
 
     /// Writes `dx`, with nothing below `clamp_min`.
     pub fn run(&self, work: &Work, operands: InputGradientOperands<&[Slot]>, clamp_min: f32) {
-        let (InputGradientOperands { dy, weights, bias, dx }, depthwise) =
+        let (InputGradientOperands { dy, weights, bias, addend, dx }, depthwise) =
             (operands, self.shapes.is_depthwise());
         for (index, (band, runs)) in self.bands.iter().zip(&self.runs).enumerate() {
             let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
-            let (rows, columns) =
-                share(work.part, runs.len(), weights_dominate(&self.shapes, work.images));
+            let (rows, columns) = share(
+                work.part,
+                runs.len(),
+                weights_dominate(&self.shapes, work.images, work.part.count),
+            );
             let pass = |kernel: Panels, maps: Range<usize>, columns: Range<usize>| {
                 let first = band.channels.start / LANES + columns.start;
                 let is_last = depthwise || maps.end == band.maps.len();
                 for images in pieces(0..work.images, self.turn) {
                     let dy = &self.shapes.output.images(dy, &images)[maps.start / LANES..];
+                    let addend = self
+                        .shapes
+                        .input
+                        .images(addend, &images)
+                        .get(first..)
+                        .filter(|_| maps.start == 0);
                     let dx = Panels::contiguous(&self.shapes.input.images(dx, &images)[first..]);
-                    for (pixels, depth) in self.tables.products(work, index, images.len()) {
+                    for (pixels, depth) in self.tables.products(work, index, images.len(), rows) {
                         // Only a single tap's maps come in blocks, of which the last may be short.
                         let terms =
                             if self.taps == 1 { depth.len().min(maps.len()) } else { depth.len() };
@@ -108,21 +118,16 @@ impl InputGradient {
                             },
                             clamp_min: if is_last { clamp_min } else { f32::NEG_INFINITY },
                             depthwise,
-                            ..Gemm::new(
-                                dy,
-                                kernel,
-                                dx,
-                                rows.of(pixels),
-                                &depth[..terms],
-                                0..columns.len(),
-                            )
+                            addend: addend.unwrap_or_default(),
+                            background: work.background,
+                            ..Gemm::new(dy, kernel, dx, pixels, &depth[..terms], 0..columns.len())
                         }
                         .run(work.level);
                     }
                 }
             };
             if depthwise {
-                debug_assert_eq!(work.part.count, 1);
+                debug_assert!(work.part.count == 1 || work.part.is_band);
                 return pass(weights, 0..1, 0..self.shapes.input.width());
             }
             let at_once = self.panels_at_once() * PANEL_SLOTS;

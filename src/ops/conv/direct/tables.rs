@@ -14,6 +14,9 @@ use crate::program::{Layout, Part, Work};
 /// Pixels that the tables cover; more images than that are taken in turns.
 const TABLE_PIXELS: usize = 4096;
 
+/// A thread with fewer pixels than this spends its time fetching weights.
+const FEWEST_PIXELS: usize = 18;
+
 /// A large kernel has as many regions as taps. Beyond this many entries in all, the tables of the
 /// border are made as they are needed.
 const KEPT_ENTRIES: usize = 1 << 20;
@@ -39,15 +42,17 @@ pub(super) fn turn(shapes: &Convolution, images: usize) -> usize {
 /// A part's share of the rows and its `columns`. The columns are divided if `prefer_columns` and
 /// each part gets some, and otherwise the rows.
 pub(super) fn share(part: Part, columns: usize, prefer_columns: bool) -> (Part, Range<usize>) {
-    match prefer_columns && columns >= part.count * PANEL_SLOTS {
+    match prefer_columns && !part.is_band && columns >= part.count * PANEL_SLOTS {
         true => (Part::WHOLE, part.lines(columns)),
         false => (part, 0..columns),
     }
 }
 
-/// Whether threads should divide the weights between them, rather than the pixels.
-pub(super) fn weights_dominate(shapes: &Convolution, images: usize) -> bool {
-    shapes.weight_slots() > images * shapes.input.slots()
+/// Whether so many `parts` should divide the weights between them, rather than the pixels. That
+/// costs more than it seems, since the maps must then pass between cores.
+pub(super) fn weights_dominate(shapes: &Convolution, images: usize, parts: usize) -> bool {
+    let maps = images * (shapes.input.slots() + shapes.output.slots());
+    shapes.weight_slots() > 4 * maps || images * shapes.window.outputs() < FEWEST_PIXELS * parts
 }
 
 impl Tables {
@@ -88,16 +93,17 @@ impl Tables {
         kept.map_or_else(|| self.make_depth(band, region).into(), Cow::Borrowed)
     }
 
-    /// A band's products: the pixels of each region, in runs short enough to stop between, and
+    /// A band's products: a `part` of the pixels of each region, in runs short enough to stop between, and
     /// their depth.
     pub fn products(
         &self,
         work: &Work,
         band: usize,
         images: usize,
+        part: Part,
     ) -> impl Iterator<Item = (&Offsets, Cow<'_, Offsets>)> {
         self.regions.iter().enumerate().flat_map(move |(index, region)| {
-            work.until_stopped(region.pixels(images).chunks(TABLE_PIXELS))
+            work.until_stopped(region.share(images, part).chunks(TABLE_PIXELS))
                 .map(move |pixels| (pixels, self.depth(band, index)))
         })
     }

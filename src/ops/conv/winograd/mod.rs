@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use self::scheme::Scheme;
 pub use self::tiles::{Backward, Prepare, Winograd};
 use super::{Forward, Job};
-use crate::memory::clear;
+use crate::memory::start_from;
 use crate::program::{BufferId, Builder, Cost, Mode, NONE, Path, Storage, Unary, Value};
 
 /// Up to this, each shard transforms a kernel for itself sooner than it could fetch another core's.
@@ -59,16 +59,19 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
 
     let kernel = if scheme.is_lazy { weights } else { kernel };
     let (y, mode, forward) = (b.maps(shapes.output), b.mode_for(cost), winograd.clone());
+    let divides_kernel = mode == Mode::InParts && scheme.divides_kernel(b.options.batch, b.shards);
+    let by_rows = !scheme.is_lazy && !divides_kernel;
     let own_label = format!("{label}{}", if mode == Mode::InParts { " split" } else { "" });
     let step = b.program.step(
         own_label,
         cost,
-        Forward { x: x.buffer, weights: kernel, bias, y },
+        Forward { x: x.buffer, weights: kernel, bias, addend: NONE, y },
         move |work, operands| {
             forward.forward(work, operands, epilogue.clamp_min());
         },
     );
-    step.scratch(winograd.scratch()).mode(mode);
+    step.scratch(winograd.scratch()).mode(mode).by_outputs(shapes.window, x.buffer);
+    step.in_units(scheme.step()[0]).by_rows_if(by_rows);
     b.record(y, shapes.output, job.needs_backward(), move |b, dy| {
         emit_backward(b, job, &label, winograd, transposed, dy);
         Ok(())
@@ -86,18 +89,23 @@ fn emit_backward(
     let (scheme, dx) = (winograd.scheme, b.input_gradient(job.x));
     let x = job.learned.map_or(NONE, |_| b.saved(job.x));
     let mode = b.mode_for(scheme.cost());
+    let mut addend = b.take_gradient(job.x);
     if mode == Mode::InParts && dx != NONE {
-        let (cost, operands) =
-            (Cost::per_image(job.x.layout.slots()), Unary { from: NONE, to: dx });
+        let (cost, operands) = (
+            Cost::per_image(job.x.layout.slots()),
+            Unary { from: std::mem::replace(&mut addend, NONE), to: dx },
+        );
         let step = b.program.step(format!("{label} clear"), cost, operands, |work, maps| {
-            clear(work.share(maps.to));
+            start_from(work.share(maps.from), work.share(maps.to));
         });
         step.mode(mode);
     }
     let pass = |b: &mut Builder, du: BufferId| {
         let Cost { image, call } = scheme.cost();
-        let (cost, operands) =
-            (Cost { image: 2 * image, call: 3 * call }, Backward { x, dy, transposed, du, dx });
+        let (cost, operands) = (
+            Cost { image: 2 * image, call: 3 * call },
+            Backward { x, dy, transposed, du, addend, dx },
+        );
         let rounds: &[_] = if mode == Mode::ByImage { &[None] } else { &[Some(0), Some(1)] };
         for &round in rounds {
             let backward = winograd.clone();
@@ -109,7 +117,7 @@ fn emit_backward(
                     backward.backward(work, operands, round);
                 },
             );
-            step.scratch(winograd.scratch()).mode(mode);
+            step.in_place(addend, dx).scratch(winograd.scratch()).mode(mode);
         }
     };
     if job.learned.is_none() {

@@ -1,8 +1,10 @@
 //! The sizes and the cost of one way to use Winograd's method, which the planner compares.
 
+use std::ops::Range;
+
 use crate::memory::{LANES, PANEL_SLOTS};
 use crate::ops::conv::Convolution;
-use crate::program::{CACHE_SLOTS, Cost, fetch_cycles};
+use crate::program::{CACHE_SLOTS, Cost, Part, fetch_cycles};
 
 /// The rows of the product's usual register tile.
 pub(super) const TILE_ROWS: usize = 6;
@@ -16,7 +18,7 @@ pub struct Scheme {
     pub(super) shapes: Convolution,
     /// Points a side.
     pub points: usize,
-    /// Whether each pass transforms a few columns of the kernel as it needs them. A large kernel
+    /// Whether each pass transforms a piece of the kernel as it needs them. A large kernel
     /// that changes at every step would otherwise take four times its size through memory.
     pub is_lazy: bool,
 }
@@ -66,6 +68,21 @@ impl Scheme {
         window.y.output.div_ceil(down) * window.x.output.div_ceil(across)
     }
 
+    /// With few tiles, so many `parts` divide U between them, though each must then make all of V.
+    pub(super) fn divides_kernel(&self, images: usize, parts: usize) -> bool {
+        images * self.tiles() < parts * 2 * TILE_ROWS && self.shapes.output.width() >= 4 * parts
+    }
+
+    /// A part's share of the tiles of so many images.
+    pub(super) fn share(&self, images: usize, part: Part) -> Range<usize> {
+        if !part.is_band {
+            return part.range(images * self.tiles());
+        }
+        let (window, [down, across]) = (self.shapes.window, self.step());
+        let (rows, in_row) = (part.range(window.y.output), window.x.output.div_ceil(across));
+        rows.start / down * in_row..rows.end.div_ceil(down) * in_row
+    }
+
     /// Slots in U, and in its gradient.
     pub fn kernel_slots(&self) -> usize {
         self.all_points() * staggered(self.shapes.weight_slots() / self.shapes.window.taps())
@@ -84,8 +101,7 @@ impl Scheme {
     pub(super) fn block(&self) -> usize {
         let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
         let least = match self.kernel_slots() / CACHE_SLOTS {
-            _ if self.is_lazy => MOST_TILES,
-            0 => 36,
+            size if size == 0 || self.is_lazy => 36,
             1..16 => 48,
             _ => 72,
         };

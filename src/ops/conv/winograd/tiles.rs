@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Piece};
 use super::scheme::{Scheme, TILE_ROWS, staggered};
 use crate::graph::Slide;
+use crate::kernels::Offsets;
 use crate::kernels::gemm::{Gemm, Panels, Start};
 use crate::kernels::transpose::{row_runs, transpose};
 use crate::kernels::winograd::{Finish, Tile, Transform};
-use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear};
+use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, start_from};
 use crate::ops::conv::{Convolution, Forward};
 use crate::ops::indirection::pair;
 use crate::program::{Layout, Part, Work, pieces};
@@ -17,8 +18,8 @@ operands! {
     /// `kernel` is U. Uᵀ is there only if the input gradient is needed. A lazy scheme has the
     /// weights, their transpose and their gradient in place of U, Uᵀ and dU.
     pub struct Prepare { weights: Read, kernel: Write, transposed: Write }
-    /// Either of `du` and `dx` may be absent.
-    pub struct Backward { x: Read, dy: Read, transposed: Read, du: Update, dx: Write }
+    /// Either of `du` and `dx` may be absent. `dx` starts from any `addend`.
+    pub struct Backward { x: Read, dy: Read, transposed: Read, du: Update, addend: Read, dx: Write }
 }
 
 /// Tiles that the tables cover; more images than that are taken in turns.
@@ -175,23 +176,36 @@ impl Winograd {
         Gemm { repeats: self.scheme.all_points(), repeat_strides, ..product }.run(work.level);
     }
 
-    /// Calls `product` with some of a kernel's `columns` in the domain, until it has had them all.
-    fn for_columns(
+    /// Multiplies a block's tiles at every point by some `columns` of a kernel. `rows` places each
+    /// tile in the domains `from` and `to`.
+    fn multiply(
         &self,
         work: &Work,
+        [(from_side, from), (to_side, to)]: [(&Side, &[Slot]); 2],
+        rows: &Offsets,
         (kernel, slots): (&Kernel, &[Slot]),
         columns: Range<usize>,
-        product: impl Fn(Panels, Range<usize>),
     ) {
-        for columns in kernel.turns(columns) {
-            let points = if self.scheme.is_lazy {
+        for (piece, next) in kernel.pieces_of(slots, columns) {
+            let (points, background) = if self.scheme.is_lazy {
                 let [.., points] = self.domains(work);
-                kernel.transform(&columns, slots, points).input_transform(work.level);
-                points
+                kernel.transform(&piece, slots, points).input_transform(work.level);
+                (points, Some(&next as _))
             } else {
-                &slots[columns.start * kernel.rows..]
+                (&slots[piece.columns.start * kernel.rows..], work.background)
             };
-            product(Panels::packed(points, kernel.rows), columns);
+            let (first, channels) = (piece.rows.start, &from_side.channels);
+            let product = Gemm::new(
+                &from[first / LANES..],
+                Panels::packed(points, piece.rows.len()),
+                Panels::contiguous(&to[piece.columns.start..]),
+                rows,
+                &channels[..piece.rows.end.min(channels.len()) - first],
+                0..piece.columns.len(),
+            );
+            let start = if first == 0 { Start::Zero } else { Start::Sum };
+            let strides = [from_side.point_stride, kernel.stride, to_side.point_stride];
+            self.at_every_point(work, Gemm { start, background, ..product }, strides);
         }
     }
 
@@ -213,7 +227,9 @@ impl Winograd {
                 panel * PANEL_SLOTS..self.output.layout.width().min((panel + 1) * PANEL_SLOTS);
             if !self.scheme.is_lazy {
                 let points = &kernel[maps.start * rows..];
-                self.kernel.transform(&maps, weights, points).input_transform(work.level);
+                self.kernel
+                    .transform(&Piece { rows: 0..rows, columns: maps.clone() }, weights, points)
+                    .input_transform(work.level);
             }
             for matrix in (0..matrices).filter(|_| !transposed.is_empty()) {
                 let from = Panels::packed(&from[matrix * steps[0]..], per_panel * rows);
@@ -228,32 +244,30 @@ impl Winograd {
     pub fn forward(
         &self,
         work: &Work,
-        Forward { x, weights: kernel, bias, y }: Forward<&[Slot]>,
+        Forward { x, weights: kernel, bias, y, .. }: Forward<&[Slot]>,
         clamp_min: f32,
     ) {
         let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
         let width = output.layout.width();
-        // With few tiles, threads divide U between them, though each must then make all of V.
-        let few_tiles = work.images * self.scheme.tiles() < work.part.count * 2 * TILE_ROWS;
-        let (tile_part, columns) = match few_tiles && width >= 4 * work.part.count {
+        let Part { is_band, count, .. } = work.part;
+        let (tile_part, columns) = match !is_band && self.scheme.divides_kernel(work.images, count)
+        {
             true => (Part::WHOLE, work.part.lines(width)),
             false => (work.part, 0..width),
         };
         for images in pieces(0..work.images, self.turn) {
             let (x, y) = (input.layout.images(x, &images), output.layout.images(y, &images));
-            for tiles in
-                work.until_stopped(self.blocks(tile_part.range(images.len() * self.scheme.tiles())))
+            for tiles in work.until_stopped(self.blocks(self.scheme.share(images.len(), tile_part)))
             {
                 self.transform(input, &tiles, x, v).input_transform(work.level);
                 let rows = &self.tile_rows[..tiles.len()];
-                self.for_columns(work, (&self.kernel, kernel), columns.clone(), |u, columns| {
-                    let m = Panels::contiguous(&m[columns.start..]);
-                    self.at_every_point(
-                        work,
-                        Gemm::new(v, u, m, rows, &input.channels, 0..columns.len()),
-                        [input.point_stride, self.kernel.stride, output.point_stride],
-                    );
-                });
+                self.multiply(
+                    work,
+                    [(input, v), (output, m)],
+                    rows,
+                    (&self.kernel, kernel),
+                    columns.clone(),
+                );
                 Transform { channels: columns.clone(), ..self.transform(output, &tiles, y, m) }
                     .output_transform(work.level, Finish::Store { bias, clamp_min });
             }
@@ -267,20 +281,20 @@ impl Winograd {
         let reach = (window.y.kernel - 1).div_ceil(down) * window.x.output.div_ceil(across)
             + (window.x.kernel - 1).div_ceil(across);
         let (index, count) = (2 * part.index + round, 2 * (tiles / reach / 2).clamp(1, part.count));
-        if index < count { Part { index, count }.range(tiles) } else { 0..0 }
+        if index < count { Part::nth(index, count).range(tiles) } else { 0..0 }
     }
 
     /// Adds to `du` and writes `dx`, each unless it is empty. In parts it takes two `round`s, and
-    /// `dx` must have been cleared.
+    /// `dx` must have been started.
     pub fn backward(
         &self,
         work: &Work,
-        Backward { x, dy, transposed, du, dx }: Backward<&[Slot]>,
+        Backward { x, dy, transposed, du, addend, dx }: Backward<&[Slot]>,
         round: Option<usize>,
     ) {
         let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
         if round.is_none() {
-            clear(dx);
+            start_from(addend, dx);
         }
         for images in pieces(0..work.images, self.turn) {
             let count = images.len() * self.scheme.tiles();
@@ -296,18 +310,12 @@ impl Winograd {
                 if !dx.is_empty() {
                     let (rows, columns) =
                         (&self.tile_rows_back[..tiles.len()], 0..input.layout.width());
-                    self.for_columns(
+                    self.multiply(
                         work,
+                        [(output, m), (input, v)],
+                        rows,
                         (&self.transposed, transposed),
                         columns,
-                        |u, columns| {
-                            let dv = Panels::contiguous(&v[columns.start..]);
-                            self.at_every_point(
-                                work,
-                                Gemm::new(m, u, dv, rows, &output.channels, 0..columns.len()),
-                                [output.point_stride, self.transposed.stride, input.point_stride],
-                            );
-                        },
                     );
                     self.transform(input, &tiles, input.layout.images(dx, &images), v)
                         .output_transform(work.level, Finish::Add);
@@ -321,21 +329,20 @@ impl Winograd {
         let (input, output, [v, dm, spare]) = (&self.input, &self.output, self.domains(work));
         let (points, start) =
             if self.scheme.is_lazy { (spare, Start::Zero) } else { (du, Start::Sum) };
-        for columns in self.kernel.turns(0..output.layout.width()) {
-            let (dm, sums) = (
-                Panels::contiguous(&dm[columns.start..]),
-                Panels::packed(points, self.kernel.rows),
+        for (piece, next) in self.kernel.pieces_of(du, 0..output.layout.width()) {
+            let product = Gemm::new(
+                &v[piece.rows.start / LANES..],
+                Panels::contiguous(&dm[piece.columns.start..]),
+                Panels::packed(points, piece.rows.len()),
+                &input.channels[..piece.rows.len()],
+                &self.tile_rows[..tiles],
+                0..piece.columns.len(),
             );
-            let depth = &self.tile_rows[..tiles];
-            self.at_every_point(
-                work,
-                Gemm { start, ..Gemm::new(v, dm, sums, &input.channels, depth, 0..columns.len()) },
-                [input.point_stride, output.point_stride, self.kernel.stride],
-            );
+            let background = if self.scheme.is_lazy { Some(&next as _) } else { work.background };
+            let strides = [input.point_stride, output.point_stride, self.kernel.stride];
+            self.at_every_point(work, Gemm { start, background, ..product }, strides);
             if self.scheme.is_lazy {
-                self.kernel
-                    .transform(&columns, du, points)
-                    .output_transform(work.level, Finish::Add);
+                self.kernel.transform(&piece, du, points).output_transform(work.level, Finish::Add);
             }
         }
     }
@@ -343,7 +350,7 @@ impl Winograd {
     /// Writes the kernel's gradient from U's.
     pub fn finish(&self, work: &Work, du: &[Slot], dw: &[Slot]) {
         let finish = Finish::Store { bias: &[], clamp_min: f32::NEG_INFINITY };
-        let columns = 0..self.output.layout.width();
-        self.kernel.transform(&columns, dw, du).output_transform(work.level, finish);
+        let whole = Piece { rows: 0..self.kernel.rows, columns: 0..self.output.layout.width() };
+        self.kernel.transform(&whole, dw, du).output_transform(work.level, finish);
     }
 }

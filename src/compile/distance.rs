@@ -1,0 +1,49 @@
+//! Finds the operands that will have left the cache by the time that a step needs them.
+
+use super::schedule::Schedule;
+use crate::kernels::prefetch::LEAD;
+use crate::memory::PANEL_SLOTS;
+use crate::program::{BufferId, CACHE_SLOTS, Mode, Step, Storage};
+
+/// Slots of other traffic after which maps are no longer near.
+const FAR_SLOTS: usize = 8 * CACHE_SLOTS;
+
+/// For each step, the operands that are worth fetching ahead of it, for a shard of so many `images`.
+pub(super) fn far_operands(schedule: &Schedule, images: usize) -> Vec<Vec<BufferId>> {
+    let Schedule { steps, buffers, phases, .. } = schedule;
+    let slots = |step: &Step| step.buffers().map(|id| buffers[id.0].slots).sum::<usize>();
+    // One image's traffic before each step, and the same for all of a shard's images.
+    let mut clock = vec![0];
+    for step in steps {
+        let counts = matches!(step.mode, Mode::ByImage | Mode::InParts);
+        clock.push(clock[clock.len() - 1] + if counts { slots(step) } else { 0 });
+    }
+    let between = |first: usize, last: usize| {
+        let [from, to] = [first, last].map(|step| &phases[schedule.phase_at(step)].steps);
+        match from == to {
+            true => clock[last] - clock[first + 1].min(clock[last]),
+            false => (clock[to.end] - clock[from.start]) * images / 2,
+        }
+    };
+    let (lives, mut previous) = (schedule.uses(), vec![None; buffers.len()]);
+    let mut far_of = |(index, step): (usize, &Step)| {
+        let phase = &phases[schedule.phase_at(index)].steps;
+        let is_far = |id: &BufferId| match buffers[id.0].storage {
+            Storage::Maps if schedule.places[id.0].window.is_some() => false,
+            // Maps that are soon done with take the room of others that were.
+            Storage::Maps => match previous[id.0].replace(index) {
+                Some(earlier) => between(earlier, index) > FAR_SLOTS,
+                None => {
+                    lives[id.0].as_ref().is_some_and(|life| between(index, *life.end()) > FAR_SLOTS)
+                }
+            },
+            // A product fetches the rest of a large kernel for itself.
+            _ => {
+                buffers[id.0].slots <= 4 * LEAD * PANEL_SLOTS
+                    && clock[phase.end] - clock[phase.start] > FAR_SLOTS
+            }
+        };
+        step.buffers().filter(is_far).collect()
+    };
+    steps.iter().enumerate().map(&mut far_of).collect()
+}
