@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find src -name '*.rs')
 
-.PHONY: demo test test-torch lint docs bench
+.PHONY: demo test test-torch test-arm test-valgrind lint docs bench
 
 demo: .venv-demo/installed
 	.venv-demo/$(BIN)/cnnrs demo
@@ -16,6 +16,18 @@ test: .venv/installed
 # The tests and the docs' pages that need PyTorch, which is too large for the other environments.
 test-torch: .venv-torch/installed
 	CNNRS_NO_SKIPS=1 .venv-torch/$(BIN)/pytest -k torch
+
+# The Rust tests on an emulated Arm CPU, with NEON. On x86-64 Debian this needs the packages qemu-user,
+# gcc-aarch64-linux-gnu and libc6-dev-arm64-cross, and `rustup target add aarch64-unknown-linux-gnu`.
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-arm:
+	cargo test --release --locked --target aarch64-unknown-linux-gnu --lib --tests
+
+# Valgrind has no AVX-512, so this covers AVX2 and SSE2.
+test-valgrind: export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER = valgrind --quiet --error-exitcode=1
+test-valgrind:
+	cargo test --release --locked --lib -- kernels ops
 
 lint: .venv/installed
 	cargo fmt --check

@@ -22,7 +22,8 @@ jobs:
           - { runner: macos-15-intel, target: x86_64 }
           - { runner: macos-15, target: aarch64 }
           - { runner: windows-2025, target: x64 }
-          - { runner: windows-11-arm, target: aarch64 }
+          # mpi4py has no wheel for this system.
+          - { runner: windows-11-arm, target: aarch64, extras: "plot,tiff,heic,mat,objects,download,onnx,sklearn" }
     defaults:
       run:
         shell: bash
@@ -31,6 +32,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      # On the Arm runners, this is what runs the NEON kernels' own tests.
+      - run: cargo test --release --locked
       # One abi3 wheel serves Python 3.11 and every later version.
       - uses: PyO3/maturin-action@v1
         with:
@@ -41,7 +44,7 @@ jobs:
         run: |
           python -m pip install --upgrade "pip>=25.1"
           wheels=(dist/*.whl)
-          python -m pip install --prefer-binary "${wheels[0]}[all]" --group test
+          python -m pip install --prefer-binary "${wheels[0]}[${{ matrix.extras || 'all' }}]" --group test
       # The package's source is under python/, so the tests can only import the wheel.
       - run: python -m pytest
       - uses: actions/upload-artifact@v4
