@@ -27,7 +27,7 @@ test-arm:
 # Valgrind has no AVX-512, so this covers AVX2 and SSE2.
 test-valgrind: export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER = valgrind --quiet --error-exitcode=1
 test-valgrind:
-	cargo test --release --locked --lib -- kernels ops
+	cargo test --release --locked --lib --test every_operator -- kernels ops reference
 
 lint: .venv/installed
 	cargo fmt --check

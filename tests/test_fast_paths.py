@@ -322,8 +322,17 @@ def test_winograd_backward_in_bands(size, kernel):
         conv(9, kernel, "tanh", padding="same"),
     ]
     problem, force = Problem(layers, 2), ["split", "shards", "winograd6"]
-    assert "winograd6 clear" in plan(problem, True, force=force, threads=4)
+    assert "winograd6 start of input gradient" in plan(problem, True, force=force, threads=4)
     check_gradients(problem, force=force, threads=4)
+
+
+@pytest.mark.parametrize("size", [(9, 9), (9, 10), (10, 9)])
+def test_inputs_that_no_block_reaches_get_no_gradient_when_an_image_is_divided(size):
+    strided = conv(8, (4, 4), "tanh", stride=(2, 2))
+    problem = Problem([input_layer(size, 3), conv(8, (1, 1), "tanh"), strided], 1)
+    force = ["winograd4", "split", "shards"]
+    assert "out of blocks" in plan(problem, True, force=force, threads=3)
+    check_gradients(problem, force=force, threads=3)
 
 
 @fewer

@@ -1,67 +1,25 @@
-//! Takes an image through a chain of steps a band of rows at a time, so that large maps stay in
-//! cache.
-//!
-//! Maps that only the chain uses get a sliding window: room for the rows that are still needed,
-//! which move to its start between bands (Ragan-Kelley et al., "Halide", 2013). Threads that divide
-//! an image each take their rows through the whole chain. They do not meet within it, since each
-//! computes for itself the neighbouring rows that its windows need.
+//! Works out which rows each step of a chain needs of the others, and so what each band does.
 
 use std::ops::Range;
 
 use super::allocator::Life;
+use super::chain::{Band, Chain, WindowContents};
 use crate::memory::PANEL_SLOTS;
-use crate::program::{Access, BufferId, BufferSpec, Mode, Part, Reach, Step, Storage};
+use crate::program::{Access, BufferId, BufferSpec, Part, Reach, Rows, Step, Storage, pieces};
 
-/// Neighbouring steps, with the rows that each does in each band.
-#[derive(Debug)]
-pub struct Chain {
-    /// Its steps, in order. Any that lie between them do not work on maps.
-    pub steps: Vec<usize>,
-    /// The maps that have a sliding window.
-    pub sliding: Vec<BufferId>,
-    /// For each thread that shares an image, its bands.
-    pub parts: Vec<Vec<Band>>,
-}
-
-#[derive(Debug)]
-pub struct Band {
-    /// For each step.
-    pub rows: Vec<Part>,
-    /// For each of the sliding maps.
-    pub windows: Vec<Held>,
-}
-
-/// The slots of an image that a sliding window holds during a band.
-#[derive(Clone, Debug)]
-pub struct Held {
-    pub slots: Range<usize>,
-    /// How many of the first of them come from the band before.
-    pub carried: usize,
-}
-
-impl Chain {
-    pub fn span(&self) -> Life {
-        self.steps[0]..=self.steps[self.steps.len() - 1]
-    }
-
-    /// All that one of the sliding windows holds in turn.
-    pub fn held(&self, window: usize) -> impl Iterator<Item = &Held> {
-        self.parts.iter().flatten().map(move |band| &band.windows[window])
-    }
-}
-
-/// One step of a [`Flow`].
-struct Link {
+/// One step of a [`RowDependencies`].
+struct ChainStep {
     step: usize,
     height: usize,
-    unit: usize,
+    rows: Rows,
     /// Whether it leaves something outside the chain, and so must do each row exactly once.
     is_exact: bool,
-    reads: Vec<(usize, Reach)>,
+    /// Numbers of maps.
+    reads: Vec<usize>,
     writes: Vec<usize>,
 }
 
-/// Maps that a [`Flow`] touches.
+/// Maps that a [`RowDependencies`] touches.
 pub(super) struct Maps {
     id: BufferId,
     height: usize,
@@ -71,11 +29,11 @@ pub(super) struct Maps {
 }
 
 /// Which rows each of some steps needs of the others.
-pub(super) struct Flow {
-    links: Vec<Link>,
+pub(super) struct RowDependencies {
+    links: Vec<ChainStep>,
     pub maps: Vec<Maps>,
-    /// The most bands that it can have.
-    pub grains: usize,
+    /// The most bands that it can have. A band is a run of these groups of rows.
+    pub row_groups: usize,
 }
 
 fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
@@ -86,24 +44,15 @@ fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     }
 }
 
-impl Link {
+impl ChainStep {
     fn own(&self, share: Part) -> Range<usize> {
         let Range { start, end } = share.range(self.height);
-        let edge = |row: usize| row.next_multiple_of(self.unit).min(self.height);
+        let edge = |row: usize| row.next_multiple_of(self.rows.unit).min(self.height);
         edge(start)..edge(end)
-    }
-
-    /// The rows that it reads for some of its own. A last unit reads as far as a whole one.
-    fn reach(&self, reach: Reach, rows: &Range<usize>) -> Range<usize> {
-        match reach {
-            _ if rows.is_empty() => 0..0,
-            Reach::Windows(_) => reach.of(rows.start..rows.end.next_multiple_of(self.unit)),
-            _ => reach.of(rows.clone()),
-        }
     }
 }
 
-impl Flow {
+impl RowDependencies {
     /// For the `chosen` steps, if they can go band by band.
     pub fn new(
         steps: &[Step],
@@ -114,13 +63,12 @@ impl Flow {
         let span = chosen[0]..=chosen[chosen.len() - 1];
         let mut all_rows = chosen.iter().map(|&index| steps[index].rows);
         let pointwise = all_rows.try_fold(true, |all, rows| Some(rows?.is_pointwise() && all))?;
-        let (mut links, mut maps) = (Vec::<Link>::new(), Vec::<Maps>::new());
+        let (mut links, mut maps) = (Vec::<ChainStep>::new(), Vec::<Maps>::new());
         for &index in chosen {
             let (step, rows) = (&steps[index], steps[index].rows?);
-            let (height, unit) =
-                (rows.size[0] * if pointwise { rows.size[1] } else { 1 }, rows.unit);
+            let height = rows.size[0] * if pointwise { rows.size[1] } else { 1 };
             let (reads, writes) = Default::default();
-            let mut link = Link { step: index, height, unit, is_exact: false, reads, writes };
+            let mut link = ChainStep { step: index, height, rows, is_exact: false, reads, writes };
             for operand in &step.operands {
                 let (id, is_read) = (operand.buffer, operand.access == Access::Read);
                 let BufferSpec { storage, slots, kept } = buffers[id.0];
@@ -137,14 +85,14 @@ impl Flow {
                     maps.len() - 1
                 });
                 let written = links.iter().any(|link| link.writes.contains(&at));
-                let read = links.iter().flat_map(|link| &link.reads).any(|read| read.0 == at);
+                let read = links.iter().any(|link| link.reads.contains(&at));
                 let lines_up =
                     maps[at].height == reach.height(height) && !is_whole && !maps[at].is_whole;
                 if written && !lines_up || read && !is_read {
                     return None;
                 }
                 if is_read {
-                    link.reads.push((at, reach));
+                    link.reads.push(at);
                 } else {
                     link.is_exact |= !maps[at].is_sliding;
                     link.writes.push(at);
@@ -152,38 +100,38 @@ impl Flow {
             }
             links.push(link);
         }
-        let grains = links.iter().map(|link| link.height.div_ceil(link.unit)).min()?;
-        Some(Self { links, maps, grains })
+        let row_groups = links.iter().map(|link| link.height.div_ceil(link.rows.unit)).min()?;
+        Some(Self { links, maps, row_groups })
     }
 
     /// The rows that each step must do, and those touched of each of the maps, for the chain to
-    /// finish some grains.
-    fn needed(&self, grains: Range<usize>) -> [Vec<Range<usize>>; 2] {
-        let share = Part::band(grains, self.grains);
+    /// finish some groups of rows.
+    fn needed(&self, row_groups: Range<usize>) -> [Vec<Range<usize>>; 2] {
+        let share = Part::band(row_groups, self.row_groups);
         let [mut done, mut touched] = [self.links.len(), self.maps.len()].map(|n| vec![0..0; n]);
         for (link, rows) in self.links.iter().zip(&mut done).rev() {
             let own = if link.is_exact { link.own(share) } else { 0..0 };
             let wanted = link.writes.iter().fold(own, |rows, &at| hull(&rows, &touched[at]));
             if !wanted.is_empty() {
-                let end = wanted.end.next_multiple_of(link.unit).min(link.height);
-                *rows = wanted.start / link.unit * link.unit..end;
+                let end = wanted.end.next_multiple_of(link.rows.unit).min(link.height);
+                *rows = wanted.start / link.rows.unit * link.rows.unit..end;
             }
             link.writes.iter().for_each(|&at| touched[at] = hull(&touched[at], rows));
-            for &(at, reach) in &link.reads {
-                touched[at] = hull(&touched[at], &link.reach(reach, rows));
+            for &at in &link.reads {
+                touched[at] = hull(&touched[at], &link.rows.touched(self.maps[at].id, rows));
             }
         }
         [done, touched]
     }
 
-    /// The slots that a band of so many grains touches, and how many of them it carries over.
-    pub fn footprint(&self, grains: usize) -> [usize; 2] {
-        let first = (self.grains - grains) / 2;
-        let [_, touched] = self.needed(first..first + grains);
+    /// The slots that a band of so many groups of rows touches, and how many of them it carries over.
+    pub fn footprint(&self, row_groups: usize) -> [usize; 2] {
+        let first = (self.row_groups - row_groups) / 2;
+        let [_, touched] = self.needed(first..first + row_groups);
         let mut totals = [0; 2];
         for (maps, rows) in self.maps.iter().zip(touched) {
             let slots = maps.slots * rows.len().min(maps.height) / maps.height;
-            let extra = slots.saturating_sub(maps.slots * grains / self.grains);
+            let extra = slots.saturating_sub(maps.slots * row_groups / self.row_groups);
             totals = [totals[0] + slots, totals[1] + if maps.is_sliding { extra } else { 0 }];
         }
         totals
@@ -192,8 +140,9 @@ impl Flow {
     /// The cycles of the slowest of so many `parts` of an image, if they can do without meeting.
     pub fn slowest(&self, steps: &[Step], parts: usize) -> Option<usize> {
         let cycles = |index| {
-            let grains = Part::nth(index, parts).range(self.grains);
-            let ([done, _], share) = (self.needed(grains.clone()), Part::band(grains, self.grains));
+            let row_groups = Part::nth(index, parts).range(self.row_groups);
+            let ([done, _], share) =
+                (self.needed(row_groups.clone()), Part::band(row_groups, self.row_groups));
             self.links.iter().zip(done).try_fold(0, |total, (link, rows)| {
                 let is_own = rows.is_empty() || rows == link.own(share) || parts == 1;
                 let cycles = steps[link.step].cost.image * rows.len() / link.height;
@@ -203,19 +152,19 @@ impl Flow {
         (0..parts).try_fold(0, |most, index| Some(cycles(index)?.max(most)))
     }
 
-    /// The chain whose bands have at most so many `grains`.
-    pub fn chain(&self, parts: usize, grains: usize) -> Chain {
+    /// The chain whose bands have at most so many `row_groups`.
+    pub fn chain(&self, parts: usize, row_groups: usize) -> Chain {
         let sliding = self.maps.iter().filter(|maps| maps.is_sliding).map(|maps| maps.id).collect();
-        let part = |index| self.bands(Part::nth(index, parts).range(self.grains), grains);
+        let part = |index| self.bands(Part::nth(index, parts).range(self.row_groups), row_groups);
         let steps = self.links.iter().map(|link| link.step).collect();
         Chain { steps, sliding, parts: (0..parts).map(part).collect() }
     }
 
-    fn bands(&self, share: Range<usize>, grains: usize) -> Vec<Band> {
+    fn bands(&self, share: Range<usize>, row_groups: usize) -> Vec<Band> {
         let [all, _] = self.needed(share.clone());
         let mut next: Vec<_> = all.iter().map(|rows| rows.start).collect();
         let mut bands = Vec::<Band>::new();
-        for piece in crate::program::pieces(share.clone(), grains) {
+        for piece in pieces(share.clone(), row_groups) {
             let [so_far, _] = self.needed(share.start..piece.end);
             let rows: Vec<_> =
                 next.iter().zip(so_far).map(|(&next, rows)| next..rows.end.max(next)).collect();
@@ -238,15 +187,15 @@ impl Flow {
         at: usize,
         rows: &[Range<usize>],
         all: &[Range<usize>],
-        before: Option<&Held>,
-    ) -> Held {
+        before: Option<&WindowContents>,
+    ) -> WindowContents {
         let (mut first, mut end) = (usize::MAX, 0);
         for ((link, rows), all) in self.links.iter().zip(rows).zip(all) {
             if link.writes.contains(&at) {
                 (first, end) = (first.min(rows.start), end.max(rows.end));
             }
-            for &(_, reach) in link.reads.iter().filter(|read| read.0 == at) {
-                let to_come = link.reach(reach, &(rows.start..all.end));
+            if link.reads.contains(&at) {
+                let to_come = link.rows.touched(self.maps[at].id, &(rows.start..all.end));
                 first = if to_come.is_empty() { first } else { first.min(to_come.start) };
             }
         }
@@ -255,11 +204,6 @@ impl Flow {
         let start = first * row / PANEL_SLOTS * PANEL_SLOTS;
         let carried = before.map_or(0, |before| before.slots.end.saturating_sub(first * row));
         let carried = if carried > 0 { carried + first * row - start } else { 0 };
-        Held { slots: start..end * row, carried }
+        WindowContents { slots: start..end * row, carried }
     }
-}
-
-/// Whether a step may be in a chain.
-pub(super) fn works_on_maps(step: &Step) -> bool {
-    matches!(step.mode, Mode::ByImage | Mode::InParts)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::allocator::{Life, overlap};
-use super::bands::Chain;
+use super::chain::Chain;
 use super::schedule::{Arena, Place, Schedule};
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -160,25 +160,38 @@ fn check_chain(schedule: &Schedule, chain: &Chain) -> Result<()> {
     let writes = |step: &Step, id| {
         step.operands.iter().any(|operand| operand.buffer == id && operand.access != Access::Read)
     };
+    let leaves =
+        |step: &Step| step.buffers().any(|id| writes(step, id) && !chain.sliding.contains(&id));
     let is_maps = |operand: &&Operand| schedule.places[operand.buffer.0].per_image;
     let mut finished = vec![0; chain.steps.len()];
     for bands in &chain.parts {
         let mut written = BTreeMap::<BufferId, Range<usize>>::new();
-        for band in bands {
+        for (index, band) in bands.iter().enumerate() {
+            let before = index.checked_sub(1).map(|index| &bands[index].windows);
+            for (window, (id, held)) in chain.sliding.iter().zip(&band.windows).enumerate() {
+                // Rows that a window has not carried over are gone.
+                let (Some(before), Some(there)) = (before, written.get_mut(id)) else { continue };
+                let end = held.slots.start + held.carried;
+                ensure!(
+                    held.carried == 0 || end == before[window].slots.end,
+                    "a window carries the wrong rows"
+                );
+                there.start =
+                    there.start.max(if held.carried == 0 { there.end } else { held.slots.start });
+            }
             for ((step, part), finished) in steps().zip(&band.rows).zip(&mut finished) {
-                let (label, rows) = (&step.label, part.range(part.count));
+                let (label, rows) = (&step.label, part.rows());
                 let promise = step.rows.ok_or_else(|| invalid!("{label} cannot go by rows"))?;
-                let leaves = |id: BufferId| writes(step, id) && !chain.sliding.contains(&id);
                 if rows.is_empty() {
                     continue;
-                } else if step.buffers().any(leaves) {
+                } else if leaves(step) {
                     ensure!(*finished == rows.start, "{label} skips or repeats rows");
                     *finished = rows.end;
                 }
                 for &Operand { name, access, buffer } in step.operands.iter().filter(is_maps) {
                     let (reach, place) = (promise.reach(buffer), schedule.places[buffer.0]);
                     let (rows, row) =
-                        (reach.of(rows.clone()), place.slots / reach.height(part.count));
+                        (promise.touched(buffer, &rows), place.slots / reach.height(part.count));
                     let slots = rows.start * row..rows.end * row;
                     if matches!(reach, Reach::Whole) {
                         let is_safe = chain.parts.len() == 1 || access == Access::Read;
@@ -198,6 +211,10 @@ fn check_chain(schedule: &Schedule, chain: &Chain) -> Result<()> {
                 }
             }
         }
+    }
+    let heights = chain.parts.iter().flatten().take(1).flat_map(|band| &band.rows);
+    for ((step, part), finished) in steps().zip(heights).zip(finished) {
+        ensure!(!leaves(step) || finished == part.count, "{} leaves rows undone", step.label);
     }
     Ok(())
 }

@@ -6,14 +6,15 @@
 mod allocator;
 mod bands;
 mod blocking;
+mod chain;
 mod chaining;
 mod check;
-mod distance;
+mod prefetching;
 mod schedule;
 
 use std::sync::Arc;
 
-pub use bands::{Band, Chain};
+pub use chain::{Band, Chain};
 pub use schedule::{Arena, Phase, Schedule};
 
 use crate::Result;

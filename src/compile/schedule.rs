@@ -7,10 +7,10 @@
 use std::ops::Range;
 
 use super::allocator::{Allocator, Life};
-use super::bands::Chain;
 use super::blocking::{Blocking, Stretch};
+use super::chain::Chain;
 use super::chaining::Chaining;
-use super::distance::far_operands;
+use super::prefetching::far_operands;
 use crate::program::{BufferId, BufferSpec, Cost, Engine, Mode, Path, Program, Step, Storage};
 
 /// The steps between two barriers.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use super::prefetch::Background;
+use super::prefetch::Prefetch;
 use super::vector::{Vector, pointer, prefetch_line, read, write};
 use crate::graph::{Slide, Window};
 use crate::memory::{LANES, PANEL, Slot};
@@ -48,7 +48,7 @@ pub struct Depthwise<'a> {
     /// The slots of each pixel to do.
     pub channels: Range<usize>,
     /// What to fetch meanwhile.
-    pub background: Option<&'a dyn Background>,
+    pub background: Option<&'a dyn Prefetch>,
 }
 
 /// Calls `$method` with the kernel's width and the stride as constants, or gives `$otherwise`.

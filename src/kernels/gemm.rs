@@ -18,7 +18,7 @@ use std::ops::Range;
 use fearless_simd::{Level, f32x8, prelude::*};
 
 use self::tile::{Ahead, Staging, Strip, Tiles};
-use super::prefetch::Background;
+use super::prefetch::Prefetch;
 use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
@@ -109,7 +109,7 @@ pub struct Gemm<'a> {
     /// How far `a`, `b` and `c` move from one repeat to the next.
     pub repeat_strides: [usize; 3],
     /// What to fetch meanwhile.
-    pub background: Option<&'a dyn Background>,
+    pub background: Option<&'a dyn Prefetch>,
 }
 
 impl<'a> Gemm<'a> {

@@ -54,21 +54,21 @@ impl<'a> Prefetcher<'a> {
     }
 
     /// Notes that a step is about to use the `slots` of the next span, and will fetch any that it lacks.
-    pub fn pass(&self, slots: &[Slot]) {
+    pub fn mark_used(&self, slots: &[Slot]) {
         self.used.update(|used| used + lines_in(slots));
         self.next.update(|next| next.max(self.used.get()));
     }
 }
 
 /// What a kernel sees of a [`Prefetcher`].
-pub trait Background {
+pub trait Prefetch {
     /// Whether anything is left to fetch for now.
     fn is_busy(&self) -> bool;
     /// Fetches as much as fits behind so many vector multiply-adds.
     fn advance(&self, multiply_adds: usize);
 }
 
-impl Background for Prefetcher<'_> {
+impl Prefetch for Prefetcher<'_> {
     fn is_busy(&self) -> bool {
         self.next.get() < self.total.min(self.used.get() + LEAD)
     }

@@ -51,7 +51,21 @@ pub fn prefetch_line<const LATER: bool>(place: *const f32) {
             false => _mm_prefetch::<_MM_HINT_T0>(place.cast()),
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register and no memory.
+    unsafe {
+        use std::arch::asm;
+        let place = place.addr();
+        match LATER {
+            true => {
+                asm!("prfm pldl2keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
+            }
+            false => {
+                asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
+            }
+        }
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = place;
 }
 

@@ -92,7 +92,7 @@ pub fn finish<'a>(
     let keeps_input =
         y != x.buffer && x.needs_gradient() && !activation.properties().differentiable_from_output;
     match keeps_input && b.outgrows_cache {
-        true => b.rematerializable(output, move |b| apply(b, "activation rematerialised")),
+        true => b.rematerializable(output, 1, move |b| apply(b, "activation rematerialised")),
         false => output,
     }
 }

@@ -91,7 +91,7 @@ pub fn emit<'a>(
         b.pass_back(this.name, inner, gradient);
         Ok(())
     });
-    Ok(b.rematerializable(y, move |b| this.apply(b, "rematerialised", inner)))
+    Ok(b.rematerializable(y, 1, move |b| this.apply(b, "rematerialised", inner)))
 }
 
 /// One value a channel has no spread, so the running statistics stand in for the batch's.

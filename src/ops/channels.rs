@@ -14,16 +14,16 @@ operands! {
     struct Move { from: Read, to: Update }
 }
 
-/// Rows that a step reads or writes: their buffer, and the slots in each.
+/// A buffer that a step reads or writes, and the slots in each of its pixels.
 #[derive(Clone, Copy)]
-pub(super) struct Rows(pub BufferId, pub usize);
+pub(super) struct Strided(pub BufferId, pub usize);
 
 /// Moves the floats of each of the pixels of maps of this `shape` as the `pairs` say. It fills the `fresh`
 /// slots of each pixel, and adds to any other.
 pub(super) fn permute(
     b: &mut Builder,
     label: String,
-    [Rows(from, from_width), Rows(to, to_width)]: [Rows; 2],
+    [Strided(from, from_width), Strided(to, to_width)]: [Strided; 2],
     shape: Shape,
     pairs: impl ExactSizeIterator<Item = [usize; 2]>,
     fresh: Range<usize>,
@@ -74,7 +74,7 @@ pub fn emit<'a>(
         let count =
             if matches!(map, ChannelMap::Concat) { x.layout.shape } else { node.shape }.channels;
         let (outputs, rows) =
-            (end..end + count, [Rows(x.buffer, x.layout.width()), Rows(y, layout.width())]);
+            (end..end + count, [Strided(x.buffer, x.layout.width()), Strided(y, layout.width())]);
         let fresh = slots_for(outputs.start)..slots_for(outputs.end);
         permute(b, format!("{name} {what}"), rows, node.shape, pairs(map, outputs.clone()), fresh)?;
         pieces.extend(x.needs_gradient().then_some((x, outputs)));
@@ -84,7 +84,7 @@ pub fn emit<'a>(
         for (x, outputs) in pieces {
             let (dx, width) = (b.maps(x.layout), x.layout.width());
             let (rows, back) = (
-                [Rows(dy, layout.width()), Rows(dx, width)],
+                [Strided(dy, layout.width()), Strided(dx, width)],
                 pairs(map, outputs).map(|[from, to]| [to, from]),
             );
             permute(b, format!("{name} {what} backward"), rows, node.shape, back, 0..width)?;

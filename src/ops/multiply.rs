@@ -26,11 +26,13 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, x: Value, factor: Value) ->
             }
             Ok(())
         });
-    if !(is_gate && factor.needs_gradient() && b.outgrows_cache) {
+    // In a run of gates, each would compute all those before it again.
+    if !(is_gate && factor.needs_gradient() && b.outgrows_cache) || b.steps_to_recompute(x) > 1 {
         return output;
     }
     // The gate's gradient keeps the input, so the output need not be kept too.
-    b.rematerializable(output, move |b| {
+    let steps = 1 + b.steps_to_recompute(x);
+    b.rematerializable(output, steps, move |b| {
         let operands = [b.saved(x), factor.buffer];
         product(b, format!("{name} multiply rematerialised"), layout, true, operands)
     })
@@ -77,7 +79,7 @@ fn gate_gradient(
     let cost = Cost::per_image(2 * layout.slots());
     let step = b.program.step(label, cost, Binary { a: x, b: dy, y }, move |work, maps| {
         let totals = &work.scratch[..layout.width()];
-        if work.part.index == 0 {
+        if work.part.is_first() {
             clear(maps.y);
         }
         for (image, sums) in maps.y.chunks(layout.width()).enumerate() {

@@ -57,7 +57,7 @@ pub fn emit<'a>(
         );
         step.by_inputs(pool.window, [dy, winners])
             .in_units(pool.window.y.stride)
-            .by_rows_if(pool.window.tiles_input());
+            .allow_bands(pool.window.tiles_input());
         b.pass_back(name, x, operands.dx);
         Ok(())
     }))

@@ -1,6 +1,6 @@
 //! The same values in another shape, in PyTorch's order: channel, row, column.
 
-use super::channels::{Rows, permute};
+use super::channels::{Strided, permute};
 use crate::Result;
 use crate::graph::{Node, Shape};
 use crate::program::{BufferId, Builder, Layout, Value};
@@ -33,7 +33,7 @@ fn reorder(
     permute(
         b,
         label,
-        [Rows(x, from.slots()), Rows(y, to.slots())],
+        [Strided(x, from.slots()), Strided(y, to.slots())],
         Shape::vector(1),
         pairs,
         0..to.slots(),

@@ -22,7 +22,7 @@ pub(super) fn coefficients(
         Cost::default(),
         operands,
         move |work, operands| {
-            if work.part.index == 0 {
+            if work.part.is_first() {
                 norm.settle(0, operands);
             }
         },

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::activation;
-use super::channels::{Rows, permute};
+use super::channels::{Strided, permute};
 use super::conv::{
     Convolution, Direct, Epilogue, Forward, InputGradient, InputGradientOperands, Job,
     WeightGradient,
@@ -94,7 +94,7 @@ fn with_zero_padding(b: &mut Builder, name: &str, x: Value) -> Result<BufferId> 
     permute(
         b,
         format!("{name} zero padding"),
-        [Rows(saved, width), Rows(copy, width)],
+        [Strided(saved, width), Strided(copy, width)],
         shape,
         pairs,
         0..width,

@@ -88,7 +88,8 @@ pub struct Builder<'a> {
     pub results: Results,
     /// For each tracked value: the gradient gathered at it so far, and how to pass that on.
     tape: Vec<(Option<BufferId>, Option<Backward<'a>>)>,
-    rematerializers: Vec<Rematerializer<'a>>,
+    /// Each with the number of steps that it adds.
+    rematerializers: Vec<(usize, Rematerializer<'a>)>,
 }
 
 impl<'a> Builder<'a> {
@@ -214,20 +215,25 @@ impl<'a> Builder<'a> {
         self.tape.push((Some(NONE), Some(Box::new(backward))));
     }
 
-    /// Says how to compute a value again, where that is quicker than keeping it in memory for
+    /// Says how to compute a value again in so many `steps`, where that is quicker than keeping it in memory for
     /// the whole batch.
     pub fn rematerializable(
         &mut self,
         x: Value,
+        steps: usize,
         again: impl Fn(&mut Self) -> BufferId + 'a,
     ) -> Value {
-        self.rematerializers.push(Rc::new(again));
+        self.rematerializers.push((steps, Rc::new(again)));
         Value { rematerializer: Some(self.rematerializers.len() - 1), ..x }
+    }
+
+    pub fn steps_to_recompute(&self, x: Value) -> usize {
+        x.rematerializer.map_or(0, |index| self.rematerializers[index].0)
     }
 
     /// A value's buffer, for a backward pass that goes by image.
     pub fn saved(&mut self, x: Value) -> BufferId {
-        x.rematerializer.map_or(x.buffer, |index| self.rematerializers[index].clone()(self))
+        x.rematerializer.map_or(x.buffer, |index| self.rematerializers[index].1.clone()(self))
     }
 
     pub fn gradient_at(&self, value: Value) -> Option<BufferId> {

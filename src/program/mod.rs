@@ -74,7 +74,7 @@ pub enum Mode {
     ByImage,
     /// Once for each shard, after all its blocks.
     AfterImages,
-    /// In parts, on the whole batch, as a phase of its own.
+    /// In parts, on the whole batch, as a phase of its own or of its chain.
     InParts,
     /// On the calling thread, between phases.
     Serial,
@@ -116,6 +116,11 @@ impl Step {
         let serves_once = self.buffers().filter(|&buffer| buffer == input).count() == 1;
         self.in_place = serves_once.then_some([input, output]);
         self
+    }
+
+    /// Whether it works on images' maps, and not on weights or totals.
+    pub fn works_on_maps(&self) -> bool {
+        matches!(self.mode, Mode::ByImage | Mode::InParts)
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = BufferId> {

@@ -19,8 +19,8 @@ pub enum Reach {
 }
 
 impl Reach {
-    /// The operand's rows for some of the step's, which are not none.
-    pub fn of(self, Range { start, end }: Range<usize>) -> Range<usize> {
+    /// The operand's rows for some of the step's. The range must not be empty.
+    fn of(self, Range { start, end }: Range<usize>) -> Range<usize> {
         let span = |slide: Slide| (slide.kernel - 1) * slide.dilation;
         match self {
             Self::Same | Self::Whole => start..end,
@@ -63,6 +63,16 @@ impl Rows {
         if self.others.contains(&buffer) { self.reach } else { Reach::Same }
     }
 
+    /// The rows of an operand that it touches for some of its `own`. A last unit reads as far as
+    /// a whole one would.
+    pub fn touched(&self, buffer: BufferId, own: &Range<usize>) -> Range<usize> {
+        match self.reach(buffer) {
+            _ if own.is_empty() => 0..0,
+            reach @ Reach::Windows(_) => reach.of(own.start..own.end.next_multiple_of(self.unit)),
+            reach => reach.of(own.clone()),
+        }
+    }
+
     /// Whether each pixel needs no other, so that a band may be any run of pixels.
     pub fn is_pointwise(&self) -> bool {
         self.unit == 1 && matches!(self.reach, Reach::Same | Reach::Whole)
@@ -71,7 +81,7 @@ impl Rows {
 
 impl Step {
     fn by_rows(&mut self, size: [usize; 2], others: [BufferId; 2], reach: Reach) -> &mut Self {
-        // A buffer that serves twice could not have other rows as one operand alone.
+        // If a buffer is two operands its reach is ambiguous, so the step cannot go in bands.
         let serves_once = |other| self.buffers().filter(|&buffer| buffer == other).count() <= 1;
         let is_clear = matches!(reach, Reach::Same) || others.into_iter().all(serves_once);
         self.rows = (is_clear && size != [1, 1]).then_some(Rows { size, unit: 1, others, reach });
@@ -106,9 +116,9 @@ impl Step {
         self
     }
 
-    /// Takes the promise back, unless `kept`.
-    pub fn by_rows_if(&mut self, kept: bool) -> &mut Self {
-        self.rows = self.rows.filter(|_| kept);
+    /// Keeps it out of chains, unless bands are `allowed`.
+    pub fn allow_bands(&mut self, allowed: bool) -> &mut Self {
+        self.rows = self.rows.filter(|_| allowed);
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Batch;
-use crate::kernels::prefetch::Background;
+use crate::kernels::prefetch::Prefetch;
 use crate::memory::{PANEL_SLOTS, Slot};
 use crate::simd::Level;
 
@@ -31,6 +31,16 @@ impl Part {
     /// Some `rows` of maps of this `height`.
     pub fn band(rows: Range<usize>, height: usize) -> Self {
         Self { index: rows.start, end: rows.end, count: height, is_band: true }
+    }
+
+    /// Whether it is the first share, or the top band.
+    pub fn is_first(self) -> bool {
+        self.index == 0
+    }
+
+    /// A band's rows.
+    pub fn rows(self) -> Range<usize> {
+        self.index..self.end
     }
 
     pub fn is_empty(self) -> bool {
@@ -77,14 +87,15 @@ pub struct Work<'a> {
     pub level: Level,
     /// Images in the buffers.
     pub images: usize,
-    /// The share to do. Different parts write different slots.
+    /// The share to do. Different parts write different slots, since those that compute the same
+    /// border rows of a chain have windows of their own.
     pub part: Part,
     /// Room for this call alone, holding anything.
     pub scratch: &'a [Slot],
     /// Asked now and then in long work, which may be left unfinished once it says no.
     pub proceed: &'a dyn Fn() -> bool,
     /// What to fetch for later steps while multiplying.
-    pub background: Option<&'a dyn Background>,
+    pub background: Option<&'a dyn Prefetch>,
     /// The batch, and the number within it of the first of the images. Setup has none.
     pub batch: Option<(&'a Batch<'a>, usize)>,
 }

@@ -85,7 +85,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Moves the rows that a band still needs from the one `before` to the start of their windows.
-    pub fn slide(&self, shard: usize, chain: &Chain, [before, band]: [&Band; 2]) {
+    pub fn shift_windows(&self, shard: usize, chain: &Chain, [before, band]: [&Band; 2]) {
         for ((id, old), new) in chain.sliding.iter().zip(&before.windows).zip(&band.windows) {
             if new.carried > 0 && new.slots.start > old.slots.start {
                 let window =

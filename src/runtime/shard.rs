@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::arenas::{Block, Memory};
 use crate::compile::{Band, Chain, Phase};
-use crate::kernels::prefetch::{Background, Prefetcher, Span};
+use crate::kernels::prefetch::{Prefetch, Prefetcher, Span};
 use crate::memory::{Slot, clear};
 use crate::program::{Access, Batch, Locate, Mode, Part, Reach, Work, pieces};
 
@@ -35,7 +35,7 @@ struct Call<'a, 'm> {
 enum Action<'a, 'm> {
     Call(Call<'a, 'm>),
     /// Moves a chain's windows from one band to the next.
-    Slide(&'a Chain, [&'a Band; 2]),
+    ShiftWindows(&'a Chain, [&'a Band; 2]),
 }
 
 impl Shard<'_> {
@@ -63,10 +63,12 @@ impl Shard<'_> {
         let mut cycles = 0;
         self.walk(images, &mut |action| match action {
             _ if self.stopped.load(Ordering::Relaxed) => {}
-            Action::Slide(chain, bands) => self.memory.slide(self.part.index, chain, bands),
+            Action::ShiftWindows(chain, bands) => {
+                self.memory.shift_windows(self.part.index, chain, bands)
+            }
             Action::Call(call) => {
                 if let Some(prefetcher) = prefetcher {
-                    self.far_slots(&call, |slots| prefetcher.pass(slots));
+                    self.far_slots(&call, |slots| prefetcher.mark_used(slots));
                 }
                 cycles += self.call(call, prefetcher.map(|prefetcher| prefetcher as _));
                 // Reading the clock would be a noticeable share of a small step.
@@ -80,7 +82,7 @@ impl Shard<'_> {
 
     /// Returns roughly the cycles that it took.
     #[inline]
-    fn call(&self, call: Call, background: Option<&dyn Background>) -> usize {
+    fn call(&self, call: Call, background: Option<&dyn Prefetch>) -> usize {
         let (Self { memory, batch, stopped, .. }, Call { step, images, part, locate, .. }) =
             (self, call);
         let step = &memory.plan.schedule.steps[step];
@@ -105,13 +107,13 @@ impl Shard<'_> {
         let rows = schedule.steps[call.step].rows.filter(|_| call.part.is_band);
         for &id in &self.phase.prefetched[call.step - self.phase.steps.start] {
             let slots = (call.locate)(id);
-            match rows.filter(|_| schedule.places[id.0].per_image).map(|rows| rows.reach(id)) {
-                Some(Reach::Whole) => {}
-                Some(reach) => {
-                    let own = call.part.range(call.part.count);
-                    let row = slots.len() / reach.height(call.part.count);
-                    let start = if own.start == 0 { 0 } else { reach.of(0..own.start).end };
-                    visit(&slots[start * row..reach.of(own).end.max(start) * row]);
+            match rows.filter(|_| schedule.places[id.0].per_image) {
+                Some(rows) if matches!(rows.reach(id), Reach::Whole) => {}
+                Some(rows) => {
+                    let (own, row) =
+                        (call.part.rows(), slots.len() / rows.reach(id).height(call.part.count));
+                    let [start, end] = [0..own.start, own].map(|own| rows.touched(id, &own).end);
+                    visit(&slots[start * row..end.max(start) * row]);
                 }
                 None if call.is_first => visit(slots),
                 None => {}
@@ -177,7 +179,7 @@ impl Shard<'_> {
         for (nth, image) in block.images.clone().enumerate() {
             for (index, band) in bands.iter().enumerate() {
                 if index > 0 {
-                    visit(Action::Slide(chain, [&bands[index - 1], band]));
+                    visit(Action::ShiftWindows(chain, [&bands[index - 1], band]));
                 }
                 let locate = &|id| self.memory.slots_in_band(id, self.part.index, block, nth, band);
                 let calls = chain.steps.iter().zip(&band.rows).filter(|(_, part)| !part.is_empty());

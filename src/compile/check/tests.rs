@@ -125,6 +125,16 @@ fn a_window_must_keep_the_rows_that_a_later_band_reads() {
 }
 
 #[test]
+fn a_chain_must_carry_its_rows_and_finish_them() {
+    let mut schedule = banded(Mode::ByImage);
+    schedule.phases[0].chains[0].parts[0][1].windows[0].carried = 0;
+    assert_refused(&schedule, "step 1 lacks rows");
+    schedule = banded(Mode::ByImage);
+    schedule.phases[0].chains[0].parts[0].pop();
+    assert_refused(&schedule, "step 2 leaves rows undone");
+}
+
+#[test]
 fn maps_that_cross_a_barrier_need_room_for_the_batch() {
     let mut schedule = chain(&[MAPS, MAPS, PARTS]);
     schedule.places[2] = schedule.places[1];

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::{DEPTH_BLOCK, STRIP_SLOTS};
-use crate::kernels::prefetch::Background;
+use crate::kernels::prefetch::Prefetch;
 use crate::kernels::vector::{Vector, prefetch_line, read, write};
 use crate::kernels::{Offsets, unpack};
 use crate::memory::{LANES, PANEL, Slot};
@@ -54,7 +54,7 @@ pub(super) struct Ahead<'a, const N: usize> {
     pub b: [*mut f32; N],
     /// The rows of `b`, in a share for each tile.
     pub rows: std::slice::Chunks<'a, [u32; 2]>,
-    pub background: Option<&'a dyn Background>,
+    pub background: Option<&'a dyn Prefetch>,
 }
 
 impl<const N: usize> Ahead<'_, N> {

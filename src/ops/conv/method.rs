@@ -101,8 +101,9 @@ impl Method {
                 let output_moves = if blocked.output.pixels() > 1 { passes.min(2) } else { 0 };
                 let moves = (1 + input_gradient) * blocked.input.cost().of(images)
                     + output_moves * blocked.output.cost().of(images);
-                // Its larger kernel and its moves take more from memory than is counted.
-                (winograd(scheme) + repacking(blocked) + moves) * 5 / 4
+                // One image cannot share the cost of the larger kernel, nor hide that of the moves.
+                let quarters = if images == 1 { 5 } else { 4 };
+                (winograd(scheme) + repacking(blocked) + moves) * quarters / 4
             }
         }
     }

@@ -14,14 +14,14 @@ use crate::Result;
 use crate::graph::{Shape, Slide, Window};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, copy, floats};
 use crate::ops::indirection::pair;
-use crate::program::{BufferId, Builder, Cost, Layout, NONE, Unary, Value, Work};
+use crate::program::{BufferId, Builder, Cost, Layout, Mode, NONE, Unary, Value, Work};
 
 /// The most channels or maps that a rewritten convolution may have.
 const MOST_CHANNELS: usize = 2048;
 
 /// Moves maps between their own layout and blocks.
 #[derive(Clone, Copy)]
-pub struct Blocking {
+pub struct BlockLayout {
     /// The maps themselves.
     pub fine: Layout,
     /// The maps in blocks.
@@ -39,9 +39,9 @@ pub struct SpaceToDepth {
     /// The convolution over blocks.
     pub shapes: Convolution,
     /// Its input.
-    pub input: Blocking,
+    pub input: BlockLayout,
     /// Its output.
-    pub output: Blocking,
+    pub output: BlockLayout,
 }
 
 impl SpaceToDepth {
@@ -75,8 +75,13 @@ impl SpaceToDepth {
         Some(Self {
             original,
             shapes: Convolution { window: Window { y, x }, input, output, groups: 1 },
-            input: Blocking { fine: original.input, blocked: input, size, before },
-            output: Blocking { fine: original.output, blocked: output, size: out, before: [0, 0] },
+            input: BlockLayout { fine: original.input, blocked: input, size, before },
+            output: BlockLayout {
+                fine: original.output,
+                blocked: output,
+                size: out,
+                before: [0, 0],
+            },
         })
     }
 
@@ -98,8 +103,8 @@ impl SpaceToDepth {
         Some(Self {
             original,
             shapes: Convolution { window: Window { y, x }, input, output: blocked, groups },
-            input: Blocking { fine: input, blocked: input, size: [1, 1], before: [0, 0] },
-            output: Blocking { fine: output, blocked, size: [1, 2], before: [0, 0] },
+            input: BlockLayout { fine: input, blocked: input, size: [1, 1], before: [0, 0] },
+            output: BlockLayout { fine: output, blocked, size: [1, 2], before: [0, 0] },
         })
     }
 
@@ -174,7 +179,7 @@ impl SpaceToDepth {
     }
 }
 
-impl Blocking {
+impl BlockLayout {
     /// Pixels in a block.
     pub fn pixels(&self) -> usize {
         self.size[0] * self.size[1]
@@ -193,7 +198,9 @@ impl Blocking {
                 true => (self.blocked, "space-to-depth into blocks"),
                 false => (self.fine, "depth-to-space out of blocks"),
             };
-            let (to, mode) = (b.maps(layout), b.mode_for(self.cost()));
+            let to = b.maps(layout);
+            let mode =
+                if gather || self.covers_maps() { b.mode_for(self.cost()) } else { Mode::ByImage };
             let pass = if gather { Self::gather } else { Self::scatter };
             let step = b.program.step(
                 format!("{name} {what}"),
@@ -219,12 +226,15 @@ impl Blocking {
         self.for_each_run(work, [fine, blocked], true);
     }
 
-    /// Writes `fine`, with zeros where no block reaches. Only if there is none may it be in parts.
+    /// Whether every pixel of the maps is in some block.
+    fn covers_maps(&self) -> bool {
+        let (inner, outer) = (self.fine.shape.size(), self.blocked.shape.size());
+        (0..2).all(|axis| outer[axis] * self.size[axis] >= self.before[axis] + inner[axis])
+    }
+
+    /// Writes `fine`. If the blocks leave a gap it clears all of that, and so must not run in parts.
     fn scatter(&self, work: &Work, Unary { from: blocked, to: fine }: Unary<&[Slot]>) {
-        let (inner, outer) = (self.fine.shape, self.blocked.shape);
-        if outer.height * self.size[0] < self.before[0] + inner.height
-            || outer.width * self.size[1] < self.before[1] + inner.width
-        {
+        if !self.covers_maps() {
             clear(fine);
         }
         self.for_each_run(work, [fine, blocked], false);

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::graph::Slide;
 use crate::kernels::gemm::{Gemm, Panels, ROW_BLOCK, Start};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, slots_for};
-use crate::ops::conv::groups::{Band, bands};
+use crate::ops::conv::groups::{GroupBlock, group_blocks};
 use crate::ops::conv::{Convolution, Epilogue, Forward};
 use crate::ops::indirection::{Direction, regions};
 use crate::program::{Cost, Part, Work, fetch_cycles, pieces};
@@ -23,7 +23,7 @@ pub struct Direct {
     shapes: Convolution,
     /// Images that the tables cover.
     turn: usize,
-    bands: Vec<Band>,
+    group_blocks: Vec<GroupBlock>,
     tables: Tables,
 }
 
@@ -33,12 +33,16 @@ impl Direct {
 
     /// Builds the tables for up to `images` at a time.
     pub fn new(shapes: Convolution, images: usize) -> Result<Self> {
-        let (turn, bands) = (turn(&shapes, images), bands(&shapes));
+        let (turn, group_blocks) = (turn(&shapes, images), group_blocks(&shapes));
         let sides = [strides(shapes.input), strides(shapes.output)];
         let regions = regions(&shapes.window, Direction::Forward, sides, turn)?;
-        let tables =
-            Tables::new(regions, &bands, |band| band.channels.clone(), |band| band.channels.len())?;
-        Ok(Self { shapes, turn, bands, tables })
+        let tables = Tables::new(
+            regions,
+            &group_blocks,
+            |group| group.channels.clone(),
+            |group| group.channels.len(),
+        )?;
+        Ok(Self { shapes, turn, group_blocks, tables })
     }
 
     /// The cost of any one of the three passes.
@@ -51,7 +55,7 @@ impl Direct {
         let (channels, eighths) = match shapes.groups {
             _ if shapes.is_depthwise() => (1, 8),
             1 => (input.shape.channels, if output.width() == 1 { 6 } else { 4 }),
-            _ => (bands(shapes)[0].channels.len(), 5),
+            _ => (group_blocks(shapes)[0].channels.len(), 5),
         };
         let sums = used(window.y) * used(window.x) * channels * output.width();
         let image = sums * eighths / 8 + 2 * output.slots();
@@ -73,15 +77,15 @@ impl Direct {
     ) {
         let Convolution { input, output, .. } = self.shapes;
         for images in pieces(0..work.images, self.turn) {
-            for (index, band) in self.bands.iter().enumerate() {
-                let first = band.maps.start / LANES;
+            for (index, group) in self.group_blocks.iter().enumerate() {
+                let first = group.maps.start / LANES;
                 let (rows, columns) = share(
                     work.part,
-                    slots_for(band.maps.len()),
+                    slots_for(group.maps.len()),
                     weights_dominate(&self.shapes, work.images, work.part.count),
                 );
                 let x = input.images(x, &images);
-                let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
+                let weights = Panels::packed(&weights[group.slots.clone()], group.rows);
                 let addend = output.images(addend, &images).get(first..).unwrap_or_default();
                 let y = Panels::contiguous(&output.images(y, &images)[first..]);
                 for (pixels, depth) in self.tables.products(work, index, images.len(), rows) {
@@ -125,25 +129,26 @@ impl Direct {
         let one_region = self.tables.regions.len() == 1 && work.images > 0;
         let one_region =
             one_region && self.tables.regions[0].tap_count() == self.shapes.window.taps();
-        for (index, band) in self.bands.iter().enumerate() {
-            let width = slots_for(band.maps.len());
+        for (index, group) in self.group_blocks.iter().enumerate() {
+            let width = slots_for(group.maps.len());
             let (rows, columns) = match one_region {
                 _ if !overwrite => (Part::WHOLE, 0..width),
                 true => share(work.part, width, true),
                 false => (Part::WHOLE, work.part.lines(width)),
             };
-            let (dw, mut fresh) = (&dw[band.slots.clone()], overwrite && one_region);
+            let (dw, mut fresh) = (&dw[group.slots.clone()], overwrite && one_region);
             if overwrite && !one_region {
                 let [start, end] = [columns.start, columns.end]
-                    .map(|at| at.next_multiple_of(PANEL_SLOTS) * band.rows);
+                    .map(|at| at.next_multiple_of(PANEL_SLOTS) * group.rows);
                 clear(&dw[start..end]);
             }
             for images in pieces(0..work.images, self.turn) {
                 let x = input.images(x, &images);
-                let dy = Panels::contiguous(&output.images(dy, &images)[band.maps.start / LANES..]);
+                let dy =
+                    Panels::contiguous(&output.images(dy, &images)[group.maps.start / LANES..]);
                 let part = if overwrite { Part::WHOLE } else { work.part };
                 for (pixels, taps) in self.tables.products(work, index, images.len(), part) {
-                    let dw = Panels::packed(dw, band.rows);
+                    let dw = Panels::packed(dw, group.rows);
                     Gemm {
                         start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },
                         depthwise: self.shapes.is_depthwise(),

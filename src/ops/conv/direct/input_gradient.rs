@@ -10,7 +10,7 @@ use crate::kernels::gemm::{Gemm, Panels, Start};
 use crate::kernels::transpose::{row_runs, transpose};
 use crate::memory::{LANES, PANEL_SLOTS, Slot, slots_for};
 use crate::ops::conv::Convolution;
-use crate::ops::conv::groups::{Band, bands};
+use crate::ops::conv::groups::{GroupBlock, group_blocks};
 use crate::ops::indirection::{Direction, regions};
 use crate::program::{CACHE_SLOTS, Work, pieces};
 
@@ -27,13 +27,13 @@ pub struct InputGradient {
     shapes: Convolution,
     /// Images that the tables cover.
     turn: usize,
-    bands: Vec<Band>,
+    group_blocks: Vec<GroupBlock>,
     tables: Tables,
     /// Taps in the transposed kernel.
     taps: usize,
     /// Rows for each tap of the transposed kernel.
     map_block: usize,
-    /// For each band and slot of channels written: the kernel rows that it comes from.
+    /// For each block of groups and slot of channels written: the kernel rows that it comes from.
     runs: Vec<Vec<[u32; 2]>>,
 }
 
@@ -41,11 +41,11 @@ impl InputGradient {
     /// Builds the tables for up to `images` at a time. A dense layer may `flatten` its input, and
     /// treat all of it as one pixel.
     pub fn new(shapes: Convolution, images: usize, flatten: bool) -> Result<Self> {
-        let (Convolution { input, output, .. }, bands, turn) =
-            (shapes, bands(&shapes), turn(&shapes, images));
+        let (Convolution { input, output, .. }, group_blocks, turn) =
+            (shapes, group_blocks(&shapes), turn(&shapes, images));
         let (window, pixels) =
             if flatten { (Window::whole(1, 1), input.shape.pixels()) } else { (shapes.window, 1) };
-        let maps = bands[0].maps.len().next_multiple_of(LANES);
+        let maps = group_blocks[0].maps.len().next_multiple_of(LANES);
         let map_block = match window.taps() {
             _ if shapes.is_depthwise() => 1,
             1 => maps.min(MAP_BLOCK),
@@ -53,18 +53,19 @@ impl InputGradient {
         };
         let regions =
             regions(&window, Direction::Backward, [strides(output), strides(input)], turn)?;
-        let terms = |band: &Band| band.maps.start..band.maps.end.min(band.maps.start + map_block);
-        let runs = |band: &Band| {
-            let channels = band.channels.len();
+        let terms =
+            |group: &GroupBlock| group.maps.start..group.maps.end.min(group.maps.start + map_block);
+        let runs = |group: &GroupBlock| {
+            let channels = group.channels.len();
             (0..pixels).flat_map(|pixel| row_runs(pixel * channels, channels)).collect()
         };
         Ok(Self {
-            tables: Tables::new(regions, &bands, terms, |_| map_block)?,
+            tables: Tables::new(regions, &group_blocks, terms, |_| map_block)?,
             taps: window.taps(),
-            runs: bands.iter().map(runs).collect(),
+            runs: group_blocks.iter().map(runs).collect(),
             shapes,
             turn,
-            bands,
+            group_blocks,
             map_block,
         })
     }
@@ -87,16 +88,16 @@ impl InputGradient {
     pub fn run(&self, work: &Work, operands: InputGradientOperands<&[Slot]>, clamp_min: f32) {
         let (InputGradientOperands { dy, weights, bias, addend, dx }, depthwise) =
             (operands, self.shapes.is_depthwise());
-        for (index, (band, runs)) in self.bands.iter().zip(&self.runs).enumerate() {
-            let weights = Panels::packed(&weights[band.slots.clone()], band.rows);
+        for (index, (group, runs)) in self.group_blocks.iter().zip(&self.runs).enumerate() {
+            let weights = Panels::packed(&weights[group.slots.clone()], group.rows);
             let (rows, columns) = share(
                 work.part,
                 runs.len(),
                 weights_dominate(&self.shapes, work.images, work.part.count),
             );
             let pass = |kernel: Panels, maps: Range<usize>, columns: Range<usize>| {
-                let first = band.channels.start / LANES + columns.start;
-                let is_last = depthwise || maps.end == band.maps.len();
+                let first = group.channels.start / LANES + columns.start;
+                let is_last = depthwise || maps.end == group.maps.len();
                 for images in pieces(0..work.images, self.turn) {
                     let dy = &self.shapes.output.images(dy, &images)[maps.start / LANES..];
                     let addend = self
@@ -133,14 +134,14 @@ impl InputGradient {
             let at_once = self.panels_at_once() * PANEL_SLOTS;
             for first in work.until_stopped(columns.clone().step_by(at_once)) {
                 let columns = first..columns.end.min(first + at_once);
-                for first_map in (0..band.maps.len()).step_by(self.map_block) {
-                    let maps = first_map..band.maps.len().min(first_map + self.map_block);
+                for first_map in (0..group.maps.len()).step_by(self.map_block) {
+                    let maps = first_map..group.maps.len().min(first_map + self.map_block);
                     for tap in 0..self.taps {
-                        let from = &weights.slots[tap * band.channels.len() * PANEL_SLOTS..];
+                        let from = &weights.slots[tap * group.channels.len() * PANEL_SLOTS..];
                         let to = &work.scratch[tap * self.map_block * PANEL_SLOTS..];
                         transpose(
                             work.level,
-                            Panels::packed(from, band.rows),
+                            Panels::packed(from, group.rows),
                             &runs[columns.clone()],
                             maps.start / LANES..slots_for(maps.end),
                             Panels::packed(to, self.rows()),

@@ -42,7 +42,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>) -> Result<Value> {
             forward.forward(work, operands, epilogue);
         },
     );
-    step.in_place(addend, y).mode(mode).by_outputs(shapes.window, x.buffer).by_rows_if(by_rows);
+    step.in_place(addend, y).mode(mode).by_outputs(shapes.window, x.buffer).allow_bands(by_rows);
     Ok(b.record(y, shapes.output, job.needs_backward(), move |b, dy| {
         emit_backward(b, job, &label, direct, dy)
     }))
@@ -83,7 +83,7 @@ fn emit_backward(
         } else {
             mode
         });
-        step.by_inputs(shapes.window, [dy, NONE]).by_rows_if(by_rows);
+        step.by_inputs(shapes.window, [dy, NONE]).allow_bands(by_rows);
     }
     // A gradient that is too large for the caches goes straight into the update.
     let large = shapes.weight_slots() > 2 * CACHE_SLOTS || b.engine.forces(Path::Streamed);
@@ -110,7 +110,7 @@ fn emit_backward(
                     direct.weight_gradient(work, operands, heavy);
                 },
             );
-            step.mode(mode).by_outputs(shapes.window, x).by_rows_if(by_rows && !heavy);
+            step.mode(mode).by_outputs(shapes.window, x).allow_bands(by_rows && !heavy);
         });
     }
     b.pass_back(name, x, dx);

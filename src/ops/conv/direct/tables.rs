@@ -7,7 +7,7 @@ use crate::Result;
 use crate::kernels::Offsets;
 use crate::memory::{LANES, PANEL, PANEL_SLOTS};
 use crate::ops::conv::Convolution;
-use crate::ops::conv::groups::Band;
+use crate::ops::conv::groups::GroupBlock;
 use crate::ops::indirection::{Region, Strides, check_tables, pair};
 use crate::program::{Layout, Part, Work};
 
@@ -23,9 +23,9 @@ const KEPT_ENTRIES: usize = 1 << 20;
 
 pub(super) struct Tables {
     pub regions: Vec<Region>,
-    /// For each band: what each tap expands to, and the weights' rows for a tap.
+    /// For each block of groups: what each tap expands to, and the weights' rows for a tap.
     terms: Vec<(Range<usize>, usize)>,
-    /// For each band and region, if it is kept: offsets into the maps read and into the weights.
+    /// For each block of groups and region, if it is kept: offsets into the maps read and into the weights.
     depths: Vec<Vec<Option<Vec<[u32; 2]>>>>,
 }
 
@@ -56,30 +56,32 @@ pub(super) fn weights_dominate(shapes: &Convolution, images: usize, parts: usize
 }
 
 impl Tables {
-    /// `terms(band)` lists what each tap expands to, and `tap_rows(band)` is the weights' rows for a tap.
+    /// `terms(block)` lists what each tap expands to, and `tap_rows(block)` is the weights' rows for a tap.
     pub fn new(
         regions: Vec<Region>,
-        bands: &[Band],
-        terms: impl Fn(&Band) -> Range<usize>,
-        tap_rows: impl Fn(&Band) -> usize,
+        group_blocks: &[GroupBlock],
+        terms: impl Fn(&GroupBlock) -> Range<usize>,
+        tap_rows: impl Fn(&GroupBlock) -> usize,
     ) -> Result<Self> {
-        let terms: Vec<_> = bands.iter().map(|band| (terms(band), tap_rows(band))).collect();
+        let terms: Vec<_> =
+            group_blocks.iter().map(|group| (terms(group), tap_rows(group))).collect();
         let per_tap: usize = terms.iter().map(|(terms, _)| terms.len()).sum();
         let taps = || regions.iter().map(Region::tap_count);
         check_tables(taps().max().unwrap_or(0) * per_tap)?;
         let keeps_all = taps().sum::<usize>() * per_tap <= KEPT_ENTRIES;
         let largest = (0..regions.len()).max_by_key(|&index| regions[index].pixels(1).len());
         let mut tables = Self { regions, terms, depths: Vec::new() };
-        let kept = |band, region| {
-            (keeps_all || Some(region) == largest).then(|| tables.make_depth(band, region))
+        let kept = |group, region| {
+            (keeps_all || Some(region) == largest).then(|| tables.make_depth(group, region))
         };
-        let of_band = |band| (0..tables.regions.len()).map(|region| kept(band, region)).collect();
-        tables.depths = (0..bands.len()).map(of_band).collect();
+        let of_block =
+            |group| (0..tables.regions.len()).map(|region| kept(group, region)).collect();
+        tables.depths = (0..group_blocks.len()).map(of_block).collect();
         Ok(tables)
     }
 
-    fn make_depth(&self, band: usize, region: usize) -> Vec<[u32; 2]> {
-        let ((terms, tap_rows), region) = (&self.terms[band], &self.regions[region]);
+    fn make_depth(&self, group: usize, region: usize) -> Vec<[u32; 2]> {
+        let ((terms, tap_rows), region) = (&self.terms[group], &self.regions[region]);
         let mut depth = Vec::with_capacity(region.tap_count() * terms.len());
         for [offset, tap] in region.taps() {
             let entry = |(row, term)| pair(offset + term, (tap * tap_rows + row) * PANEL);
@@ -88,23 +90,23 @@ impl Tables {
         depth
     }
 
-    pub fn depth(&self, band: usize, region: usize) -> Cow<'_, Offsets> {
-        let kept = self.depths[band][region].as_deref();
-        kept.map_or_else(|| self.make_depth(band, region).into(), Cow::Borrowed)
+    pub fn depth(&self, group: usize, region: usize) -> Cow<'_, Offsets> {
+        let kept = self.depths[group][region].as_deref();
+        kept.map_or_else(|| self.make_depth(group, region).into(), Cow::Borrowed)
     }
 
-    /// A band's products: a `part` of the pixels of each region, in runs short enough to stop between, and
+    /// A block of groups's products: a `part` of the pixels of each region, in runs short enough to stop between, and
     /// their depth.
     pub fn products(
         &self,
         work: &Work,
-        band: usize,
+        group: usize,
         images: usize,
         part: Part,
     ) -> impl Iterator<Item = (&Offsets, Cow<'_, Offsets>)> {
         self.regions.iter().enumerate().flat_map(move |(index, region)| {
             work.until_stopped(region.share(images, part).chunks(TABLE_PIXELS))
-                .map(move |pixels| (pixels, self.depth(band, index)))
+                .map(move |pixels| (pixels, self.depth(group, index)))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::scheme::{Scheme, staggered};
-use crate::kernels::prefetch::{Background, MULTIPLY_ADDS, prefetch_later};
+use crate::kernels::prefetch::{MULTIPLY_ADDS, Prefetch, prefetch_later};
 use crate::kernels::winograd::{Tile, Transform};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, slots_for};
 use crate::program::{CACHE_SLOTS, pieces};
@@ -43,7 +43,7 @@ pub(super) struct NextPiece<'a> {
     credit: Cell<usize>,
 }
 
-impl Background for NextPiece<'_> {
+impl Prefetch for NextPiece<'_> {
     fn is_busy(&self) -> bool {
         let [next, end] = self.left.get();
         next < end

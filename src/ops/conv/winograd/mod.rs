@@ -71,7 +71,7 @@ pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>, scheme: Scheme) ->
         },
     );
     step.scratch(winograd.scratch()).mode(mode).by_outputs(shapes.window, x.buffer);
-    step.in_units(scheme.step()[0]).by_rows_if(by_rows);
+    step.in_units(scheme.step()[0]).allow_bands(by_rows);
     b.record(y, shapes.output, job.needs_backward(), move |b, dy| {
         emit_backward(b, job, &label, winograd, transposed, dy);
         Ok(())
@@ -95,9 +95,14 @@ fn emit_backward(
             Cost::per_image(job.x.layout.slots()),
             Unary { from: std::mem::replace(&mut addend, NONE), to: dx },
         );
-        let step = b.program.step(format!("{label} clear"), cost, operands, |work, maps| {
-            start_from(work.share(maps.from), work.share(maps.to));
-        });
+        let step = b.program.step(
+            format!("{label} start of input gradient"),
+            cost,
+            operands,
+            |work, maps| {
+                start_from(work.share(maps.from), work.share(maps.to));
+            },
+        );
         step.mode(mode);
     }
     let pass = |b: &mut Builder, du: BufferId| {

@@ -19,7 +19,7 @@ operands! {
     /// weights, their transpose and their gradient in place of U, Uᵀ and dU.
     pub struct Prepare { weights: Read, kernel: Write, transposed: Write }
     /// Either of `du` and `dx` may be absent. `dx` starts from any `addend`.
-    pub struct Backward { x: Read, dy: Read, transposed: Read, du: Update, addend: Read, dx: Write }
+    pub struct Backward { x: Read, dy: Read, transposed: Read, du: Update, addend: Read, dx: Update }
 }
 
 /// Tiles that the tables cover; more images than that are taken in turns.
@@ -276,7 +276,7 @@ impl Winograd {
 
     /// A part's share of so many `tiles`, in the first or the second `round`. Tiles overlap, so
     /// the parts take alternate bands, each too wide for its neighbours to touch.
-    fn band(&self, part: Part, round: usize, tiles: usize) -> Range<usize> {
+    fn tiles_of_round(&self, part: Part, round: usize, tiles: usize) -> Range<usize> {
         let (window, [down, across]) = (self.scheme.shapes.window, self.scheme.step());
         let reach = (window.y.kernel - 1).div_ceil(down) * window.x.output.div_ceil(across)
             + (window.x.kernel - 1).div_ceil(across);
@@ -298,7 +298,7 @@ impl Winograd {
         }
         for images in pieces(0..work.images, self.turn) {
             let count = images.len() * self.scheme.tiles();
-            let own = round.map_or(0..count, |round| self.band(work.part, round, count));
+            let own = round.map_or(0..count, |round| self.tiles_of_round(work.part, round, count));
             for tiles in work.until_stopped(self.blocks(own)) {
                 self.transform(output, &tiles, output.layout.images(dy, &images), m)
                     .input_transform(work.level);

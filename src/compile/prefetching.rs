@@ -3,7 +3,7 @@
 use super::schedule::Schedule;
 use crate::kernels::prefetch::LEAD;
 use crate::memory::PANEL_SLOTS;
-use crate::program::{BufferId, CACHE_SLOTS, Mode, Step, Storage};
+use crate::program::{BufferId, CACHE_SLOTS, Step, Storage};
 
 /// Slots of other traffic after which maps are no longer near.
 const FAR_SLOTS: usize = 8 * CACHE_SLOTS;
@@ -12,16 +12,16 @@ const FAR_SLOTS: usize = 8 * CACHE_SLOTS;
 pub(super) fn far_operands(schedule: &Schedule, images: usize) -> Vec<Vec<BufferId>> {
     let Schedule { steps, buffers, phases, .. } = schedule;
     let slots = |step: &Step| step.buffers().map(|id| buffers[id.0].slots).sum::<usize>();
-    // One image's traffic before each step, and the same for all of a shard's images.
+    // The slots that one image has touched before each step.
     let mut clock = vec![0];
     for step in steps {
-        let counts = matches!(step.mode, Mode::ByImage | Mode::InParts);
-        clock.push(clock[clock.len() - 1] + if counts { slots(step) } else { 0 });
+        clock.push(clock[clock.len() - 1] + if step.works_on_maps() { slots(step) } else { 0 });
     }
     let between = |first: usize, last: usize| {
         let [from, to] = [first, last].map(|step| &phases[schedule.phase_at(step)].steps);
         match from == to {
             true => clock[last] - clock[first + 1].min(clock[last]),
+            // An average image has half of the shard's others between its turns in two phases.
             false => (clock[to.end] - clock[from.start]) * images / 2,
         }
     };
@@ -30,7 +30,7 @@ pub(super) fn far_operands(schedule: &Schedule, images: usize) -> Vec<Vec<Buffer
         let phase = &phases[schedule.phase_at(index)].steps;
         let is_far = |id: &BufferId| match buffers[id.0].storage {
             Storage::Maps if schedule.places[id.0].window.is_some() => false,
-            // Maps that are soon done with take the room of others that were.
+            // A short-lived buffer reuses memory that is still in cache.
             Storage::Maps => match previous[id.0].replace(index) {
                 Some(earlier) => between(earlier, index) > FAR_SLOTS,
                 None => {
