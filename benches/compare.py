@@ -90,14 +90,18 @@ def import_time(arena: Arena, options: argparse.Namespace) -> Rows:
     """The import alone, in new interpreters, from cached bytecode as after an install."""
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 
-    def seconds(module: str) -> float:
-        code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+    def seconds(statement: str) -> float:
+        code = f"from time import perf_counter as now; t = now(); {statement}; print(now() - t)"
         return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
-    pairs = [(seconds("cnnrs"), seconds("numpy")) for _ in range(9)]
-    ours, numpy = map(median, zip(*pairs, strict=True))
-    milliseconds = {"cnnrs, ms": round(1000 * ours), "numpy, ms": round(1000 * numpy)}
-    return [milliseconds | {"Ratio": times(ours / numpy)}]
+    # The package loads its names on first use, so the last is what a program really pays.
+    statements = ["import numpy", "import cnnrs", "from cnnrs import CNN, Dataset, Layer"]
+    rounds = [[seconds(statement) for statement in statements] for _ in range(15)]
+    medians = list(map(median, zip(*rounds, strict=True)))
+    return [
+        {"Statement": f"`{statement}`", "ms": round(1000 * own), "Ratio": times(own / medians[0])}
+        for statement, own in zip(statements, medians, strict=True)
+    ]
 
 
 def late_epochs(arena: Arena, options: argparse.Namespace) -> Rows:

@@ -48,10 +48,11 @@ pub(super) fn permute(
 /// The channel of an input that each of some channels of the output comes from.
 fn pairs(map: ChannelMap, outputs: Range<usize>) -> impl ExactSizeIterator<Item = [usize; 2]> {
     let (first, count) = (outputs.start, outputs.len());
+    let groups = if let ChannelMap::Shuffle(groups) = map { groups } else { 1 };
     outputs.map(move |to| match map {
         ChannelMap::Concat => [to - first, to],
         ChannelMap::Slice(start) => [start + to, to],
-        ChannelMap::Shuffle(groups) => [to % groups * (count / groups) + to / groups, to],
+        ChannelMap::Shuffle(_) => [to % groups * (count / groups) + to / groups, to],
         ChannelMap::Repeat => [0, to],
     })
 }
