@@ -134,6 +134,90 @@ def test_a_slip_in_a_tag_names_its_sample(folder):
         Dataset.load(listing(folder, rows), tags=" ")
 
 
+def padded(tags, width=3):
+    return [*tags, *[""] * (width - len(tags))]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "between"), [(",", ","), (",", " "), (";", ","), ("\t", "::")]
+)
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        (["labels"], list),
+        (["diseases"], list),
+        (["labels", "", ""], padded),
+        (["labels", "Unnamed: 2", "Unnamed: 3"], padded),
+        (["tag1", "tag2", "tag3"], padded),
+        (["labels", "labels.1", "labels.2"], padded),
+        (["tags", "", "", "source"], lambda tags: [*padded(tags), "camera"]),
+        (["source", "tags"], lambda tags: ["camera", *tags]),
+    ],
+)
+def test_tags_may_lie_in_several_cells(folder, header, cells, delimiter, between):
+    path = listing(folder, map(cells, LISTS), ["image", *header], delimiter)
+    assert Dataset.load(path, tags=between).labels.tolist() == LISTS
+    if header == ["labels"]:
+        assert Dataset.load(path, tags=between, label_index=1).labels.tolist() == LISTS
+        path.write_text("Leaves, spring\n\n" + path.read_text())
+        assert Dataset.load(path, tags=between).labels.tolist() == LISTS
+
+
+def test_further_cells_are_tags_beside_bare_ids_and_far_down_a_list(folder):
+    lists = [[at % 3] for at in range(89)] + [[0, 1, 2]]
+    for rows in (lists, lists[::-1], [[0, 1, 2]] * 89 + [[1]]):
+        path = listing(folder, rows, ("Id", "Target"), suffix="")
+        assert Dataset.load(path, tags=",", image_folder=folder).labels.tolist() == rows
+
+
+def test_row_numbers_that_r_saved_shift_no_tag(folder):
+    (path := folder / "r.csv").write_text('"image","tags"\n"1","0.png","red"\n"2","1.png",""\n')
+    assert Dataset.load(path, tags=" ").labels.tolist() == [["red"], []]
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "cause"),
+    [
+        (["image", "labels"], {}, "If the further cells are tags, pass tags="),
+        (["image", "labels"], {"label_index": 1}, "If the further cells are tags, pass tags="),
+        (["image", "labels", "source"], {"tags": ","}, "Put quotes around each line's tags"),
+        (None, {"tags": ","}, "no header says which of them hold tags"),
+        (None, {"tags": ",", "label_index": 1}, "no header says which of them hold tags"),
+    ],
+)
+def test_further_cells_are_never_dropped(folder, header, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Dataset.load(listing(folder, [NAMES] * 9, header), **options)
+
+
+@pytest.mark.parametrize("tags", [None, " "])
+@pytest.mark.parametrize("note", [lambda at: f"seen, day {at}", lambda at: "dim" * (at == 70)])
+@pytest.mark.parametrize("place", [0, 1, 3])
+def test_columns_of_flags_may_have_notes_beside_them(folder, place, note, tags):
+    rows = [[*row[:place], note(at), *row[place:]] for at, row in enumerate(FLAGS.astype(int))]
+    header = ["file", *NAMES[:place], "Field notes", *NAMES[place:]]
+    data = Dataset.load(listing(folder, rows, header), tags=tags)
+    assert (data.labels.tolist(), data.describe()["ignored_columns"]) == (LISTS, ["Field notes"])
+
+
+def test_another_column_of_words_beside_flags_may_be_the_labels(folder):
+    path = listing(folder, [[*row, "oak"] for row in FLAGS.astype(int)], ["file", *NAMES, "tree"])
+    with pytest.raises(ValueError, match=r'"tree" may hold the labels.*name it "notes"'):
+        Dataset.load(path, tags=" ")
+
+
+@pytest.mark.parametrize("ends_early", [False, True])
+@pytest.mark.parametrize("suffix", [".png", ""])
+def test_an_empty_flag_is_0_among_tags(folder, suffix, ends_early):
+    path = listing(folder, np.where(FLAGS, "1", ""), ["file", *NAMES], suffix=suffix)
+    if ends_early:
+        path.write_text("\n".join(line.rstrip(",") for line in path.read_text().splitlines()))
+    assert Dataset.load(path, tags=" ", image_folder=folder).labels.tolist() == LISTS
+    if suffix:
+        with pytest.raises(ValueError, match="If these columns are tags and that means 0"):
+            Dataset.load(path)
+
+
 def test_columns_are_tags_unless_one_row_alone_is_odd(folder):
     path = listing(folder, FLAGS.astype(int), ["file", *NAMES])
     assert Dataset.load(path).labels.tolist() == LISTS

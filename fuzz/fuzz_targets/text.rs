@@ -18,7 +18,7 @@ fn options(first: usize, second: usize) -> TextOptions {
         decimal: [None, Some(b'.'), Some(b',')][second / 3 % 3],
         file_column: (second >= 224).then(|| "id".into()),
         lists_files: (192..224).contains(&second),
-        tags: (160..192).contains(&second).then_some(b' '),
+        tags: (128..208).contains(&second).then(|| [" ", ",", "::"][first % 3].into()),
         image_suffixes: vec![".png".into()],
     }
 }

@@ -57,7 +57,7 @@ struct Options {
     decimal: Option<u8>,
     file_column: Option<String>,
     lists_files: bool,
-    tags: Option<u8>,
+    tags: Option<String>,
     image_suffixes: Vec<String>,
 }
 

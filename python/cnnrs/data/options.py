@@ -64,7 +64,7 @@ class Options:
             "file_column": self.file_column,
             "lists_files": self.image_folder is not None,
             "image_suffixes": IMAGE_SUFFIXES,
-            "tags": (tags.strip() or " ").encode()[0] if tags else None,
+            "tags": (tags.strip() or " ") if tags else None,
         }
 
 

@@ -3,14 +3,16 @@
 use super::cells::{Cells, shown};
 use super::names::{self, LABEL, Series, has_digit, is_named};
 use super::{LabelColumn, NAME_THE_ENCODING, TextOptions, decimals};
-use crate::Result;
 use crate::data::source::{append, reserve};
 use crate::error::{ensure, invalid};
+use crate::{Error, Result};
 
 /// So many numbered columns are a sample's values, whatever lies beside them.
 const SURELY_VALUES: usize = 17;
-/// Looking down a column is slow, and no real table has more columns of ids.
+/// Looking down a column is slow, and no real table has more columns of ids or of notes.
 const MOST_KEYS: usize = 16;
+/// Likewise, an error describes no more columns than this.
+const MOST_COMPARED: usize = 256;
 
 /// What a column holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +35,8 @@ enum Kind {
     Key,
     /// No value, and perhaps the labels.
     Spare,
+    /// Named like `notes`, and not of zeros and ones. It is the labels only if it is asked for.
+    Notes,
 }
 
 /// The start of a table.
@@ -53,21 +57,36 @@ impl Columns {
         let file = table.file_column(options, &series)?;
         let kinds = table.kinds(file, &series)?;
         let label = table.label_column(options, &kinds)?;
-        let is_open = label.is_none() && options.labels == LabelColumn::Auto;
-        let has_classes = is_open && table.has_class_columns(&kinds);
+        let is_auto = options.labels == LabelColumn::Auto;
+        let has_classes = is_auto && label.is_none() && table.has_class_columns(&kinds);
+        // A spreadsheet splits tags into `tag1`, `tag2` and so on, or into columns with no name.
+        let gathers_tags = is_auto && !has_classes && options.tags.is_some();
+        let label = label.or_else(|| table.tags_column(&kinds).filter(|_| gathers_tags));
+        let first_tags = label.filter(|_| gathers_tags).map(|column| table.name(column));
+        let is_open = is_auto && label.is_none() && !has_classes;
 
         let mut runs: Vec<(Role, usize)> = Vec::new();
         for (column, (name, &kind)) in table.names().zip(&kinds).enumerate() {
             // `y` beside `y1`, `y2`... is a value only once the labels are known to be elsewhere.
             let lacks_number = series.prevail && name.is_some_and(|name| !has_digit(name));
-            let may_be_labels = kind == Kind::Spare || (kind == Kind::Value && lacks_number);
-            ensure!(!is_open || has_classes || !may_be_labels, "{}", table.may_be_labels(column));
+            let may_be_labels =
+                matches!(kind, Kind::Spare | Kind::Notes) || (kind == Kind::Value && lacks_number);
+            if is_open && may_be_labels {
+                return Err(table.unclear_labels(column, &kinds));
+            }
+            let follows_tags =
+                options.tags.is_some() && matches!(runs.last(), Some((Role::Label, _)));
+            let has_more_tags = name.is_some_and(|name| {
+                follows_tags && names::is_unnamed(name)
+                    || first_tags.is_some_and(|first| names::are_more_tags(first, name))
+            });
             let role = match kind {
                 _ if Some(column) == label => Role::Label,
+                _ if has_more_tags && kind != Kind::File => Role::Label,
                 Kind::Value => Role::Value,
                 Kind::File => Role::File,
                 Kind::Spare if has_classes => Role::Class,
-                Kind::Id | Kind::Key | Kind::Spare => Role::Ignored,
+                Kind::Id | Kind::Key | Kind::Spare | Kind::Notes => Role::Ignored,
             };
             ensure!(
                 role != Role::Class || name.is_some_and(|name| str::from_utf8(name).is_ok()),
@@ -149,7 +168,7 @@ impl Evidence<'_> {
     }
 
     fn kinds(&self, file: Option<usize>, series: &Series) -> Result<Vec<Kind>> {
-        let (mut kinds, mut keys) = (Vec::new(), 0);
+        let (mut kinds, mut keys, mut notes) = (Vec::new(), 0, 0);
         for (column, name) in self.names().enumerate() {
             let kind = match name {
                 _ if Some(column) == file => Kind::File,
@@ -166,7 +185,10 @@ impl Evidence<'_> {
                 _ if file.is_some() => Kind::Spare,
                 _ => Kind::Value,
             };
-            append(&mut kinds, &[kind])?;
+            let is_named_notes = kind == Kind::Spare && name.is_some_and(names::is_notes_name);
+            notes += usize::from(is_named_notes);
+            let is_notes = is_named_notes && notes <= MOST_KEYS && !self.holds_flags(column);
+            append(&mut kinds, &[if is_notes { Kind::Notes } else { kind }])?;
         }
         Ok(kinds)
     }
@@ -177,24 +199,43 @@ impl Evidence<'_> {
         cells.windows(2).all(|pair| pair[0] != pair[1])
     }
 
-    /// Whether the spare columns are several, all named, and of zeros and ones. A few other cells
-    /// are slips, which the parsing of their lines reports.
+    /// Whether most of a column's filled cells are 0 or 1.
+    fn holds_flags(&self, column: usize) -> bool {
+        let cells = self.samples.iter().map(|sample| sample.get(column));
+        let filled: Vec<_> = cells.filter(|cell| !cell.is_empty()).map(flag).collect();
+        filled.iter().flatten().count() * 2 > filled.len()
+    }
+
+    /// Whether the spare columns are several, all named, and of zeros and ones or empty. A few
+    /// other cells are slips, which the parsing of their lines reports.
     fn has_class_columns(&self, kinds: &[Kind]) -> bool {
         let fits = |cells: Cells, suits: fn(&[u8]) -> bool| {
             cells.iter().zip(kinds).all(|(cell, &kind)| kind != Kind::Spare || suits(cell))
         };
-        let flagged = self.samples.iter().filter(|&&cells| fits(cells, |c| flag(c).is_some()));
+        let filled = self.samples.iter().filter(|&&cells| !fits(cells, <[u8]>::is_empty));
+        let flagged = filled.clone().filter(|&&cells| fits(cells, |c| flag_or_empty(c).is_some()));
         kinds.iter().filter(|&&kind| kind == Kind::Spare).count() > 1
             && self.header.is_some_and(|header| fits(header, |name| !name.is_empty()))
-            && flagged.count() * 2 > self.samples.len()
+            && flagged.count() * 2 > filled.count()
     }
 
-    fn may_be_labels(&self, column: usize) -> String {
+    /// The error for a table whose first column that may hold the labels is this one.
+    fn unclear_labels(&self, column: usize, kinds: &[Kind]) -> Error {
+        let spare = (0..self.width).filter(|&at| kinds[at] == Kind::Spare).take(MOST_COMPARED);
+        let (flags, others): (Vec<_>, Vec<_>) = spare.partition(|&at| self.holds_flags(at));
+        if let ([_, _, ..], [other, ..], Some(_)) = (&flags[..], &others[..], self.header) {
+            let name = shown(self.name(*other));
+            return invalid!(
+                "the column {name} may hold the labels, and so may the columns of 0 and 1 beside \
+                 it. Pass label_index={name} if it does, or -1 for no labels. If they do, remove \
+                 it or name it \"notes\""
+            );
+        }
         let choice = match self.header {
             Some(_) => shown(self.name(column)),
             None => column.to_string(),
         };
-        format!(
+        invalid!(
             "the column {choice} may hold the labels. Pass label_index={choice} if it does, \
              another column's name or number, \"first\" or \"last\", or -1 for no labels"
         )
@@ -212,9 +253,12 @@ impl Evidence<'_> {
         // Beside columns of pixels, a file's name only says where they came from.
         let holds_flags = |sample: &Cells| {
             let cells = sample.iter().zip(self.names()).enumerate().filter(|&(at, (_, name))| {
-                Some(at) != column && !name.is_some_and(|name| names::is_id(at, name))
+                Some(at) != column
+                    && !name
+                        .is_some_and(|name| names::is_id(at, name) || names::is_notes_name(name))
             });
-            let ones: Option<usize> = cells.map(|(_, (cell, _))| flag(cell).map(usize::from)).sum();
+            let ones: Option<usize> =
+                cells.map(|(_, (cell, _))| flag_or_empty(cell).map(usize::from)).sum();
             ones.is_some_and(|ones| ones == 1 || options.tags.is_some())
         };
         let is_wide = self.width >= SURELY_VALUES && series.prevail;
@@ -249,13 +293,21 @@ impl Evidence<'_> {
         })
     }
 
+    fn tags_column(&self, kinds: &[Kind]) -> Option<usize> {
+        let mut columns = self.names().zip(kinds);
+        columns
+            .position(|(name, &kind)| kind != Kind::File && name.is_some_and(names::is_tags_name))
+    }
+
     fn label_column(&self, options: &TextOptions, kinds: &[Kind]) -> Result<Option<usize>> {
         let mut candidates =
             (0..self.width).filter(|&c| !matches!(kinds[c], Kind::File | Kind::Id));
         // `sample_id` is passed over, unless only values lie beyond it, as they may for `kind_id`.
         let inward = |outer: Option<usize>, inner: Option<usize>| {
             let is_key = outer.is_some_and(|column| kinds[column] == Kind::Key);
-            inner.filter(|&column| is_key && kinds[column] == Kind::Spare).or(outer)
+            inner
+                .filter(|&column| is_key && matches!(kinds[column], Kind::Spare | Kind::Notes))
+                .or(outer)
         };
         let column = match &options.labels {
             LabelColumn::None => return Ok(None),
@@ -263,7 +315,8 @@ impl Evidence<'_> {
             LabelColumn::Auto => {
                 let is_list = kinds.contains(&Kind::File);
                 let only = candidates.next().filter(|_| is_list && candidates.count() == 0);
-                let tags = options.tags.and_then(|_| self.find("tags").or(self.find("labels")));
+                let tags =
+                    self.find("tags").or(self.find("labels")).filter(|_| options.tags.is_some());
                 return Ok(self.find(LABEL).or(tags).or(only));
             }
             LabelColumn::First => inward(candidates.next(), candidates.next()),
@@ -307,4 +360,9 @@ pub fn flag(cell: &[u8]) -> Option<bool> {
         _ if is_named(cell, "false") => Some(false),
         _ => is_named(cell, "true").then_some(true),
     }
+}
+
+/// The same in a tag's column, where people leave the zeros out.
+pub fn flag_or_empty(cell: &[u8]) -> Option<bool> {
+    if cell.is_empty() { Some(false) } else { flag(cell) }
 }

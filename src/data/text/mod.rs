@@ -7,7 +7,9 @@ mod blocks;
 mod cells;
 mod columns;
 mod decimals;
+mod header;
 mod layout;
+mod line;
 mod names;
 mod order;
 mod rows;
@@ -61,8 +63,9 @@ pub struct TextOptions {
     pub file_column: Option<String>,
     /// Whether the text is known to list image files, perhaps by ids that have no suffix.
     pub lists_files: bool,
-    /// The byte between tags, if the labels' column holds any number of them, or none.
-    pub tags: Option<u8>,
+    /// The text between tags, if the labels' column holds any number of them, or none. Tags that
+    /// lie in several cells of a line are joined with it.
+    pub tags: Option<String>,
     /// Endings such as `.png`, by which a column of image files is recognised.
     pub image_suffixes: Vec<String>,
 }

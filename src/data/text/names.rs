@@ -11,6 +11,8 @@ use crate::data::source::append;
 pub const LABEL: &str = "label";
 const LABEL_NAMES: [&str; 8] =
     [LABEL, "labels", "class", "classes", "target", "category", "digit", "class_id"];
+const TAG_WORDS: [&str; 4] = ["tag", "tags", LABEL, "labels"];
+const NOTE_WORDS: [&str; 4] = ["note", "comment", "remark", "description"];
 const ID_NAMES: [&str; 3] = ["id", "imageid", "image_id"];
 /// The last three are what pandas and readr call an index that had no name.
 const ROW_NUMBER_NAMES: [&str; 6] = ["index", "idx", "row", "level_0", "__index_level_0__", "...1"];
@@ -81,6 +83,28 @@ pub fn is_bookkeeping(cell: &[u8]) -> bool {
 
 pub fn is_label_name(name: &[u8]) -> bool {
     is_among(name, &LABEL_NAMES)
+}
+
+/// Whether a name is like `tags`, `tag2` or `labels.1`.
+pub fn is_tags_name(name: &[u8]) -> bool {
+    TAG_WORDS.iter().any(|word| letters(name).eq(word.bytes()))
+}
+
+/// Whether a column carries on the tags of the `first`, as `tag2` does those of `tag1`.
+pub fn are_more_tags(first: &[u8], name: &[u8]) -> bool {
+    is_tags_name(first) && letters(first).eq(letters(name))
+}
+
+/// Whether a name ends in a word like `notes` or `Comment`.
+pub fn is_notes_name(name: &[u8]) -> bool {
+    let word = name.rsplit(|byte| b"_-. ".contains(byte)).next().unwrap_or_default();
+    let singular = word.strip_suffix(b"s").or(word.strip_suffix(b"S")).unwrap_or(word);
+    is_among(singular, &NOTE_WORDS)
+}
+
+/// Whether the header has a gap here, which pandas fills as it reads.
+pub fn is_unnamed(name: &[u8]) -> bool {
+    name.is_empty() || name.starts_with(b"Unnamed: ")
 }
 
 /// Whether a column surely counts or names the samples.

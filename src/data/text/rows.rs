@@ -5,7 +5,7 @@ use ndarray::ArrayD;
 
 use super::blocks::Block;
 use super::cells::{Cells, Splitter, shown, trim};
-use super::columns::{Role, flag};
+use super::columns::{Role, flag, flag_or_empty};
 use super::decimals::{self, Marks};
 use super::layout::Layout;
 use super::{NAME_THE_ENCODING, Table, order};
@@ -80,7 +80,7 @@ impl Rows {
     }
 
     pub fn into_table(mut self, layout: &Layout) -> Result<Table> {
-        if !self.has_words && !layout.has_tags {
+        if !self.has_words && layout.tags.is_none() {
             self.marks.extend(self.label_marks);
             self.labels.iter_mut().filter(|byte| **byte == b',').for_each(|byte| *byte = b'.');
         }
@@ -105,7 +105,7 @@ impl Rows {
     fn push_line(&mut self, cells: Cells, line: usize, layout: &Layout) -> Result<(), Fault> {
         let Cells { text, separator } = cells;
         // `at` passes the end of the text once the last cell is taken.
-        let (mut at, mut column) = (0, 0);
+        let (mut at, mut column, labels_start) = (0, 0, self.labels.len());
         for &(role, length) in &layout.columns.runs {
             let end = column + length;
             while column < end {
@@ -114,7 +114,8 @@ impl Rows {
                     column = end;
                     break;
                 }
-                let may_be_empty = role == Role::Label && layout.has_tags;
+                let may_be_empty =
+                    matches!(role, Role::Label | Role::Class) && layout.tags.is_some();
                 let mut rest = rest.or(may_be_empty.then_some(&[])).ok_or(Fault::Width)?;
                 if role == Role::Value {
                     let (before, most) = (self.bytes.len() + self.floats.len(), end - column - 1);
@@ -131,20 +132,44 @@ impl Rows {
                 let length = rest.iter().position(|&byte| byte == separator);
                 let length = length.unwrap_or(rest.len());
                 let cell = trim(&rest[..length]);
-                if cell.is_empty() && may_be_empty {
-                    append(&mut self.labels, b"\n")?;
-                } else if !self.push_cell(cell, role, line)? {
+                let suits = match (role, &layout.tags) {
+                    (Role::Label, Some(between)) => self.push_tags(cell, between, labels_start)?,
+                    (Role::Class, Some(_)) => self.push_flag(flag_or_empty(cell))?,
+                    _ => self.push_cell(cell, role, line)?,
+                };
+                if !suits {
                     return Err(Fault::Cell(column));
                 }
                 (at, column) = (at + length + 1, column + 1);
             }
         }
         let text = text.get(at..).unwrap_or_default();
-        if (Cells { text, separator }).iter().any(|cell| !cell.is_empty()) {
-            return Err(Fault::Width);
+        let beyond = (column..).zip(Cells { text, separator }.iter());
+        for (column, cell) in beyond.filter(|(_, cell)| !cell.is_empty()) {
+            let between = layout.tags.as_ref().filter(|_| layout.ends_in_labels());
+            if !self.push_tags(cell, between.ok_or(Fault::Width)?, labels_start)? {
+                return Err(Fault::Cell(column));
+            }
+        }
+        if layout.tags.is_some() && layout.columns.runs.iter().any(|run| run.0 == Role::Label) {
+            append(&mut self.labels, b"\n")?;
         }
         self.count += 1;
         Ok(())
+    }
+
+    /// Adds to the tags of a line, which begin at `start`. Returns whether the cell suits them.
+    fn push_tags(&mut self, cell: &[u8], between: &str, start: usize) -> Result<bool> {
+        if !cell.is_empty() && self.labels.len() > start {
+            append(&mut self.labels, between.as_bytes())?;
+        }
+        append(&mut self.labels, cell)?;
+        Ok(is_text(cell))
+    }
+
+    fn push_flag(&mut self, flag: Option<bool>) -> Result<bool> {
+        append(&mut self.flags, flag.as_slice())?;
+        Ok(flag.is_some())
     }
 
     /// Returns whether the cell suits its column.
@@ -153,11 +178,7 @@ impl Rows {
             Role::Ignored => return Ok(true),
             Role::Label => &mut self.labels,
             Role::File => &mut self.files,
-            Role::Class => {
-                let flag = flag(cell);
-                append(&mut self.flags, flag.as_slice())?;
-                return Ok(flag.is_some());
-            }
+            Role::Class => return self.push_flag(flag(cell)),
             Role::Value => {
                 let Some(value) = decimals::parse(cell).filter(|value| value.is_finite()) else {
                     return Ok(false);
@@ -167,7 +188,7 @@ impl Rows {
                 return Ok(true);
             }
         };
-        if cell.is_empty() || is_placeholder(cell) || str::from_utf8(cell).is_err() {
+        if cell.is_empty() || !is_text(cell) {
             return Ok(false);
         }
         reserve(lines, cell.len() + 1)?;
@@ -215,6 +236,10 @@ fn arranged<T: Copy>(
         }
     }
     Ok(ArrayD::from_shape_vec(&shape[..], values).expect("each line gave a whole row"))
+}
+
+fn is_text(cell: &[u8]) -> bool {
+    !is_placeholder(cell) && str::from_utf8(cell).is_ok()
 }
 
 /// What Python, R, databases and spreadsheets write for a missing value. `na`, `Nan` and `None`
@@ -287,17 +312,31 @@ impl Fault {
                 return invalid!("line {number} opens a quote and does not close it");
             }
             Self::Cell(column) if found == width || column + 1 >= found => column,
+            // Lines of tags and of flags differ in length, so theirs is no sign of a shift.
+            Self::Cell(column) if layout.tags.is_some() && layout.ends_in_labels() => column,
+            Self::Cell(column) if found < width && layout.columns.count(Role::Class) > 0 => column,
             _ => {
                 let column = found.min(width) + 1;
                 let others = layout.header().map_or("other lines have", |_| "the header has");
+                let advice = match &layout.tags {
+                    _ if found < width || layout.columns.count(Role::Label) == 0 => "",
+                    Some(_) => {
+                        ". Put quotes around each line's tags, or make theirs the last column of a header"
+                    }
+                    None if layout.ends_in_labels() => {
+                        ". If the further cells are tags, pass tags=\",\""
+                    }
+                    None => "",
+                };
                 return invalid!(
-                    "line {number}, column {column}: the line has {found} cell{}, but {others} {width}",
+                    "line {number}, column {column}: the line has {found} cell{}, but {others} {width}{advice}",
                     if found == 1 { "" } else { "s" }
                 );
             }
         };
         let cell = cells.get(column);
-        let name = layout.header().map(|header| shown(header.get(column)));
+        let name =
+            layout.header().filter(|_| column < width).map(|header| shown(header.get(column)));
         let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
         let could_be_label = (column == 0 || column + 1 == width)
             && number == layout.first_line
@@ -307,6 +346,10 @@ impl Fault {
             _ if cell.is_empty() && role == Some(Role::Label) => {
                 "the cell is empty. If this column holds tags, pass what lies between them, as in \
                  tags=\" \""
+                    .to_owned()
+            }
+            _ if cell.is_empty() && role == Some(Role::Class) => {
+                "the cell is empty. If these columns are tags and that means 0, pass tags=\" \""
                     .to_owned()
             }
             _ if cell.is_empty() => "the cell is empty".to_owned(),
