@@ -8,6 +8,7 @@ mod range;
 mod samples;
 mod scaling;
 mod source;
+mod summary;
 mod text;
 
 pub use cifar::read_cifar;

@@ -7,18 +7,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::summary::{RARE, Summary, hot_pixels};
 use super::{Samples, Scaling};
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::simd::Level;
 
 /// Images that a verdict rests on. A glance at a few decides whether one is needed.
 const SURVEYED: usize = 256;
 const GLANCED_VALUES: usize = 8192;
 /// Ranking values is slow, so fewer large images are.
 const RANKED_VALUES: usize = 1 << 24;
-/// One in this many is an exception: a hot pixel in an image, or an odd image in a set.
-const RARE: usize = 50;
 /// Exposure varies by up to this factor.
 const EXPOSURE: f32 = 8.0;
 /// This factor suggests another scale. The closest common pair, 8 and 12 bits, differs by 16.
@@ -85,7 +83,7 @@ impl ValueRange {
     pub fn survey(samples: &Samples) -> Result<Self> {
         let (mut lows, mut highs, mut levels) = (Vec::new(), Vec::new(), Vec::new());
         samples.survey(SURVEYED.min(RANKED_VALUES / samples.values()).max(4), |values| {
-            let image = Image::new(values, samples);
+            let image = Summary::of_floats(values, samples.sides()[2]);
             lows.push(image.low);
             highs.push(image.high);
             if !image.is_blank() {
@@ -142,8 +140,7 @@ impl ValueRange {
     fn widened(mut self, samples: &Samples) -> Result<Self> {
         let mut profile = self.profile();
         let (mut misfits, mut varied) = ([0; 4], 0);
-        samples.survey_all(|values| {
-            let image = Image::new(values, samples);
+        samples.summarize_all(|image| {
             self.counts &= !image.fractional;
             if image.is_blank() || !image.peak().is_finite() {
                 return;
@@ -232,30 +229,30 @@ impl ValueRange {
         self.profile.unwrap_or_else(|| Profile::assumed(0.7 * self.peak(), self.low))
     }
 
-    fn is(&self, kind: Misfit, image: &Image) -> bool {
+    fn is(&self, kind: Misfit, image: &Summary) -> bool {
         let Profile { white, typical, .. } = self.profile();
         match kind {
             Misfit::Dim => {
                 let bound = typical / OTHER_SCALE;
-                image.count(|value| value.abs() >= bound) <= hot_pixels(image.nonzero)
+                !image.has_more_than(hot_pixels(image.nonzero), |value| value.abs() >= bound)
             }
             Misfit::Bright => {
                 let bound = (typical * OTHER_SCALE).min(2.0 * white.unwrap_or(f32::INFINITY));
                 // In a sparse image, such as of stars, the few bright pixels are the signal.
-                let hot = hot_pixels(image.values.len()).min((image.nonzero / 2).max(2));
+                let hot = hot_pixels(image.len).min((image.nonzero / 2).max(2));
                 image.peak() > bound.max(2.0 * self.peak())
-                    && image.count(|value| value.abs() > bound) > hot
+                    && image.has_more_than(hot, |value| value.abs() > bound)
             }
             Misfit::Negative => {
                 let bound = -typical / 4.0;
-                image.low < bound && image.count(|value| value < bound) > image.values.len() / 4
+                image.low < bound && image.has_more_than(image.len / 4, |value| value < bound)
             }
             Misfit::Unsigned => image.low >= 0.0,
         }
     }
 
     /// Whether a misfit is far beyond even the most extreme training image.
-    fn is_unexplained(&self, kind: Misfit, image: &Image) -> bool {
+    fn is_unexplained(&self, kind: Misfit, image: &Summary) -> bool {
         let Profile { typical, dimmest, brightest, lowest, .. } = self.profile();
         match kind {
             Misfit::Dim => {
@@ -274,7 +271,7 @@ impl ValueRange {
         let tolerated = self.profile().tolerated;
         let mut tally = Tally { low: f32::MAX, high: f32::MIN, ..Tally::default() };
         samples.survey_lines(limit, step, |values| {
-            let image = Image::new(values, samples);
+            let image = Summary::of_floats(values, samples.sides()[2]);
             if image.is_blank() {
                 return;
             }
@@ -312,60 +309,4 @@ struct Tally {
     varied: usize,
     misfits: [usize; 4],
     unexplained: [usize; 4],
-}
-
-fn hot_pixels(values: usize) -> usize {
-    (values / RARE).max(2).min(values.saturating_sub(1) / 2)
-}
-
-struct Image<'a> {
-    values: &'a [f32],
-    channels: usize,
-    low: f32,
-    high: f32,
-    fractional: bool,
-    nonzero: usize,
-}
-
-impl<'a> Image<'a> {
-    fn new(values: &'a [f32], samples: &Samples) -> Self {
-        use fearless_simd::{f32x8, prelude::*};
-        let (vectors, rest) = values.as_chunks::<8>();
-        let (mut low, mut high, mut fractional) = vectorized!(Level::new(), simd => {
-            let [mut low, mut high, mut fraction] = [f32::MAX, f32::MIN, 0.0].map(|start| f32x8::splat(simd, start));
-            for lanes in vectors {
-                let vector = f32x8::load_array(simd, *lanes);
-                (low, high) = (vector.min(low), vector.max(high));
-                fraction = (vector - vector.floor()).max(fraction);
-            }
-            (low.reduce_min(), high.reduce_max(), fraction.reduce_max() > 0.0)
-        });
-        for &value in rest {
-            (low, high) = (low.min(value), high.max(value));
-            fractional |= value.fract() != 0.0;
-        }
-        let channels = samples.sides()[2];
-        let image = Self { values, channels, low, high, fractional, nonzero: 0 };
-        Self { nonzero: image.count(|value| value != 0.0), ..image }
-    }
-
-    fn count(&self, test: impl Fn(f32) -> bool) -> usize {
-        // Sums of 32 bits fill the vectors as the values do.
-        vectorized!(Level::new(), _ => {
-            self.values.iter().fold(0u32, |sum, &value| sum.wrapping_add(u32::from(test(value))))
-        }) as usize
-    }
-
-    fn peak(&self) -> f32 {
-        self.high.max(-self.low)
-    }
-
-    /// Whether it is all of one colour, but for a hot pixel or two.
-    fn is_blank(&self) -> bool {
-        let (values, later) = (self.values, &self.values[self.channels..]);
-        let hot = hot_pixels(values.len()).min(2);
-        self.nonzero <= hot
-            || self.low != 0.0 && values.iter().filter(|&&v| v != self.low).nth(hot).is_none()
-            || self.channels > 1 && !later.is_empty() && later == &values[..later.len()]
-    }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use ndarray::{ArrayView4, Axis};
 
 use super::Patches;
+use super::summary::Summary;
 use crate::Result;
 use crate::error::ensure;
 use crate::memory::{self, Buffer, Slot, slots_for};
@@ -27,6 +28,11 @@ pub trait Pixel: Copy + Sync {
 
     /// The nearest float.
     fn to_f32(self) -> f32;
+
+    /// The same values, if this type is `u8`.
+    fn as_bytes(_values: &[Self]) -> Option<&[u8]> {
+        None
+    }
 }
 
 macro_rules! pixel_types {
@@ -41,8 +47,21 @@ macro_rules! pixel_types {
         }
     )*};
 }
-pixel_types!(Some(Self::MAX as f32); u8 u16);
+pixel_types!(Some(Self::MAX as f32); u16);
 pixel_types!(None; i8 i16 u32 i32 u64 i64 f32 f64);
+
+impl Pixel for u8 {
+    const WHITE: Option<f32> = Some(255.0);
+
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self.into()
+    }
+
+    fn as_bytes(values: &[Self]) -> Option<&[u8]> {
+        Some(values)
+    }
+}
 
 pub(super) trait Source: Sync {
     /// Fills `into` with whole lines of an image, from `line`.
@@ -50,9 +69,18 @@ pub(super) trait Source: Sync {
 
     /// Says that an image will soon be read.
     fn read_ahead(&self, _row: usize) {}
+
+    /// All the images, if they are bytes that lie in order.
+    fn bytes(&self) -> Option<&[u8]> {
+        None
+    }
 }
 
 impl<T: Pixel> Source for ArrayView4<'_, T> {
+    fn bytes(&self) -> Option<&[u8]> {
+        self.as_slice().and_then(T::as_bytes)
+    }
+
     fn read_ahead(&self, row: usize) {
         if let Some(values) = self.index_axis(Axis(0), row).as_slice_memory_order() {
             memory::read_ahead(values);
@@ -145,13 +173,17 @@ impl<'a> Samples<'a> {
     pub(crate) fn read_ahead(&self, indices: impl IntoIterator<Item = usize>) {
         if self.len() * self.values() >= MANY_VALUES && self.values() >= LARGE_IMAGE_VALUES {
             for index in indices.into_iter().take_while(|&index| index < self.len()) {
-                self.source.read_ahead(self.rows.map_or(index, |rows| rows[index]));
+                self.source.read_ahead(self.row(index));
             }
         }
     }
 
+    fn row(&self, index: usize) -> usize {
+        self.rows.map_or(index, |rows| rows[index])
+    }
+
     pub(super) fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
-        self.source.read(level, self.rows.map_or(index, |rows| rows[index]), line, into);
+        self.source.read(level, self.row(index), line, into);
     }
 
     /// Writes some lines of a sample, unpadded, to the start of `into`, and returns the slots that
@@ -185,18 +217,31 @@ impl<'a> Samples<'a> {
         self.visit(limit.min(SURVEYED_VALUES * step / self.values()), step, visit)
     }
 
-    /// Calls `visit` with every sample.
-    pub(super) fn survey_all(&self, visit: impl FnMut(&mut [f32])) -> Result<()> {
-        self.visit(SEARCHED_VALUES / self.values(), 1, visit)
+    /// Calls `visit` with the summary of every sample.
+    pub(super) fn summarize_all(&self, mut visit: impl FnMut(Summary)) -> Result<()> {
+        let (values, channels) = (self.values(), self.shape[3]);
+        let limit = SEARCHED_VALUES / values;
+        let Some(bytes) = self.source.bytes() else {
+            return self.visit(limit, 1, |floats| visit(Summary::of_floats(floats, channels)));
+        };
+        for index in self.spread(limit) {
+            visit(Summary::of_bytes(&bytes[self.row(index) * values..][..values], channels));
+        }
+        Ok(())
+    }
+
+    /// The indices of at most `limit` samples, evenly spread. Each is read ahead as it is taken.
+    fn spread(&self, limit: usize) -> impl Iterator<Item = usize> {
+        let count = self.len().min(limit.max(1));
+        let indices = (0..count).map(move |number| number * self.len() / count);
+        indices.inspect(|&index| self.read_ahead([index]))
     }
 
     fn visit(&self, limit: usize, step: usize, mut visit: impl FnMut(&mut [f32])) -> Result<()> {
         let values = self.shape[1].div_ceil(step) * self.shape[2] * self.shape[3];
         let run = if step == 1 { values } else { self.shape[2] * self.shape[3] };
         let mut buffer = Buffer::zeroed(slots_for(values), "an image")?;
-        let count = self.len().min(limit.max(1));
-        for index in (0..count).map(|number| number * self.len() / count) {
-            self.read_ahead([index]);
+        for index in self.spread(limit) {
             for (line, into) in memory::floats(buffer.slots())[..values].chunks(run).enumerate() {
                 self.read_floats(Level::new(), index, line * step, into);
             }
