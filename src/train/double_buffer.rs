@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
+use super::paging::copy_of;
 use crate::Result;
 use crate::memory::Buffer;
 use crate::network::Model;
+use crate::runtime::Watch;
 
 #[derive(Default)]
 pub(super) struct DoubleBuffer {
@@ -32,14 +34,14 @@ impl DoubleBuffer {
     }
 
     /// If others share the model's weights, gives it a buffer of its own, and returns the weights
-    /// that the step must start from.
-    pub fn swap(&mut self, model: &mut Model) -> Result<Option<&Buffer>> {
+    /// that the step must start from. If it is interrupted, the model is as it was.
+    pub fn swap(&mut self, model: &mut Model, watch: &Watch) -> Result<Option<&Buffer>> {
         if Arc::get_mut(&mut model.parameters).is_some() {
             return Ok(None);
         }
         let own = match self.spare.take().and_then(Arc::into_inner) {
             Some(spare) => spare,
-            None => model.parameters.try_clone("the weights")?,
+            None => copy_of(&model.parameters, watch)?,
         };
         Ok(Some(self.spare.insert(std::mem::replace(&mut model.parameters, Arc::new(own)))))
     }

@@ -5,6 +5,7 @@ mod double_buffer;
 mod inspect;
 mod optimizer;
 mod options;
+mod paging;
 mod schedule;
 mod state;
 mod trainer;

@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::paging::touch;
 use crate::Result;
+use crate::compile::Plan;
 use crate::error::invalid;
 use crate::io::Attachment;
 use crate::memory::{Buffer, LANES};
 use crate::network::Network;
 use crate::program::mix;
+use crate::runtime::Watch;
 
 /// All that carries from one step to the next, besides the model.
 pub(super) struct State {
@@ -40,16 +43,22 @@ impl State {
         mix(self.counters.seed, self.counters.epochs)
     }
 
-    /// Starts afresh, unless it already has so many moments for such a network.
-    pub fn prepare(&mut self, network: &Network, moments: usize) -> Result<()> {
+    /// Starts afresh, unless it already has so many moments for the plan's network.
+    pub fn prepare(&mut self, plan: &Plan, moments: usize, watch: &Watch) -> Result<()> {
+        let network = &plan.network;
         let tensors = network.tensors().len();
         let fits = |moment: &Buffer| moment.values().len() == network.slots() * LANES;
         if self.moments.len() != moments
             || self.counters.steps.len() != tensors
             || !self.moments.iter().all(fits)
         {
-            self.moments = new_moments(network, moments)?;
-            self.counters.steps = vec![0; tensors];
+            let mut fresh = new_moments(network, moments)?;
+            for moment in &mut fresh {
+                for slots in plan.learned().map(|tensor| network.tensors()[tensor].slots()) {
+                    touch(&mut moment.values_mut()[slots.start * LANES..slots.end * LANES], watch)?;
+                }
+            }
+            (self.moments, self.counters.steps) = (fresh, vec![0; tensors]);
         }
         Ok(())
     }

@@ -187,7 +187,7 @@ impl Trainer {
             ..self.plan_options(model, size.div_ceil(ranks), images.sides())
         };
         let mut runner = self.runner_for(model, plan, watch)?;
-        self.state.prepare(model.network(), self.optimizer.moments())?;
+        self.state.prepare(runner.plan(), self.optimizer.moments(), watch)?;
         let (steps, loss_function) = (images.len().div_ceil(size), self.loss_function.clone());
         let mut so_far = Metrics::default();
         epoch.progress.set(Progress::default());
@@ -212,7 +212,7 @@ impl Trainer {
                 share: whole.len() as f32 / size as f32,
             };
             if !(metrics.loss as f32).is_finite()
-                || !self.commit(&mut runner, model, epoch.ranks, update)?
+                || !self.commit(&mut runner, model, epoch.ranks, update, watch)?
             {
                 self.state.moments.clear();
                 return Err(Error::Diverged { epoch: epoch.index + 1, step: step + 1, rate });
@@ -240,7 +240,7 @@ impl Trainer {
         }
     }
 
-    /// Changes weights, running statistics and counters together; nothing here is interrupted.
+    /// Changes weights, running statistics and counters together, or if it is interrupted, none.
     /// False if a weight would not stay finite.
     fn commit(
         &mut self,
@@ -248,6 +248,7 @@ impl Trainer {
         model: &mut Model,
         ranks: Option<&dyn Ranks>,
         step: Step,
+        watch: &Watch,
     ) -> Result<bool> {
         if !runner.plan().options.streaming {
             runner.gather(model.parameters(), ranks)?;
@@ -258,7 +259,7 @@ impl Trainer {
         }
         // A young model's statistics go stale fast, and its first must replace the initial ones.
         let youth = 3.0 / (model.tracked_steps as f32 + 3.0);
-        let previous = self.weights.swap(model)?;
+        let previous = self.weights.swap(model, watch)?;
         let (parameters, State { counters, moments }) = (model.parameters_mut()?, &mut self.state);
         for tensor in runner.plan().learned() {
             counters.steps[tensor] += 1;
