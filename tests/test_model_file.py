@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import stat
 import struct
 import zipfile
@@ -13,9 +14,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from click.testing import CliRunner
 from toys import DATA, IMAGES, LABELS, UNSEEN, bits, modern, plain, trained
 
 from cnnrs import CNN, Augment, Dataset, EarlyStopping, Layer, Preparation, optim
+from cnnrs.cli import main
 
 FIXTURES = Path(__file__).parent / "data"
 
@@ -262,6 +265,10 @@ def test_another_programs_file_is_called_what_it_is(path, content, message):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=rf"model\.cnn: .*{message}"):
         CNN.loadModel(path)
+    # Under any name, unless its format is as likely to hold data.
+    if not re.search("HDF5|pickle|damaged", message):
+        result = CliRunner().invoke(main, ["info", str(path.rename(path.with_name("w.pt")))])
+        assert re.search(rf"w\.pt: .*{message}", result.stderr)
 
 
 def test_an_onnx_file_is_called_what_it_is(path):

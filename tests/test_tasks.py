@@ -49,6 +49,22 @@ def test_tags_come_back_as_they_were_given(tmp_path):
     assert history.accuracy[-1] == history.validation_f1[-1] == 1
 
 
+def test_tags_stay_tags_under_a_loss_function(tmp_path):
+    table, names = RNG.random((64, 3)) > 0.5, np.array(["mildew", "rust", "scab"])
+    lists, cnn = [names[row].tolist() for row in table], tagger()
+    cnn.loss = half_squared_error
+    cnn.train(Dataset(table * 9, lists), 12, validation=0.25)
+    cnn.saveModel(tmp_path / "m.cnn")
+    cnn.to_onnx(tmp_path / "m.onnx")
+    saved = [CNN.loadModel(tmp_path / "m.cnn"), CNN.from_onnx(tmp_path / "m.onnx")]
+    for model in [cnn, copy.deepcopy(cnn), pickle.loads(pickle.dumps(cnn)), *saved]:
+        assert model.predict(table * 9).tolist() == lists
+    with pytest.raises(ValueError, match="tags train on binary_cross_entropy or a function"):
+        cnn.loss = "squared_error"
+    cnn.loss = None
+    assert {model.loss for model in [cnn, *saved]} == {"binary_cross_entropy"}
+
+
 def test_the_figures_of_tags():
     cnn = tagger(classes="abc")
     cnn.load_state_dict({"1.weight": 20 * np.eye(3), "1.bias": [-10] * 3})

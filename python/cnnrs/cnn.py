@@ -909,15 +909,16 @@ class CNN(Printable):
         - "cross_entropy" follows a softmax. For masks it is the mean over the labelled pixels.
         - "cross_entropy+dice" is for masks. It adds 1 less each image's mean soft Dice score.
         - "binary_cross_entropy" is the mean over independent sigmoids, which makes them tags.
+          They stay tags if you then set a function, and the other names are refused.
         - "squared_error" is half the squared error, summed over the outputs.
         - "absolute_error" and "huber" are PyTorch's `L1Loss` and `HuberLoss`.
 
         A function is called as `loss(outputs, targets)` with a batch's NumPy arrays. It returns the
         batch's loss, and the gradient of that with respect to `outputs`. The targets are class
-        numbers for classes and masks, and otherwise your own values. They are scaled only if the
-        model first trained on a named loss, whose units its outputs keep. An exception in the
-        function ends the call, and the model keeps the steps before it. A model file does not keep
-        a function, so set it again after loading.
+        numbers for classes and masks, 0 and 1 for tags, and otherwise your own values. Those are
+        scaled only if the model first trained on a named loss, whose units its outputs keep. An
+        exception in the function ends the call, and the model keeps the steps before it. A model
+        file does not keep a function, so set it again after loading.
         """
         return self._learner.snapshot.loss
 

@@ -116,7 +116,10 @@ impl Model {
     ) -> Result<Vec<u8>> {
         let description = Description {
             layers: self.network().layers().to_vec(),
-            loss: Some(self.loss()).filter(|&loss| loss != Loss::Function),
+            loss: Some(match self.loss() {
+                Loss::Function => self.default_loss(),
+                named => named,
+            }),
             normalization: Normalization {
                 input_pending: self.awaits_fit(),
                 target_pending: self.target_fit == Fit::Pending,

@@ -98,9 +98,25 @@ impl Model {
         self.loss
     }
 
-    /// Changes the loss, if the new one suits the last layer.
+    /// The loss that it trains on unless it is given another.
+    pub fn default_loss(&self) -> Loss {
+        match self.task {
+            Task::Tags(_) => Loss::BinaryCrossEntropy,
+            _ => self.network.default_loss(),
+        }
+    }
+
+    /// Changes the loss, if the new one suits the last layer and the task. Binary cross-entropy
+    /// makes several sigmoids into tags, and no other change of loss changes the task.
     pub fn set_loss(&mut self, loss: Loss) -> Result<()> {
-        (self.task, self.loss) = (self.network.task(loss)?, loss);
+        match self.task {
+            Task::Tags(_) => ensure!(
+                matches!(loss, Loss::BinaryCrossEntropy | Loss::Function),
+                "tags train on binary_cross_entropy or a function of your own"
+            ),
+            _ => self.task = self.network.task(loss)?,
+        }
+        self.loss = loss;
         Ok(())
     }
 

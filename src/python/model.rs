@@ -198,7 +198,7 @@ impl Model {
 
     fn with_loss(&self, name: Option<&str>) -> Result<Self> {
         let named = name.map(|name| from_json("loss", &to_json(&name))).transpose()?;
-        self.changed(|model| model.set_loss(named.unwrap_or(model.network().default_loss())))
+        self.changed(|model| model.set_loss(named.unwrap_or(model.default_loss())))
     }
 
     fn with_batch_size(&self, size: usize) -> Self {

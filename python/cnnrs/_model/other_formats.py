@@ -47,14 +47,22 @@ _SIGNATURES = {
 
 def explanation(path: str) -> str | None:
     """Return what a file is and what to do with it, if it is in one of these formats."""
+    found = _format_of(path)
+    return found and f"this is {found[0]}, not a cnnrs model file. {found[1]}"
+
+
+def is_foreign_model(path: Path) -> bool:
+    """Tell whether a file is in one of these formats, other than those that often hold data."""
+    return _format_of(path) not in (None, _PICKLE, _HDF5)
+
+
+def _format_of(path: str | Path) -> tuple[str, str] | None:
     if not Path(path).is_file():
         return None
     with Path(path).open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if head[4:10] == b'\0\0\0\0{"':
         # The first bytes of a safetensors file are a length, which may look like anything.
-        found = None if b"checksum" in head or b"cnnrs" in head or len(head) < 64 else _WEIGHTS
-    else:
-        kinds = (kind for start, kind in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
-        found = next(kinds, None)
-    return found and f"this is {found[0]}, not a cnnrs model file. {found[1]}"
+        return None if b"checksum" in head or b"cnnrs" in head or len(head) < 64 else _WEIGHTS
+    kinds = (kind for start, kind in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    return next(kinds, None)

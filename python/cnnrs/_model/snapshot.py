@@ -192,7 +192,7 @@ class Snapshot:
         return self.successor(self.native.with_batch_size(count("batch_size", size, 1)))
 
     def with_loss(self, loss: Loss | None) -> Snapshot:
-        """Return a copy that trains on this loss, or on its last layer's default."""
+        """Return a copy that trains on this loss, or on its task's default."""
         if callable(loss):
             return replace(self, native=self.native.with_loss("function"), loss_function=loss)
         name = None if loss is None else choice("loss", loss, LossName)

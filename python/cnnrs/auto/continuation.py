@@ -141,6 +141,8 @@ def _with_classes(trained: CNN, added: list[Label], seed: int) -> CNN:
             "with an output for each class. Give it one with with_output"
         )
     cnn = trained.with_output(Layer(last | {"outputs": len(classes)}), classes=classes, seed=seed)
+    if trained._learner.snapshot.task.name == "tags":
+        cnn.loss = "binary_cross_entropy"  # A function alone would not make the new outputs tags.
     cnn.loss = trained.loss
     weight, bias = (
         np.concatenate([part, part.mean(axis=0, keepdims=True).repeat(len(added), axis=0)])

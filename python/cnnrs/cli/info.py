@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from cnnrs import CNN, Dataset
+from cnnrs._model.other_formats import is_foreign_model
 from cnnrs._tables import Table
 from cnnrs._text import counted, printable, shortened
 from cnnrs._writing import is_model_file
@@ -26,9 +27,9 @@ _MOST_SIZES, _MOST_CLASSES = 5, 20
 
 
 def _is_model(path: Path) -> bool:
-    """Tell whether a file is a model, or is named like one and so deserves that kind of error."""
+    """Tell whether a file is any program's model, or is named like one, and so is no data."""
     is_named = path.suffix.lower() in (".cnn", ".safetensors", ".onnx")
-    return path.is_file() and (is_named or is_model_file(path))
+    return path.is_file() and (is_named or is_model_file(path) or is_foreign_model(path))
 
 
 def _sides(sides: Any) -> str:

@@ -59,8 +59,7 @@ def describe(snapshot: Snapshot, graph: Any) -> dict[str, str]:
         metadata["preparation"] = preparation_of(snapshot).to_dict()
     if snapshot.value_range:
         metadata["value_range"] = snapshot.value_range
-    if not snapshot.loss_function:
-        metadata["loss"] = snapshot.loss
+    metadata["loss"] = (snapshot.with_loss(None) if snapshot.loss_function else snapshot).loss
     # The model file, less the tensors that the graph holds.
     content = memoryview(ModelFile(snapshot).to_bytes())
     start = 8 + int.from_bytes(content[:8], "little")
