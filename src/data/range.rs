@@ -232,10 +232,7 @@ impl ValueRange {
     fn is(&self, kind: Misfit, image: &Summary) -> bool {
         let Profile { white, typical, .. } = self.profile();
         match kind {
-            Misfit::Dim => {
-                let bound = typical / OTHER_SCALE;
-                !image.has_more_than(hot_pixels(image.nonzero), |value| value.abs() >= bound)
-            }
+            Misfit::Dim => !image.has_more_from(hot_pixels(image.nonzero), typical / OTHER_SCALE),
             Misfit::Bright => {
                 let bound = (typical * OTHER_SCALE).min(2.0 * white.unwrap_or(f32::INFINITY));
                 // In a sparse image, such as of stars, the few bright pixels are the signal.

@@ -2,7 +2,7 @@
 //!
 //! Every training image is summarised in each call to train, so bytes are read as they are.
 
-use fearless_simd::{f32x8, prelude::*};
+use fearless_simd::{f32x8, prelude::*, u8x32};
 
 use super::Pixel;
 use crate::simd::Level;
@@ -10,7 +10,7 @@ use crate::simd::Level;
 /// One in this many is an exception: a hot pixel in an image, or an odd image in a set.
 pub(super) const RARE: usize = 50;
 /// A count looks at so many values before it asks whether it has found enough.
-const COUNTED_TOGETHER: usize = 128;
+const COUNTED_TOGETHER: usize = 256;
 
 /// How many of so many values may be hot pixels.
 pub(super) fn hot_pixels(values: usize) -> usize {
@@ -56,31 +56,35 @@ impl<'a> Summary<'a> {
     }
 
     pub fn of_bytes(values: &'a [u8], channels: usize) -> Self {
-        const WIDTH: usize = 16;
-        let (vectors, rest) = values.as_chunks::<WIDTH>();
-        let (mut lows, mut highs, mut zeros) = ([u8::MAX; WIDTH], [0; WIDTH], 0);
-        // Each lane counts in a byte, which must not overflow.
-        for run in vectors.chunks(u8::MAX.into()) {
-            let mut counts = [0u8; WIDTH];
-            for vector in run {
-                for lane in 0..WIDTH {
-                    lows[lane] = lows[lane].min(vector[lane]);
-                    highs[lane] = highs[lane].max(vector[lane]);
-                    counts[lane] += u8::from(vector[lane] == 0);
-                }
+        let (vectors, rest) = values.as_chunks::<32>();
+        let (low, high, nonzero) = vectorized!(Level::new(), simd => {
+            let [mut low, mut high] = [u8::MAX, 0].map(|start| u8x32::splat(simd, start));
+            let mut nonzero = 0;
+            for lanes in vectors {
+                let vector = u8x32::load_array(simd, *lanes);
+                (low, high) = (vector.min(low), vector.max(high));
+                nonzero += 32 - vector.simd_eq(0).to_bitmask().count_ones() as usize;
             }
-            zeros += counts.into_iter().map(usize::from).sum::<usize>();
-        }
-        let low = lows.into_iter().chain(rest.iter().copied()).fold(u8::MAX, u8::min);
-        let high = highs.into_iter().chain(rest.iter().copied()).fold(0, u8::max);
+            // These overlap the last whole vector, which changes neither end.
+            if let Some(lanes) = values.last_chunk::<32>() {
+                let vector = u8x32::load_array(simd, *lanes);
+                let zeros = vector.simd_eq(0).to_bitmask() >> (32 - rest.len());
+                let nonzero = nonzero + rest.len() - zeros.count_ones() as usize;
+                return (vector.min(low).reduce_min(), vector.max(high).reduce_max(), nonzero);
+            }
+            rest.iter().fold((u8::MAX, 0, 0), |(low, high, nonzero), &value| {
+                (value.min(low), value.max(high), nonzero + usize::from(value != 0))
+            })
+        });
+        let (len, values) = (values.len(), Values::Bytes(values));
         Self {
-            values: Values::Bytes(values),
+            values,
             channels,
-            len: values.len(),
+            len,
             low: low.into(),
             high: high.into(),
             fractional: false,
-            nonzero: values.len() - zeros - rest.iter().filter(|&&value| value == 0).count(),
+            nonzero,
         }
     }
 
@@ -90,6 +94,24 @@ impl<'a> Summary<'a> {
             Values::Bytes(values) => has_more_than(values, limit, test),
             Values::Floats(values) => has_more_than(values, limit, test),
         }
+    }
+
+    /// Whether more than `limit` of the values are at least `bound` from zero.
+    pub fn has_more_from(&self, limit: usize, bound: f32) -> bool {
+        let (Values::Bytes(values), 0.0..=255.0) = (self.values, bound) else {
+            return self.has_more_than(limit, |value| value.abs() >= bound);
+        };
+        let (vectors, rest) = values.as_chunks::<32>();
+        vectorized!(Level::new(), simd => {
+            let (bound, mut total) = (bound.ceil() as u8, 0);
+            for lanes in vectors {
+                total += u8x32::load_array(simd, *lanes).simd_ge(bound).to_bitmask().count_ones() as usize;
+                if total > limit {
+                    return true;
+                }
+            }
+            total + rest.iter().filter(|&&value| value >= bound).count() > limit
+        })
     }
 
     pub fn peak(&self) -> f32 {
@@ -115,22 +137,25 @@ fn repeats<T: PartialEq>(values: &[T], period: usize) -> bool {
 
 fn has_more_than<T: Pixel>(values: &[T], limit: usize, test: impl Fn(f32) -> bool + Copy) -> bool {
     vectorized!(Level::new(), _ => {
-        let ((runs, rest), mut total) = (values.as_chunks::<COUNTED_TOGETHER>(), 0);
-        for run in runs {
+        let mut total = 0;
+        for run in values.chunks(COUNTED_TOGETHER) {
             total += count(run, test);
             if total > limit {
                 return true;
             }
         }
-        total + count(rest, test) > limit
+        false
     })
 }
 
 #[inline(always)]
 fn count<T: Pixel>(values: &[T], test: impl Fn(f32) -> bool) -> usize {
     // Sums of 32 bits fill the vectors as the values do.
-    let add = |sum: u32, value: &T| sum.wrapping_add(u32::from(test(value.to_f32())));
-    values.iter().fold(0, add) as usize
+    let mut sum = 0u32;
+    for value in values {
+        sum = sum.wrapping_add(u32::from(test(value.to_f32())));
+    }
+    sum as usize
 }
 
 #[cfg(test)]
@@ -140,7 +165,7 @@ mod tests {
     #[test]
     fn bytes_and_floats_give_the_figures_that_counting_does() {
         let mut random = fastrand::Rng::with_seed(0);
-        for pixels in [1, 2, 5, 16, 17, 127, 128, 129, 784, 4080, 4097, 9000] {
+        for pixels in [1, 2, 5, 31, 32, 33, 64, 255, 256, 257, 784, 9000] {
             for (channels, ground, share) in
                 [(1, 0, 0.0), (1, 0, 0.001), (3, 7, 0.0), (1, 7, 0.002), (3, 0, 0.2), (1, 0, 1.0)]
             {
@@ -156,6 +181,8 @@ mod tests {
                     assert_eq!([summary.low, summary.high], ends);
                     assert_eq!(summary.nonzero, counted(|&&byte| byte != 0));
                     let bright = counted(|&&byte| byte > 99);
+                    assert!(!summary.has_more_from(bright, 99.5));
+                    assert!(bright == 0 || summary.has_more_from(bright - 1, 99.5));
                     assert!(!summary.has_more_than(bright, |value| value > 99.0));
                     assert!(bright == 0 || summary.has_more_than(bright - 1, |value| value > 99.0));
                 }
