@@ -1,15 +1,17 @@
 //! Model files. The input draws a network and then edits its description's text. The file gets a
-//! right checksum, so that the edits reach the parser, and a small network that loads is also run.
+//! right checksum, so that the edits reach the parser. A small network that loads then predicts
+//! and trains, on drawn options and with drawn paths of the planner forced.
 #![no_main]
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use cnnrs::data::{Samples, Targets};
-use cnnrs::network::{Layer, LayerKind, Model, Network, Shape, State, Task};
-use cnnrs::plan::{Engine, Path, Predictor};
-use cnnrs::train::{Augment, Lesson, Optimizer, Trainer};
+use cnnrs::network::{Layer, LayerKind, Loss, Model, Network, Shape, State, Task};
+use cnnrs::plan::{BatchTargets, Engine, LossFunction, Path, Predictor, Watch};
+use cnnrs::train::{Augment, Lesson, Optimizer, Rate, Trainer};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ndarray::Array4;
+use ndarray::{Array4, ArrayD};
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 use strum::VariantArray;
@@ -157,8 +159,40 @@ fn hidden_layer(input: &mut Unstructured, depth: usize) -> Result<Value> {
     })
 }
 
-/// What comes next after so many layers: one more, or a join, perhaps with a branch made for it.
+/// A block of today's networks. Bands, Winograd and the depthwise kernel need such shapes, which
+/// options that are drawn one by one seldom give.
+fn block(input: &mut Unstructured) -> Result<Vec<Value>> {
+    let (wide, kernel) = (input.int_in_range(1..=24)?, *input.choose(&[3, 5, 7])?);
+    let (activation, batch_norm) = (input.choose(&ACTIVATIONS[2..])?, input.arbitrary::<bool>()?);
+    let conv = |maps: u8, kernel: u8, stride: u8, groups: u8| {
+        json!({
+            "kind": "conv", "maps": maps, "kernel": [kernel, kernel], "stride": [stride, stride],
+            "padding": "same", "groups": groups, "activation": activation, "batch_norm": batch_norm,
+        })
+    };
+    let groups = *input.choose(&[wide, 1])?;
+    let middle = conv(wide, kernel, *input.choose(&[1, 1, 2])?, groups);
+    let mut layers = vec![conv(wide, 1, 1, 1), middle];
+    if input.arbitrary()? {
+        let gate =
+            json!({"kind": "dense", "units": wide, "activation": "sigmoid", "batch_norm": false});
+        layers.extend([json!({"kind": "global_samp", "mode": "mean"}), gate]);
+        layers.push(json!({"kind": "multiply", "inputs": [-1, -3]}));
+    }
+    if input.arbitrary()? {
+        let first = -1 - layers.len() as i64;
+        layers.push(conv(wide, 1, 1, 1));
+        layers.push(json!({"kind": "add", "inputs": [-1, first], "activation": "linear"}));
+    }
+    Ok(layers)
+}
+
+/// What comes next after so many layers: a block, one more, or a join, perhaps with a branch made
+/// for it.
 fn next_layers(input: &mut Unstructured, count: usize) -> Result<Vec<Value>> {
+    if input.ratio(1, 5)? {
+        return block(input);
+    }
     if input.ratio(2, 3)? {
         return Ok(vec![hidden_layer(input, 0)?]);
     }
@@ -185,11 +219,12 @@ fn network(layers: Value) -> Option<Network> {
 }
 
 fn layers(input: &mut Unstructured) -> Result<Vec<Value>> {
-    let normalizations =
-        [json!("standard"), json!(255), Value::Null, json!({"mean": [1], "std": [2]})];
+    let normalizations = json!([
+        "standard", "per_image", "per_channel", 255, null, {"mean": [1], "std": [2]},
+    ]);
     let mut layers = vec![json!({
         "kind": "input", "size": pair(input, 20)?, "channels": number(input, 20)?,
-        "normalize": input.choose(&normalizations)?, "name": "layer 0",
+        "normalize": input.choose(normalizations.as_array().unwrap())?, "name": "layer 0",
     })];
     for _ in 0..input.int_in_range(0..=12)? {
         let mut longer = layers.clone();
@@ -206,7 +241,8 @@ fn layers(input: &mut Unstructured) -> Result<Vec<Value>> {
         0 => {}
         1 => layers.push(json!({"kind": "pixel_output", "classes": number(input, 20)?})),
         _ => layers.push(json!({
-            "kind": "output", "outputs": number(input, 20)?, "initial_bias": null,
+            "kind": "output", "outputs": number(input, 20)?,
+            "initial_bias": input.arbitrary::<bool>()?.then_some(real(input, 0.01)? - 1.0),
             "activation": input.choose(&ACTIVATIONS[..4])?,
         })),
     }
@@ -295,9 +331,64 @@ fn samples(shape: Shape) -> Array4<u8> {
     Array4::from_shape_fn(sides, |(n, y, x, c)| (n * 89 + y * 37 + x * 11 + c) as u8)
 }
 
-/// Trains, and predicts at the input layer's size and at `other_size`.
-fn run(mut model: Model, engine: Engine, augment: Option<Augment>, other_size: [usize; 2]) {
-    let network = model.network().clone();
+/// Half the sum of the squared outputs.
+struct Shrink;
+
+impl LossFunction for Shrink {
+    fn call(&self, outputs: ArrayD<f32>, _: BatchTargets) -> cnnrs::Result<(f64, ArrayD<f32>)> {
+        Ok((outputs.iter().map(|&output| f64::from(output).powi(2) / 2.0).sum(), outputs))
+    }
+}
+
+/// How a model is to be run.
+struct Settings {
+    engine: Engine,
+    lesson: Lesson,
+    has_loss_function: bool,
+    has_plain_optimizer: bool,
+    other_size: [usize; 2],
+}
+
+fn settings(input: &mut Unstructured) -> Result<Settings> {
+    // Each path has a chance of its own, so that any combination of them comes up.
+    let mut force = Vec::new();
+    for &path in Path::VARIANTS {
+        force.extend(input.ratio(1, 3)?.then_some(path));
+    }
+    let (threads, level) = (input.int_in_range(1..=3)?, input.choose(&cnnrs::simd::levels())?.1);
+    let augment = Augment {
+        shift: input.int_in_range(0..=3)?,
+        flip_horizontal: input.arbitrary()?,
+        flip_vertical: input.arbitrary()?,
+        quarter_turns: input.ratio(1, 4)?,
+        rotation: *input.choose(&[0.0, 30.0])?,
+        zoom: *input.choose(&[0.0, 0.5])?,
+        crop: *input.choose(&[0.0, 0.3])?,
+        brightness: *input.choose(&[0.0, 0.2])?,
+        contrast: *input.choose(&[0.0, 0.2])?,
+        cutout: input.int_in_range(0..=3)?,
+    };
+    let lesson = Lesson {
+        epochs: input.int_in_range(1..=2)?,
+        augment: input.ratio(1, 3)?.then_some(augment),
+        clip_norm: input.arbitrary::<bool>()?.then_some(1.0),
+        fixed_statistics: input.arbitrary()?,
+        label_smoothing: if input.ratio(1, 8)? { 0.1 } else { 0.0 },
+        ..Lesson::default()
+    };
+    Ok(Settings {
+        engine: Engine { threads, level, force, profile: None },
+        lesson,
+        has_loss_function: input.ratio(1, 6)?,
+        has_plain_optimizer: input.arbitrary()?,
+        other_size: [input.int_in_range(1..=24)?, input.int_in_range(1..=24)?],
+    })
+}
+
+/// Predicts, traces and trains.
+fn run(mut model: Model, settings: Settings) {
+    let Settings { engine, lesson, other_size: [height, width], .. } = settings;
+    let (network, watch) = (model.network().clone(), Watch::default());
     let (pixels, values) = (samples(network.input()), samples(network.output()));
     let tags = values.mapv(|value| value % 2);
     let masks = samples(Shape { channels: 1, ..network.output() }).mapv(|n| f32::from(n % 3) - 1.0);
@@ -308,37 +399,42 @@ fn run(mut model: Model, engine: Engine, augment: Option<Augment>, other_size: [
         Task::Masks(_) => Targets::Masks(Samples::new(masks.view())),
         Task::Values => Targets::Values(Samples::new(values.view())),
     };
-    let mut trainer = Trainer::new(Optimizer::suited_to(&network), engine.clone(), 0);
-    trainer.frozen = model.metadata.frozen.clone();
-    let _ = trainer.train(&mut model, &images, &targets, &Lesson { augment, ..Lesson::default() });
-    let predictor = Predictor::new(model, engine);
-    let _ = predictor.forward(&images);
-    let [height, width] = other_size;
+
+    let predictor = Predictor::new(model.clone(), engine.clone());
+    predictor.forward(&images).unwrap();
+    // One image is divided between threads, and a loss adds steps of its own.
+    let one = Samples::new(pixels.view()).select(&[1]).unwrap();
+    predictor.forward(&one).unwrap();
+    predictor.run(&images, Some(&targets), 0..=network.last(), &watch).unwrap();
     let other = Shape { height, width, ..network.input() };
     if network.for_images(other.sides()).is_ok_and(|resized| is_small(&resized)) {
-        let _ = predictor.forward(&Samples::new(samples(other).view()));
+        predictor.forward(&Samples::new(samples(other).view())).unwrap();
+    }
+
+    let optimizer = match settings.has_plain_optimizer {
+        true => Optimizer::sgd(Rate::Constant(0.01)),
+        false => Optimizer::suited_to(&network),
+    };
+    let mut trainer = Trainer::new(optimizer, engine, 0);
+    trainer.frozen = model.metadata.frozen.clone();
+    if settings.has_loss_function {
+        model.set_loss(Loss::Function).unwrap();
+        trainer.loss_function = Some(Arc::new(Shrink));
+    }
+    trainer.trace(&model, &images, &targets, !lesson.fixed_statistics, &watch).unwrap();
+    // The options may not suit the network, all of it may be frozen, and it may diverge.
+    if trainer.train(&mut model, &images, &targets, &lesson).is_err() {
+        let _ = trainer.train(&mut model, &images, &targets, &Lesson::default());
     }
 }
 
 fn try_drawn(input: &mut Unstructured) -> Result<()> {
-    let force = (0..input.int_in_range(0..=3)?).map(|_| input.choose(Path::VARIANTS).copied());
-    let force = force.collect::<Result<_>>()?;
-    let engine = Engine { threads: input.int_in_range(1..=3)?, force, ..Engine::default() };
-    let other_size = [input.int_in_range(1..=24)?, input.int_in_range(1..=24)?];
-    let augment = Augment {
-        shift: input.int_in_range(0..=3)?,
-        flip_horizontal: input.arbitrary()?,
-        quarter_turns: input.arbitrary()?,
-        rotation: *input.choose(&[0.0, 30.0])?,
-        cutout: input.int_in_range(0..=3)?,
-        ..Augment::default()
-    };
-    let augment = input.arbitrary::<bool>()?.then_some(augment);
+    let settings = settings(input)?;
     let format = *input.choose(&[2, 2, 2, 1])?;
     let description = description(input, format)?;
     let bytes = file(format, &description, weights(&description).unwrap_or_default());
     match Model::from_bytes(&bytes) {
-        Ok((model, _)) if is_small(model.network()) => run(model, engine, augment, other_size),
+        Ok((model, _)) if is_small(model.network()) => run(model, settings),
         Ok(_) => {}
         Err(error) => {
             let is_json = serde_json::from_str::<Value>(&description).is_ok();
