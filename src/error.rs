@@ -50,6 +50,14 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Puts a file's name in front of a complaint about its content.
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        match self {
+            Self::Invalid(cause) => Self::Invalid(format!("{}: {cause}", path.display())),
+            other => other,
+        }
+    }
+
     /// For `map_err`: attaches `path` to an I/O error.
     pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |source| Self::Io { path: path.to_owned(), source }

@@ -181,6 +181,7 @@ def test_row_numbers_that_r_saved_shift_no_tag(folder):
         (["image", "labels"], {}, "If the further cells are tags, pass tags="),
         (["image", "labels"], {"label_index": 1}, "If the further cells are tags, pass tags="),
         (["image", "labels", "source"], {"tags": ","}, "Put quotes around each line's tags"),
+        (["image", "", "", "labels"], {"tags": ","}, "column 2 has no name, so it may hold more"),
         (None, {"tags": ","}, "no header says which of them hold tags"),
         (None, {"tags": ",", "label_index": 1}, "no header says which of them hold tags"),
     ],

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use ndarray::{ArrayView3, Axis, Slice};
 
-use super::samples::Source;
+use super::samples::{Storage, convert};
 use super::{Pixel, Scaling};
 use crate::Result;
 use crate::error::ensure;
@@ -21,11 +21,7 @@ impl<T: Pixel> Pixels for ArrayView3<'_, T> {
         let mut run = self.index_axis(Axis(0), y);
         run.slice_axis_inplace(Axis(0), Slice::from(x..x + into.len() / channels));
         if let Some(values) = run.as_slice() {
-            return vectorized!(level, _ => {
-                for (to, value) in into.iter().zip(values) {
-                    to.set(value.to_f32());
-                }
-            });
+            return convert(level, values, into);
         }
         for (channel, values) in run.columns().into_iter().enumerate() {
             for (to, value) in into[channel..].iter().step_by(channels).zip(values) {
@@ -119,7 +115,7 @@ impl<'a> Patches<'a> {
     }
 }
 
-impl Source for Patches<'_> {
+impl Storage for Patches<'_> {
     fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]) {
         let Corner { image, top, left } = self.corners[row];
         let image = &self.images[image];

@@ -12,7 +12,7 @@ use super::{Samples, Scaling};
 use crate::Result;
 use crate::error::{ensure, invalid};
 
-/// Images that a verdict rests on. A glance at a few decides whether one is needed.
+/// Images that a refusal rests on. A glance at a few decides whether one is needed.
 const SURVEYED: usize = 256;
 const GLANCED_VALUES: usize = 8192;
 /// Ranking values is slow, so fewer large images are.

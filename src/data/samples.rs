@@ -63,7 +63,17 @@ impl Pixel for u8 {
     }
 }
 
-pub(super) trait Source: Sync {
+/// Writes values to the start of `into`, as floats.
+pub(super) fn convert<T: Pixel>(level: Level, values: &[T], into: &[Cell<f32>]) {
+    vectorized!(level, _ => {
+        for (to, value) in into.iter().zip(values) {
+            to.set(value.to_f32());
+        }
+    });
+}
+
+/// Where samples lie: in one array, or in patches of several.
+pub(super) trait Storage: Sync {
     /// Fills `into` with whole lines of an image, from `line`.
     fn read(&self, level: Level, row: usize, line: usize, into: &[Cell<f32>]);
 
@@ -76,7 +86,7 @@ pub(super) trait Source: Sync {
     }
 }
 
-impl<T: Pixel> Source for ArrayView4<'_, T> {
+impl<T: Pixel> Storage for ArrayView4<'_, T> {
     fn bytes(&self) -> Option<&[u8]> {
         self.as_slice().and_then(T::as_bytes)
     }
@@ -91,12 +101,7 @@ impl<T: Pixel> Source for ArrayView4<'_, T> {
         let image = self.index_axis(Axis(0), row);
         let (_, width, channels) = image.dim();
         if let Some(values) = image.as_slice() {
-            let values = &values[line * width * channels..];
-            return vectorized!(level, _ => {
-                for (to, value) in into.iter().zip(values) {
-                    to.set(value.to_f32());
-                }
-            });
+            return convert(level, &values[line * width * channels..], into);
         }
         for (line, into) in image.outer_iter().skip(line).zip(into.chunks_exact(width * channels)) {
             for (channel, values) in line.columns().into_iter().enumerate() {
@@ -110,7 +115,7 @@ impl<T: Pixel> Source for ArrayView4<'_, T> {
 
 /// Images, or regression targets, of shape (N, height, width, channels). Nothing is copied.
 pub struct Samples<'a> {
-    source: Box<dyn Source + 'a>,
+    storage: Box<dyn Storage + 'a>,
     rows: Option<&'a [usize]>,
     shape: [usize; 4],
     white: Option<f32>,
@@ -121,14 +126,14 @@ impl<'a> Samples<'a> {
     /// All the images of an array.
     pub fn new<T: Pixel>(images: ArrayView4<'a, T>) -> Self {
         let shape = images.dim().into();
-        Self { shape, source: Box::new(images), rows: None, white: T::WHITE, are_patches: false }
+        Self { shape, storage: Box::new(images), rows: None, white: T::WHITE, are_patches: false }
     }
 
     /// Patches of larger images. A model that normalises each image by its own statistics takes
     /// them as they are, so give each image the scaling from [`Scaling::of_image`](super::Scaling::of_image).
     pub fn patches(patches: Patches<'a>) -> Self {
         let shape = patches.shape();
-        Self { shape, source: Box::new(patches), rows: None, white: None, are_patches: true }
+        Self { shape, storage: Box::new(patches), rows: None, white: None, are_patches: true }
     }
 
     /// Whether they are parts of images.
@@ -173,7 +178,7 @@ impl<'a> Samples<'a> {
     pub(crate) fn read_ahead(&self, indices: impl IntoIterator<Item = usize>) {
         if self.len() * self.values() >= MANY_VALUES && self.values() >= LARGE_IMAGE_VALUES {
             for index in indices.into_iter().take_while(|&index| index < self.len()) {
-                self.source.read_ahead(self.row(index));
+                self.storage.read_ahead(self.row(index));
             }
         }
     }
@@ -183,7 +188,7 @@ impl<'a> Samples<'a> {
     }
 
     pub(super) fn read_floats(&self, level: Level, index: usize, line: usize, into: &[Cell<f32>]) {
-        self.source.read(level, self.row(index), line, into);
+        self.storage.read(level, self.row(index), line, into);
     }
 
     /// Writes some lines of a sample, unpadded, to the start of `into`, and returns the slots that
@@ -221,7 +226,7 @@ impl<'a> Samples<'a> {
     pub(super) fn summarize_all(&self, mut visit: impl FnMut(Summary)) -> Result<()> {
         let (values, channels) = (self.values(), self.shape[3]);
         let limit = SEARCHED_VALUES / values;
-        let Some(bytes) = self.source.bytes() else {
+        let Some(bytes) = self.storage.bytes() else {
             return self.visit(limit, 1, |floats| visit(Summary::of_floats(floats, channels)));
         };
         for index in self.spread(limit) {

@@ -119,10 +119,7 @@ impl<'a> Source<'a> {
 
     /// Puts the file's name in front of a complaint about its content.
     pub(super) fn named<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| match error {
-            Error::Invalid(message) => invalid!("{}: {message}", self.path.display()),
-            other => other,
-        })
+        result.map_err(|error| error.in_file(&self.path))
     }
 }
 

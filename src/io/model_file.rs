@@ -96,10 +96,7 @@ impl Model {
             }
             Ok(bytes)
         };
-        Self::from_bytes(&read().map_err(Error::io(path))?).map_err(|error| match error {
-            Error::Invalid(cause) => invalid!("{}: {cause}", path.display()),
-            other => other,
-        })
+        Self::from_bytes(&read().map_err(Error::io(path))?).map_err(|error| error.in_file(path))
     }
 
     /// The content of a model file.

@@ -1,7 +1,7 @@
 //! Prediction, and the settings under which any plan is made and run.
 
+mod feed;
 mod predictor;
-mod samples;
 
 pub use predictor::{Prediction, Predictor};
 

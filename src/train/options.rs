@@ -32,12 +32,11 @@ pub struct Lesson {
 
 impl Default for Lesson {
     fn default() -> Self {
-        let class_weights = Vec::new();
         Self {
             epochs: 1,
             shuffle: true,
             label_smoothing: 0.0,
-            class_weights,
+            class_weights: Vec::new(),
             clip_norm: None,
             augment: None,
             fixed_statistics: false,

@@ -13,7 +13,7 @@ use crate::program::mix;
 use crate::runtime::Watch;
 
 /// All that carries from one step to the next, besides the model.
-pub(super) struct State {
+pub(super) struct TrainerState {
     pub counters: Counters,
     /// Laid out like the parameters.
     pub moments: Vec<Buffer>,
@@ -30,7 +30,7 @@ pub(super) struct Counters {
     moments: usize,
 }
 
-impl State {
+impl TrainerState {
     pub fn new(seed: u64) -> Self {
         Self {
             counters: Counters { seed, epochs: 0, steps: Vec::new(), moments: 0 },

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::double_buffer::DoubleBuffer;
-use super::state::State;
+use super::state::TrainerState;
 use super::{Lesson, Optimizer};
 use crate::compile::Plan;
 use crate::data::{Samples, Targets};
@@ -52,7 +52,7 @@ pub struct Trainer {
     /// What computes the loss of a model whose loss is [`Function`](crate::network::Loss::Function).
     pub loss_function: Option<Arc<dyn LossFunction>>,
     engine: Engine,
-    pub(super) state: State,
+    pub(super) state: TrainerState,
     /// Kept from epoch to epoch, so that neither planning nor allocation is repeated.
     runner: Option<Runner>,
     weights: DoubleBuffer,
@@ -66,7 +66,7 @@ impl Trainer {
             frozen: Vec::new(),
             loss_function: None,
             engine,
-            state: State::new(seed),
+            state: TrainerState::new(seed),
             runner: None,
             weights: DoubleBuffer::default(),
         }
@@ -260,7 +260,8 @@ impl Trainer {
         // A young model's statistics go stale fast, and its first must replace the initial ones.
         let youth = 3.0 / (model.tracked_steps as f32 + 3.0);
         let previous = self.weights.swap(model, watch)?;
-        let (parameters, State { counters, moments }) = (model.parameters_mut()?, &mut self.state);
+        let (parameters, TrainerState { counters, moments }) =
+            (model.parameters_mut()?, &mut self.state);
         for tensor in runner.plan().learned() {
             counters.steps[tensor] += 1;
         }
@@ -279,7 +280,7 @@ impl Trainer {
 
     /// Takes up the state that [`Self::export`] gave.
     pub fn import(&mut self, network: &Network, state: &Attachment) -> Result<()> {
-        State::import(network, state).map(|state| self.state = state)
+        TrainerState::import(network, state).map(|state| self.state = state)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use super::blocks::Block;
 use super::cells::{Cells, Splitter, shown};
-use super::columns::{self, Columns, Evidence, Role};
+use super::columns::{Columns, Role};
+use super::content::is_image;
+use super::evidence::Evidence;
 use super::line::Line;
 use super::{NAME_THE_ENCODING, TextOptions, decimals, header};
 use crate::Result;
@@ -118,8 +120,7 @@ fn find_separator<'a>(
             if cells.len() > 1 {
                 // After a space, a file's name may be the end of a longer name.
                 let whole = if separator == b' ' { 1 } else { usize::MAX };
-                let files =
-                    cells.iter().take(whole).filter(|cell| columns::is_image(cell, options));
+                let files = cells.iter().take(whole).filter(|cell| is_image(cell, options));
                 understood += cells.iter().filter_map(decimals::parse).count() + 4 * files.count();
                 lines_split += 1;
             }

@@ -1,7 +1,7 @@
 //! What one line at the start of a file looks like.
 
 use super::cells::{Cells, Splitter};
-use super::{TextOptions, columns, decimals, names};
+use super::{TextOptions, content, decimals, names};
 use crate::Result;
 use crate::data::source::append;
 
@@ -37,7 +37,7 @@ impl Line {
             separator: cells.separator,
             width: cells.len(),
             numbers: if comment.is_some() { 0 } else { numbers.count() },
-            names_a_file: cells.iter().any(|cell| columns::is_image(cell, options)),
+            names_a_file: cells.iter().any(|cell| content::is_image(cell, options)),
         })
     }
 

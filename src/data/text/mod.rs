@@ -6,12 +6,16 @@
 mod blocks;
 mod cells;
 mod columns;
+mod content;
 mod decimals;
+mod evidence;
+mod fault;
 mod header;
 mod layout;
 mod line;
 mod names;
 mod order;
+mod plain;
 mod rows;
 
 use rayon::prelude::*;

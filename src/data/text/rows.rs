@@ -1,18 +1,19 @@
 //! Parses the samples in a block of lines.
 
-use memchr::memchr_iter;
 use ndarray::ArrayD;
 
 use super::blocks::Block;
-use super::cells::{Cells, Splitter, shown, trim};
-use super::columns::{Role, flag, flag_or_empty};
+use super::cells::{Cells, Splitter, trim};
+use super::columns::Role;
+use super::content::{flag, flag_or_empty, is_text};
 use super::decimals::{self, Marks};
+use super::fault::Fault;
 use super::layout::Layout;
-use super::{NAME_THE_ENCODING, Table, order};
+use super::plain::{plain_bytes, plain_floats};
+use super::{Table, order};
 use crate::Error;
 use crate::data::Numbers;
 use crate::data::source::{append, reserve};
-use crate::error::invalid;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,19 +31,6 @@ pub struct Rows {
     /// These count only if every label is a number. Among words, 1.10 and 1,5 are names.
     label_marks: Marks,
     has_words: bool,
-}
-
-/// Why a line is not a sample.
-enum Fault {
-    Width,
-    Cell(usize),
-    Memory(Error),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Memory(error)
-    }
 }
 
 impl Rows {
@@ -236,147 +224,4 @@ fn arranged<T: Copy>(
         }
     }
     Ok(ArrayD::from_shape_vec(&shape[..], values).expect("each line gave a whole row"))
-}
-
-fn is_text(cell: &[u8]) -> bool {
-    !is_placeholder(cell) && str::from_utf8(cell).is_ok()
-}
-
-/// What Python, R, databases and spreadsheets write for a missing value. `na`, `Nan` and `None`
-/// may be classes.
-fn is_placeholder(cell: &[u8]) -> bool {
-    const KNOWN: [&str; 14] = [
-        "NA", "<NA>", "N/A", "n/a", "#N/A", "#NAME?", "NaN", "nan", "-nan", "NAN", "NaT", "NULL",
-        "null", "\\N",
-    ];
-    KNOWN.iter().any(|known| known.as_bytes() == cell) || matches!(cell, [b'#', _, _, _, .., b'!'])
-}
-
-/// The fast path: takes up to `most` cells that are 0 to 255 in bare digits, each with its
-/// separator, and returns how much of `text` they were.
-fn plain_bytes(text: &[u8], separator: u8, most: usize, values: &mut Vec<u8>) -> Result<usize> {
-    let most = most.min(text.len() / 2);
-    reserve(values, most)?;
-    let full = values.len() + most;
-    let four_zeros = [[b'0', separator]; 4];
-    let digit = |byte: u8| u16::from(byte.wrapping_sub(b'0'));
-    let mut rest = text;
-    while values.len() < full {
-        // Most of a scanned page or digit is background.
-        if rest.starts_with(four_zeros.as_flattened()) && values.len() + 4 <= full {
-            values.extend_from_slice(&[0; 4]);
-            rest = &rest[8..];
-            continue;
-        }
-        let (value, length) = match *rest {
-            [a @ b'0'..=b'9', end, ..] if end == separator => (digit(a), 2),
-            [a @ b'0'..=b'9', b @ b'0'..=b'9', end, ..] if end == separator => {
-                (digit(a) * 10 + digit(b), 3)
-            }
-            [a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', end, ..] if end == separator => {
-                (digit(a) * 100 + digit(b) * 10 + digit(c), 4)
-            }
-            _ => break,
-        };
-        let Ok(value) = u8::try_from(value) else {
-            break;
-        };
-        values.push(value);
-        rest = &rest[length..];
-    }
-    Ok(text.len() - rest.len())
-}
-
-/// Likewise for finite numbers with a decimal point.
-fn plain_floats(text: &[u8], separator: u8, most: usize, values: &mut Vec<f32>) -> Result<usize> {
-    reserve(values, most.min(text.len() / 2))?;
-    let mut rest = text;
-    for _ in 0..most {
-        match fast_float2::parse_partial::<f32, _>(rest) {
-            Ok((value, length)) if value.is_finite() && rest.get(length) == Some(&separator) => {
-                values.push(value);
-                rest = &rest[length + 1..];
-            }
-            _ => break,
-        }
-    }
-    Ok(text.len() - rest.len())
-}
-
-impl Fault {
-    fn explain(self, line: &[u8], cells: Cells, number: usize, layout: &Layout) -> Error {
-        let (found, width) = (cells.len(), layout.width);
-        let column = match self {
-            Self::Memory(error) => return error,
-            _ if found != width && memchr_iter(b'"', line).count() % 2 == 1 => {
-                return invalid!("line {number} opens a quote and does not close it");
-            }
-            Self::Cell(column) if found == width || column + 1 >= found => column,
-            // Lines of tags and of flags differ in length, so theirs is no sign of a shift.
-            Self::Cell(column) if layout.tags.is_some() && layout.ends_in_labels() => column,
-            Self::Cell(column) if found < width && layout.columns.count(Role::Class) > 0 => column,
-            _ => {
-                let column = found.min(width) + 1;
-                let others = layout.header().map_or("other lines have", |_| "the header has");
-                let advice = match &layout.tags {
-                    _ if found < width || layout.columns.count(Role::Label) == 0 => "",
-                    Some(_) => {
-                        ". Put quotes around each line's tags, or make theirs the last column of a header"
-                    }
-                    None if layout.ends_in_labels() => {
-                        ". If the further cells are tags, pass tags=\",\""
-                    }
-                    None => "",
-                };
-                return invalid!(
-                    "line {number}, column {column}: the line has {found} cell{}, but {others} {width}{advice}",
-                    if found == 1 { "" } else { "s" }
-                );
-            }
-        };
-        let cell = cells.get(column);
-        let name =
-            layout.header().filter(|_| column < width).map(|header| shown(header.get(column)));
-        let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
-        let could_be_label = (column == 0 || column + 1 == width)
-            && number == layout.first_line
-            && layout.columns.count(Role::Label) == 0;
-        let role = layout.columns.roles().nth(column);
-        let problem = match decimals::parse(cell) {
-            _ if cell.is_empty() && role == Some(Role::Label) => {
-                "the cell is empty. If this column holds tags, pass what lies between them, as in \
-                 tags=\" \""
-                    .to_owned()
-            }
-            _ if cell.is_empty() && role == Some(Role::Class) => {
-                "the cell is empty. If these columns are tags and that means 0, pass tags=\" \""
-                    .to_owned()
-            }
-            _ if cell.is_empty() => "the cell is empty".to_owned(),
-            _ if str::from_utf8(cell).is_err() => {
-                format!("{} is not UTF-8 text. {NAME_THE_ENCODING}", shown(cell))
-            }
-            _ if is_placeholder(cell) => format!("{} marks a missing value", shown(cell)),
-            _ if role == Some(Role::Class) => {
-                format!(
-                    "{} is not 0 or 1, as in a class's column. If these columns are no classes, \
-                     pass label_index",
-                    shown(cell)
-                )
-            }
-            Some(_) => format!("{} is not a finite number", shown(cell)),
-            None if could_be_label => format!(
-                "{} is not a number. If this column holds the labels, pass label_index=\"{}\". \
-                 If it names images, pass image_folder",
-                shown(cell),
-                if column == 0 { "first" } else { "last" }
-            ),
-            None if cell[0].is_ascii_digit() && cell[cell.len() - 1].is_ascii_digit() => format!(
-                "{} is not a number. Check the separator, and use no thousands separators",
-                shown(cell)
-            ),
-            None => format!("{} is not a number", shown(cell)),
-        };
-        invalid!("line {number}, column {}{name}: {problem}", column + 1)
-    }
 }
