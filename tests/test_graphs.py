@@ -143,6 +143,17 @@ def test_restored_images_keep_the_targets_axes_at_any_size(channel):
         assert cnn.predict(RNG.random((3, *size, 1))).shape == (3, *size, *channel)
 
 
+@pytest.mark.parametrize("shape", [(2, 0, 8, 1), (2, 8, 0, 1)])
+def test_an_empty_crop_is_refused_for_its_size(shape):
+    images, ends = RNG.random((4, 8, 8)), [Layer.buildGlobalSampLayer(), Layer.buildDenseLayer(1)]
+    masks, values = CNN(unet()), CNN([Layer.buildInputLayer(8), conv(), *ends])
+    masks.train(Dataset(images, (images > 0.5).astype(int)), 1)
+    values.train(Dataset(images, images.mean(axis=(1, 2))), 1)
+    for call in (masks.predict, masks.predict_proba, values.predict, values.forward):
+        with pytest.raises(ValueError, match="do not fit the network"):
+            call(np.zeros(shape))
+
+
 def test_signals_of_any_length():
     layers = [Layer.buildInputLayer((1, 16), channels=2), Layer.buildConvLayer(3, (1, 5))]
     assert CNN(layers).forward(RNG.random((4, 30, 2))).shape == (4, 1, 26, 3)

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::summary::{RARE, Summary, hot_pixels};
+use super::summary::{RARE, Summary, Test, hot_pixels};
 use super::{Samples, Scaling};
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -81,9 +81,11 @@ pub struct FileScale {
 impl ValueRange {
     /// Finds the scale of a training set.
     pub fn survey(samples: &Samples) -> Result<Self> {
+        ensure!(samples.values() > 0, "the images have no pixels");
         let (mut lows, mut highs, mut levels) = (Vec::new(), Vec::new(), Vec::new());
         samples.survey(SURVEYED.min(RANKED_VALUES / samples.values()).max(4), |values| {
-            let image = Summary::of_floats(values, samples.sides()[2]);
+            let floats = &*values;
+            let image = Summary::new(&floats, samples.sides()[2]);
             lows.push(image.low);
             highs.push(image.high);
             if !image.is_blank() {
@@ -131,7 +133,7 @@ impl ValueRange {
     /// The range after more training. One that was not measured gives way to one that is.
     pub fn including(self, samples: &Samples) -> Result<Self> {
         match self.profile {
-            Some(profile) if profile.typical > 0.0 => self.widened(samples),
+            Some(profile) if profile.typical > 0.0 && samples.values() > 0 => self.widened(samples),
             _ => Self::survey(samples),
         }
     }
@@ -147,9 +149,9 @@ impl ValueRange {
             }
             varied += 1;
             for kind in MISFITS {
-                misfits[kind as usize] += usize::from(self.is(kind, &image));
+                misfits[kind as usize] += usize::from(self.is(kind, image));
             }
-            if self.is(Misfit::Bright, &image) {
+            if self.is(Misfit::Bright, image) {
                 profile.brightest = profile.brightest.max(image.peak());
             }
             profile.dimmest = profile.dimmest.min(image.peak());
@@ -164,7 +166,8 @@ impl ValueRange {
 
     /// Refuses images on a plainly different scale.
     pub fn check(&self, samples: &Samples) -> Result<()> {
-        if self.profile().typical == 0.0 {
+        // Images with no pixels have no scale, and are refused for their shape.
+        if self.profile().typical == 0.0 || samples.values() == 0 {
             return Ok(());
         }
         let step = samples.values().div_ceil(GLANCED_VALUES);
@@ -232,17 +235,18 @@ impl ValueRange {
     fn is(&self, kind: Misfit, image: &Summary) -> bool {
         let Profile { white, typical, .. } = self.profile();
         match kind {
-            Misfit::Dim => !image.has_more_from(hot_pixels(image.nonzero), typical / OTHER_SCALE),
+            Misfit::Dim => !image
+                .has_more_than(hot_pixels(image.nonzero), Test::Reaches(typical / OTHER_SCALE)),
             Misfit::Bright => {
                 let bound = (typical * OTHER_SCALE).min(2.0 * white.unwrap_or(f32::INFINITY));
                 // In a sparse image, such as of stars, the few bright pixels are the signal.
                 let hot = hot_pixels(image.len).min((image.nonzero / 2).max(2));
                 image.peak() > bound.max(2.0 * self.peak())
-                    && image.has_more_than(hot, |value| value.abs() > bound)
+                    && image.has_more_than(hot, Test::Exceeds(bound))
             }
             Misfit::Negative => {
                 let bound = -typical / 4.0;
-                image.low < bound && image.has_more_than(image.len / 4, |value| value < bound)
+                image.low < bound && image.has_more_than(image.len / 4, Test::Below(bound))
             }
             Misfit::Unsigned => image.low >= 0.0,
         }
@@ -268,7 +272,8 @@ impl ValueRange {
         let tolerated = self.profile().tolerated;
         let mut tally = Tally { low: f32::MAX, high: f32::MIN, ..Tally::default() };
         samples.survey_lines(limit, step, |values| {
-            let image = Summary::of_floats(values, samples.sides()[2]);
+            let floats = &*values;
+            let image = Summary::new(&floats, samples.sides()[2]);
             if image.is_blank() {
                 return;
             }

@@ -80,15 +80,16 @@ pub(super) trait Storage: Sync {
     /// Says that an image will soon be read.
     fn read_ahead(&self, _row: usize) {}
 
-    /// All the images, if they are bytes that lie in order.
-    fn bytes(&self) -> Option<&[u8]> {
-        None
+    /// Gives `visit` an image's summary, or returns false if its values do not lie in order.
+    fn summarize(&self, _row: usize, _visit: &mut dyn FnMut(&Summary)) -> bool {
+        false
     }
 }
 
 impl<T: Pixel> Storage for ArrayView4<'_, T> {
-    fn bytes(&self) -> Option<&[u8]> {
-        self.as_slice().and_then(T::as_bytes)
+    fn summarize(&self, row: usize, visit: &mut dyn FnMut(&Summary)) -> bool {
+        let image = self.index_axis(Axis(0), row);
+        image.as_slice().map(|values| visit(&Summary::new(&values, image.dim().2))).is_some()
     }
 
     fn read_ahead(&self, row: usize) {
@@ -223,16 +224,13 @@ impl<'a> Samples<'a> {
     }
 
     /// Calls `visit` with the summary of every sample.
-    pub(super) fn summarize_all(&self, mut visit: impl FnMut(Summary)) -> Result<()> {
-        let (values, channels) = (self.values(), self.shape[3]);
-        let limit = SEARCHED_VALUES / values;
-        let Some(bytes) = self.storage.bytes() else {
-            return self.visit(limit, 1, |floats| visit(Summary::of_floats(floats, channels)));
-        };
-        for index in self.spread(limit) {
-            visit(Summary::of_bytes(&bytes[self.row(index) * values..][..values], channels));
+    pub(super) fn summarize_all(&self, mut visit: impl FnMut(&Summary)) -> Result<()> {
+        let limit = SEARCHED_VALUES / self.values();
+        // All the images are laid out alike, so this fails at the first or not at all.
+        if self.spread(limit).all(|index| self.storage.summarize(self.row(index), &mut visit)) {
+            return Ok(());
         }
-        Ok(())
+        self.visit(limit, 1, |floats| visit(&Summary::new(&&*floats, self.shape[3])))
     }
 
     /// The indices of at most `limit` samples, evenly spread. Each is read ahead as it is taken.

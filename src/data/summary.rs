@@ -1,6 +1,7 @@
 //! The figures of one image that its scale is judged by.
 //!
-//! Every training image is summarised in each call to train, so bytes are read as they are.
+//! Every training image is summarised in each call to train, so values are read where they lie,
+//! in their own type, and a count ends as soon as its answer is known.
 
 use fearless_simd::{f32x8, prelude::*, u8x32};
 
@@ -17,14 +18,19 @@ pub(super) fn hot_pixels(values: usize) -> usize {
     (values / RARE).max(2).min(values.saturating_sub(1) / 2)
 }
 
+/// The values to count.
 #[derive(Clone, Copy)]
-enum Values<'a> {
-    Bytes(&'a [u8]),
-    Floats(&'a [f32]),
+pub(super) enum Test {
+    /// At least this far from zero.
+    Reaches(f32),
+    /// Further than this from zero.
+    Exceeds(f32),
+    Below(f32),
+    Not(f32),
 }
 
 pub(super) struct Summary<'a> {
-    values: Values<'a>,
+    values: &'a dyn Values,
     channels: usize,
     pub len: usize,
     pub low: f32,
@@ -34,84 +40,17 @@ pub(super) struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    pub fn of_floats(values: &'a [f32], channels: usize) -> Self {
-        let (vectors, rest) = values.as_chunks::<8>();
-        let (mut low, mut high, mut fractional) = vectorized!(Level::new(), simd => {
-            let [mut low, mut high, mut fraction] =
-                [f32::MAX, f32::MIN, 0.0].map(|start| f32x8::splat(simd, start));
-            for lanes in vectors {
-                let vector = f32x8::load_array(simd, *lanes);
-                (low, high) = (vector.min(low), vector.max(high));
-                fraction = (vector - vector.floor()).max(fraction);
-            }
-            (low.reduce_min(), high.reduce_max(), fraction.reduce_max() > 0.0)
-        });
-        for &value in rest {
-            (low, high) = (low.min(value), high.max(value));
-            fractional |= value.fract() != 0.0;
-        }
-        let nonzero = vectorized!(Level::new(), _ => count(values, |value| value != 0.0));
-        let (len, values) = (values.len(), Values::Floats(values));
-        Self { values, channels, len, low, high, fractional, nonzero }
-    }
-
-    pub fn of_bytes(values: &'a [u8], channels: usize) -> Self {
-        let (vectors, rest) = values.as_chunks::<32>();
-        let (low, high, nonzero) = vectorized!(Level::new(), simd => {
-            let [mut low, mut high] = [u8::MAX, 0].map(|start| u8x32::splat(simd, start));
-            let mut nonzero = 0;
-            for lanes in vectors {
-                let vector = u8x32::load_array(simd, *lanes);
-                (low, high) = (vector.min(low), vector.max(high));
-                nonzero += 32 - vector.simd_eq(0).to_bitmask().count_ones() as usize;
-            }
-            // These overlap the last whole vector, which changes neither end.
-            if let Some(lanes) = values.last_chunk::<32>() {
-                let vector = u8x32::load_array(simd, *lanes);
-                let zeros = vector.simd_eq(0).to_bitmask() >> (32 - rest.len());
-                let nonzero = nonzero + rest.len() - zeros.count_ones() as usize;
-                return (vector.min(low).reduce_min(), vector.max(high).reduce_max(), nonzero);
-            }
-            rest.iter().fold((u8::MAX, 0, 0), |(low, high, nonzero), &value| {
-                (value.min(low), value.max(high), nonzero + usize::from(value != 0))
-            })
-        });
-        let (len, values) = (values.len(), Values::Bytes(values));
-        Self {
-            values,
-            channels,
-            len,
-            low: low.into(),
-            high: high.into(),
-            fractional: false,
-            nonzero,
-        }
+    pub fn new<T: Pixel>(values: &'a &[T], channels: usize) -> Self {
+        let (low, high, fractional, nonzero) = match T::as_bytes(values) {
+            Some(bytes) => scan_bytes(bytes),
+            None => scan(values),
+        };
+        Self { values, channels, len: values.len(), low, high, fractional, nonzero }
     }
 
     /// Whether more than `limit` of the values pass a test.
-    pub fn has_more_than(&self, limit: usize, test: impl Fn(f32) -> bool + Copy) -> bool {
-        match self.values {
-            Values::Bytes(values) => has_more_than(values, limit, test),
-            Values::Floats(values) => has_more_than(values, limit, test),
-        }
-    }
-
-    /// Whether more than `limit` of the values are at least `bound` from zero.
-    pub fn has_more_from(&self, limit: usize, bound: f32) -> bool {
-        let (Values::Bytes(values), 0.0..=255.0) = (self.values, bound) else {
-            return self.has_more_than(limit, |value| value.abs() >= bound);
-        };
-        let (vectors, rest) = values.as_chunks::<32>();
-        vectorized!(Level::new(), simd => {
-            let (bound, mut total) = (bound.ceil() as u8, 0);
-            for lanes in vectors {
-                total += u8x32::load_array(simd, *lanes).simd_ge(bound).to_bitmask().count_ones() as usize;
-                if total > limit {
-                    return true;
-                }
-            }
-            total + rest.iter().filter(|&&value| value >= bound).count() > limit
-        })
+    pub fn has_more_than(&self, limit: usize, test: Test) -> bool {
+        self.values.has_more_than(limit, test)
     }
 
     pub fn peak(&self) -> f32 {
@@ -120,26 +59,96 @@ impl<'a> Summary<'a> {
 
     /// Whether it is all of one colour, but for a hot pixel or two.
     pub fn is_blank(&self) -> bool {
-        let (hot, low) = (hot_pixels(self.len).min(2), self.low);
-        let is_one_colour = || match self.values {
-            Values::Bytes(values) => repeats(values, self.channels),
-            Values::Floats(values) => repeats(values, self.channels),
-        };
+        let hot = hot_pixels(self.len).min(2);
         self.nonzero <= hot
-            || low != 0.0 && !self.has_more_than(hot, |value| value != low)
-            || self.channels > 1 && is_one_colour()
+            || self.low != 0.0 && !self.has_more_than(hot, Test::Not(self.low))
+            || self.channels > 1 && self.values.repeat_after(self.channels)
     }
 }
 
-fn repeats<T: PartialEq>(values: &[T], period: usize) -> bool {
-    values.len() > period && values[period..] == values[..values.len() - period]
+/// Values of any type.
+trait Values {
+    fn has_more_than(&self, limit: usize, test: Test) -> bool;
+    fn repeat_after(&self, period: usize) -> bool;
 }
 
-fn has_more_than<T: Pixel>(values: &[T], limit: usize, test: impl Fn(f32) -> bool + Copy) -> bool {
+impl<T: Pixel> Values for &[T] {
+    fn has_more_than(&self, limit: usize, test: Test) -> bool {
+        match (test, T::as_bytes(self)) {
+            (Test::Reaches(bound @ 0.0..=255.0), Some(bytes)) => {
+                more_bytes_reach(bytes, limit, bound.ceil() as u8)
+            }
+            (Test::Reaches(bound), _) => more_pass(self, limit, move |x| x.abs() >= bound),
+            (Test::Exceeds(bound), _) => more_pass(self, limit, move |x| x.abs() > bound),
+            (Test::Below(bound), _) => more_pass(self, limit, move |x| x < bound),
+            // The first few values nearly always settle this one.
+            (Test::Not(value), _) => {
+                self.iter().filter(|x| x.to_f32() != value).nth(limit).is_some()
+            }
+        }
+    }
+
+    fn repeat_after(&self, period: usize) -> bool {
+        let mut pairs = self.iter().zip(&self[period..]);
+        self.len() > period && pairs.all(|(a, b)| a.to_f32() == b.to_f32())
+    }
+}
+
+/// The lowest and the highest value, whether any has a fraction, and how many are not zero.
+fn scan<T: Pixel>(values: &[T]) -> (f32, f32, bool, usize) {
+    let (vectors, rest) = values.as_chunks::<8>();
+    let (mut low, mut high, mut fractional, mut zeros) = vectorized!(Level::new(), simd => {
+        let [mut low, mut high, mut fraction] =
+            [f32::MAX, f32::MIN, 0.0].map(|start| f32x8::splat(simd, start));
+        let mut zeros = 0;
+        for lanes in vectors {
+            let mut floats = [0.0; 8];
+            for lane in 0..8 {
+                floats[lane] = lanes[lane].to_f32();
+            }
+            let vector = f32x8::load_array(simd, floats);
+            (low, high) = (vector.min(low), vector.max(high));
+            fraction = (vector - vector.floor()).max(fraction);
+            zeros += vector.simd_eq(0.0).to_bitmask().count_ones() as usize;
+        }
+        (low.reduce_min(), high.reduce_max(), fraction.reduce_max() > 0.0, zeros)
+    });
+    for value in rest.iter().map(|value| value.to_f32()) {
+        (low, high) = (low.min(value), high.max(value));
+        fractional |= value.fract() != 0.0;
+        zeros += usize::from(value == 0.0);
+    }
+    (low, high, fractional, values.len() - zeros)
+}
+
+/// The same, 32 values at a time.
+fn scan_bytes(values: &[u8]) -> (f32, f32, bool, usize) {
+    let (vectors, rest) = values.as_chunks::<32>();
+    let Some(&last) = values.last_chunk::<32>() else { return scan(values) };
+    vectorized!(Level::new(), simd => {
+        // These overlap the last whole vector, so only the zeros in the rest are counted.
+        let last = u8x32::load_array(simd, last);
+        let mut zeros = (last.simd_eq(0).to_bitmask() >> (32 - rest.len())).count_ones() as usize;
+        let (mut low, mut high) = (last, last);
+        for lanes in vectors {
+            let vector = u8x32::load_array(simd, *lanes);
+            (low, high) = (vector.min(low), vector.max(high));
+            zeros += vector.simd_eq(0).to_bitmask().count_ones() as usize;
+        }
+        (low.reduce_min().into(), high.reduce_max().into(), false, values.len() - zeros)
+    })
+}
+
+fn more_pass<T: Pixel>(values: &[T], limit: usize, test: impl Fn(f32) -> bool) -> bool {
     vectorized!(Level::new(), _ => {
         let mut total = 0;
         for run in values.chunks(COUNTED_TOGETHER) {
-            total += count(run, test);
+            // Sums of 32 bits fill the vectors as the values do.
+            let mut count = 0u32;
+            for value in run {
+                count += u32::from(test(value.to_f32()));
+            }
+            total += count as usize;
             if total > limit {
                 return true;
             }
@@ -148,14 +157,19 @@ fn has_more_than<T: Pixel>(values: &[T], limit: usize, test: impl Fn(f32) -> boo
     })
 }
 
-#[inline(always)]
-fn count<T: Pixel>(values: &[T], test: impl Fn(f32) -> bool) -> usize {
-    // Sums of 32 bits fill the vectors as the values do.
-    let mut sum = 0u32;
-    for value in values {
-        sum = sum.wrapping_add(u32::from(test(value.to_f32())));
-    }
-    sum as usize
+fn more_bytes_reach(values: &[u8], limit: usize, bound: u8) -> bool {
+    let (vectors, rest) = values.as_chunks::<32>();
+    vectorized!(Level::new(), simd => {
+        let mut total = 0;
+        for lanes in vectors {
+            let passed = u8x32::load_array(simd, *lanes).simd_ge(bound);
+            total += passed.to_bitmask().count_ones() as usize;
+            if total > limit {
+                return true;
+            }
+        }
+        total + rest.iter().filter(|&&value| value >= bound).count() > limit
+    })
 }
 
 #[cfg(test)]
@@ -175,16 +189,21 @@ mod tests {
                 let counted = |test: fn(&&u8) -> bool| bytes.iter().filter(test).count();
                 let ends =
                     [bytes.iter().min(), bytes.iter().max()].map(|end| f32::from(*end.unwrap()));
-                let both =
-                    [Summary::of_bytes(&bytes, channels), Summary::of_floats(&floats, channels)];
+                let slices = (&bytes[..], &floats[..]);
+                let both = [Summary::new(&slices.0, channels), Summary::new(&slices.1, channels)];
                 for summary in &both {
                     assert_eq!([summary.low, summary.high], ends);
                     assert_eq!(summary.nonzero, counted(|&&byte| byte != 0));
-                    let bright = counted(|&&byte| byte > 99);
-                    assert!(!summary.has_more_from(bright, 99.5));
-                    assert!(bright == 0 || summary.has_more_from(bright - 1, 99.5));
-                    assert!(!summary.has_more_than(bright, |value| value > 99.0));
-                    assert!(bright == 0 || summary.has_more_than(bright - 1, |value| value > 99.0));
+                    for (test, count) in [
+                        (Test::Reaches(99.5), counted(|&&byte| byte > 99)),
+                        (Test::Reaches(7.0), counted(|&&byte| byte >= 7)),
+                        (Test::Exceeds(7.0), counted(|&&byte| byte > 7)),
+                        (Test::Below(7.0), counted(|&&byte| byte < 7)),
+                        (Test::Not(7.0), counted(|&&byte| byte != 7)),
+                    ] {
+                        assert!(!summary.has_more_than(count, test));
+                        assert!(count == 0 || summary.has_more_than(count - 1, test));
+                    }
                 }
                 assert_eq!(both[0].is_blank(), both[1].is_blank());
             }

@@ -64,7 +64,7 @@ class Structure:
         """Return the height, width and channels of the output for images of that shape."""
         if image == self.input:
             return self.sides(-1)
-        if self.keeps_size:
+        if self.keeps_size and all(image):
             return (*image[:2], self.sides(-1)[2])
         return tuple(self._network.output_sides(image))
 
