@@ -102,6 +102,9 @@ impl Predictor {
         let mut outputs = memory::zeros(samples.len().saturating_mul(values), "the outputs")?;
         let mut totals = [0.0; 2];
         for positions in pieces(0..samples.len(), plan.options.batch) {
+            if positions.start > 0 {
+                watch.tick();
+            }
             samples.read_ahead(positions.end..positions.end + positions.len());
             let into = &mut outputs[positions.start * values..positions.end * values];
             runner.run(self.model.parameters(), &Batch::new(&feed, positions), watch)?;

@@ -199,6 +199,8 @@ impl Trainer {
             let mut batch = Batch::new(&feed, whole.start + own.start..whole.start + own.end);
             (batch.total_images, batch.ranks) = (whole.len(), epoch.ranks);
             batch.loss_function = loss_function.as_deref();
+            // A run looks at the clock only during long work, which a small network never has.
+            watch.tick();
             runner.run(model.parameters(), &batch, watch)?;
             let mut totals = runner.metrics().to_array();
             epoch.ranks.map_or(Ok(()), |ranks| ranks.sum_doubles(&mut totals))?;
