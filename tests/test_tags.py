@@ -201,6 +201,12 @@ def test_columns_of_flags_may_have_notes_beside_them(folder, place, note, tags):
     assert (data.labels.tolist(), data.describe()["ignored_columns"]) == (LISTS, ["Field notes"])
 
 
+@pytest.mark.parametrize("note", ["", "dim"])
+def test_notes_do_not_hide_the_one_column_of_labels(folder, note):
+    path = listing(folder, [["oak", note], ["ash", ""]], ["file", "tree", "notes"])
+    assert Dataset.load(path).labels.tolist() == ["oak", "ash"]
+
+
 def test_another_column_of_words_beside_flags_may_be_the_labels(folder):
     path = listing(folder, [[*row, "oak"] for row in FLAGS.astype(int)], ["file", *NAMES, "tree"])
     with pytest.raises(ValueError, match=r'"tree" may hold the labels.*name it "notes"'):

@@ -25,7 +25,7 @@ pub enum Kind {
     Key,
     /// No value, and perhaps the labels.
     Spare,
-    /// Named like `notes`, and not of zeros and ones. It is the labels only if it is asked for.
+    /// Named like `notes`, and not of zeros and ones. Any other column is likelier the labels.
     Notes,
 }
 
@@ -229,7 +229,10 @@ impl Evidence<'_> {
             LabelColumn::Named(name) => return self.require(name).map(Some),
             LabelColumn::Auto => {
                 let is_list = kinds.contains(&Kind::File);
-                let only = candidates.next().filter(|_| is_list && candidates.count() == 0);
+                // Notes beside the one other column leave no doubt.
+                let has_more = candidates.clone().any(|column| kinds[column] != Kind::Notes);
+                let mut rest = candidates.filter(|&c| !has_more || kinds[c] != Kind::Notes);
+                let only = rest.next().filter(|_| is_list && rest.count() == 0);
                 let tags =
                     self.find("tags").or(self.find("labels")).filter(|_| options.tags.is_some());
                 return Ok(self.find(LABEL).or(tags).or(only));
