@@ -82,22 +82,24 @@ def kinds_of(stages: list[str]) -> list[tuple[str, str]]:
     """Each stage's label, with how its work is divided."""
     parts = [re.fullmatch(r"(.*) \[(.*)\]", stage).groups() for stage in stages]
     parts = [(label, how) for label, how in parts if how != "once"]
-    repacking = len(list(takewhile(lambda part: part[1] == "each batch", parts)))
+    repacking = len(list(takewhile(lambda part: part[1].startswith("each batch"), parts)))
 
     def kind(index: int, label: str, how: str) -> str:
         if "at a time" in how:
             return "by image"
         if index < repacking:
             return "repacking"
-        if how == "each batch":
+        if how.startswith("each batch"):
             return "alone" if SERIAL.search(label) else "finishing"
         return "divided"
 
     return [(label, kind(index, label, how)) for index, (label, how) in enumerate(parts)]
 
 
-def count_barriers(kinds: list[str]) -> int:
-    """Threads meet after each stretch that goes by image, each divided stage, and the update."""
+def count_barriers(stages: list[str]) -> int:
+    """Threads meet after each stretch by image, each divided stage or chain, and the update."""
+    chained = re.compile(r"\[whole batch, (?!1 of)\d+ of")
+    kinds = [kind for _, kind in kinds_of([one for one in stages if not chained.search(one)])]
     stretches = groupby("by image" if kind == "finishing" else kind for kind in kinds)
     joined = sum(kind in ("by image", "repacking") for kind, _ in stretches)
     return joined + kinds.count("divided") + 1
@@ -154,7 +156,7 @@ def measure_steps(case: Case, counts: list[int], repeats: int) -> list[Step]:
         seconds = Counter(alone=loop, clearing=clearing * (shards - 1))
         for label in by_label.keys() & kind_of.keys():
             seconds[kind_of[label]] += by_label[label] / steps
-        barriers = count_barriers([kind for _, kind in kinds])
+        barriers = count_barriers(stages)
         results.append(Step(cores, shards, case.batch, barriers, seconds))
     return results
 
