@@ -305,11 +305,9 @@ impl<'a> Gemm<'a> {
                 while let Some(here) = place {
                     place = next(here);
                     let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
+                    // A lone row uses each weight once, as fast as memory gives it.
                     if let ([row], false) = (self.rows, DEPTHWISE) {
-                        match N {
-                            1 | 2 => strip.row::<S, V, 4>(simd, *row),
-                            _ => strip.row::<S, V, 2>(simd, *row),
-                        }
+                        strip.tile::<S, V, 1, false>(simd, &[*row]);
                         continue;
                     }
                     let background = self.background.filter(|background| background.is_busy());

@@ -106,13 +106,6 @@ fn every_partial_tile() {
 }
 
 #[test]
-fn a_lone_row_at_every_remainder_of_its_depth() {
-    for (depth, end) in (0..10).flat_map(|depth| (1..=10).map(move |end| (depth, end))) {
-        check(Case { rows: 1, depth, columns: 0..end, depthwise: false });
-    }
-}
-
-#[test]
 fn below_at_and_above_the_cache_blocks() {
     for depth in [0, DEPTH_BLOCK - 1, DEPTH_BLOCK, DEPTH_BLOCK + 1, 2 * DEPTH_BLOCK + 1] {
         for rows in [1, 2, 3, ROW_BLOCK - 1, ROW_BLOCK, ROW_BLOCK + 1] {

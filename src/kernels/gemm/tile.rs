@@ -174,46 +174,9 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         }
     }
 
-    /// The microkernel for a lone row. Its depth is dealt out to WAYS sums, which need not wait for
-    /// one another.
-    #[inline(always)]
-    pub fn row<S: Simd, V: Vector<S>, const WAYS: usize>(&self, simd: S, row: [u32; 2]) {
-        let (a, mut ways) =
-            (self.a.wrapping_add(row[0] as usize), [[V::splat(simd, 0.0); N]; WAYS]);
-        let (whole, rest) = self.depth.as_chunks::<WAYS>();
-        // SAFETY: as in `tile`.
-        unsafe {
-            let add = std::convert::identity(
-                #[inline(always)]
-                |sums: &mut [V; N], pair| {
-                    let [into_a, into_b] = unpack(pair);
-                    for n in 0..N {
-                        let weights = Self::load::<S, V>(simd, n, self.b[n].add(into_b));
-                        sums[n] = V::splat(simd, *a.add(into_a)).mul_add(weights, sums[n]);
-                    }
-                },
-            );
-            let [mut sums] = self.start::<S, V, 1>(simd);
-            for pairs in whole {
-                for way in 0..WAYS {
-                    add(&mut ways[way], &pairs[way]);
-                }
-            }
-            for pair in rest {
-                add(&mut sums, pair);
-            }
-            for n in 0..N {
-                for way in 0..WAYS {
-                    sums[n] += ways[way][n];
-                }
-            }
-            self.finish::<S, V, 1>(simd, &[row], [sums]);
-        }
-    }
-
     /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
     #[inline(always)]
-    fn tile<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
+    pub fn tile<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
     where
         S: Simd,
         V: SimdFloat<S, Element = f32>,
