@@ -120,7 +120,9 @@ fn two_parts_may_not_write_the_same_rows() {
 #[test]
 fn a_window_must_keep_the_rows_that_a_later_band_reads() {
     let mut schedule = banded(Mode::ByImage);
-    schedule.phases[0].chains[0].parts[0][1].windows[0].slots.start += 12;
+    let window = &mut schedule.phases[0].chains[0].parts[0][1].windows[0];
+    window.slots.start += 12;
+    window.carried -= 12;
     assert_refused(&schedule, "step 1 lacks rows");
 }
 
