@@ -18,11 +18,11 @@ from cnnrs import Layer, _native, layers
 
 
 @cache
-def sample(strategy):
-    """Fewer examples than the tests of gradients, traces, steps and training have in all."""
+def sample(strategy, count=800):
+    """The default is fewer than the tests of gradients, traces, steps and training draw in all."""
     drawn = []
 
-    @settings(max_examples=800, derandomize=True)
+    @settings(max_examples=count, derandomize=True)
     @given(strategy)
     def collect(example):
         drawn.append(example)
@@ -88,7 +88,9 @@ def test_every_form_of_padding(drawn, kind):
     assert {np.shape(each) for each in values(drawn, kind, "padding")} == {(), (2,), (2, 2)}
 
 
-def test_every_loss_for_every_task(drawn):
+def test_every_loss_for_every_task():
+    # A classifier with binary cross-entropy is too rare for the usual sample to be sure of one.
+    drawn = sample(problems(networks(), st.integers(1, 9)), 3000)
     anywhere = {None, "a function"}
     elementwise = {"squared_error", "absolute_error", "huber", "binary_cross_entropy"}
     found = {problem.task: set() for problem in drawn}
