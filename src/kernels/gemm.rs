@@ -2,7 +2,7 @@
 //! Convolution Algorithm", 2019).
 //!
 //! ```text
-//! c[row.1 + column] = start + Σ over depth of  a[row.0 + depth.0] × b[depth.1 + column]
+//! c[row.1 + column] = bias + addend + Σ over depth of  a[row.0 + depth.0] × b[depth.1 + column]
 //! ```
 //!
 //! `rows` and `depth` are indirection buffers, which hold offsets, so the operands are never gathered into matrices.
@@ -63,24 +63,6 @@ impl<'a> Panels<'a> {
     }
 }
 
-/// What each sum starts from.
-#[derive(Clone, Copy)]
-pub enum Start<'a> {
-    /// Zero.
-    Zero,
-    /// One value a column.
-    Bias(&'a [Slot]),
-    /// What `c` holds, in place of any addend.
-    Sum,
-}
-
-impl<'a> Start<'a> {
-    /// A bias from its `first` slot, or zero if there is none.
-    pub fn bias(bias: &'a [Slot], first: usize) -> Self {
-        if bias.is_empty() { Self::Zero } else { Self::Bias(&bias[first..]) }
-    }
-}
-
 /// One product. Offsets count floats; see the [module](self) for the formula.
 #[derive(Clone)]
 pub struct Gemm<'a> {
@@ -96,8 +78,8 @@ pub struct Gemm<'a> {
     pub depth: &'a Offsets,
     /// The columns, in slots.
     pub columns: Range<usize>,
-    /// What each sum starts from.
-    pub start: Start<'a>,
+    /// Unless it is empty, one value for each column, which is added to it.
+    pub bias: &'a [Slot],
     /// Unless it is empty, values laid out as `c` is, which are added to it. They may be `c` itself.
     pub addend: &'a [Slot],
     /// Results below this are raised to it: 0 is a ReLU.
@@ -129,7 +111,7 @@ impl<'a> Gemm<'a> {
             rows,
             depth,
             columns,
-            start: Start::Zero,
+            bias: &[],
             addend: &[],
             clamp_min: f32::NEG_INFINITY,
             depthwise: false,
@@ -191,9 +173,7 @@ impl<'a> Gemm<'a> {
             assert!(shift_a + row_a + depth_a + width_a <= self.a.len() * LANES);
             assert!(shift_b + depth_b + self.b.offset(last) + LANES <= self.b.slots.len() * LANES);
         }
-        if let Start::Bias(bias) = self.start {
-            assert!(last < bias.len());
-        }
+        assert!(self.bias.is_empty() || last < self.bias.len());
     }
 
     /// Does as many columns from `first` as suit the widest tile that fits, and returns how many.
@@ -290,7 +270,7 @@ impl<'a> Gemm<'a> {
             && (self.repeats > 1 || self.depth.len() > depth_block);
         let fetches_rows =
             tiles > 1 && self.depth.len() >= 32 && (is_across || self.b.slots.len() > FAR_SLOTS);
-        // The strip after one. An empty depth still takes one pass, to write the start.
+        // The strip after one. An empty depth still takes one pass, to write the bias.
         let next = |[repeat, done, column]: [usize; 3]| match () {
             () if column + width < first + count * width => Some([repeat, done, column + width]),
             () if done + depth_block < self.depth.len() => {
@@ -361,15 +341,11 @@ impl<'a> Gemm<'a> {
             c,
             depth: &self.depth[depth.clone()],
             is_c_far: done == 0 && self.c.slots.len() > 8 * FAR_SLOTS,
-            bias: match self.start {
-                Start::Bias(bias) if depth.start == 0 => &bias[column..],
-                _ => &[],
-            },
-            addend: match self.start {
-                _ if depth.start > 0 => Some(c),
-                Start::Sum => Some(c),
-                _ if self.addend.is_empty() => None,
-                _ => Some(std::array::from_fn(|n| {
+            bias: if done == 0 { self.bias.get(column..).unwrap_or_default() } else { &[] },
+            addend: match () {
+                () if done > 0 => Some(c),
+                () if self.addend.is_empty() => None,
+                () => Some(std::array::from_fn(|n| {
                     vector(&Panels { slots: self.addend, ..self.c }, 2, n)
                 })),
             },

@@ -14,22 +14,15 @@ struct Case {
 
 /// The product's formula, term by term.
 fn expected(product: &Gemm) -> Vec<f64> {
-    let [a, b, mut c, addend] =
-        [product.a, product.b.slots, product.c.slots, product.addend].map(values);
+    let [a, b, mut c, bias, addend] =
+        [product.a, product.b.slots, product.c.slots, product.bias, product.addend].map(values);
     let place = |of: &Panels, column: usize| column / PANEL * of.stride + column % PANEL;
     for repeat in 0..product.repeats {
         let [shift_a, shift_b, shift_c] = product.repeat_strides.map(|stride| stride * repeat);
         for &[row_a, row_c] in product.rows {
             for column in product.columns.start * LANES..product.columns.end * LANES {
                 let at = shift_c + row_c as usize + place(&product.c, column);
-                let mut sum = match product.start {
-                    Start::Zero => 0.0,
-                    Start::Bias(bias) => bias[column / LANES].get()[column % LANES].into(),
-                    Start::Sum => c[at],
-                };
-                if !matches!(product.start, Start::Sum) {
-                    sum += addend.get(at).unwrap_or(&0.0);
-                }
+                let mut sum = bias.get(column).unwrap_or(&0.0) + addend.get(at).unwrap_or(&0.0);
                 for &[depth_a, depth_b] in product.depth {
                     let lane = if product.depthwise { column } else { 0 };
                     sum += a[shift_a + (row_a + depth_a) as usize + lane]
@@ -61,7 +54,7 @@ fn check(case: Case) {
     let [a, b, before] =
         sizes.map(|size| random_slots(&mut random, (size * repeats).div_ceil(LANES)));
     let bias = random_slots(&mut random, columns.end);
-    let start = [Start::Zero, Start::Bias(&bias), Start::Sum][(rows + columns.end) % 3];
+    let bias = [&[], &bias[..]][(rows + columns.end) % 2];
     let clamp_min = if random.bool() { 0.0 } else { f32::NEG_INFINITY };
     let (other, addend) = (random_slots(&mut random, before.len()), random.usize(..3));
     let mut wanted = None;
@@ -75,7 +68,7 @@ fn check(case: Case) {
             let plain = Gemm::new(&a, b, c, &row_table, &depth_table, columns.clone());
             let addend = [&[], &other[..], c.slots][addend];
             let product = &Gemm {
-                start,
+                bias,
                 addend,
                 clamp_min,
                 depthwise,

@@ -181,12 +181,19 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         S: Simd,
         V: SimdFloat<S, Element = f32>,
     {
-        let b = &self.b;
+        let (b, c) = (&self.b, &self.c);
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
         // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
         unsafe {
-            let mut sums = self.start::<S, V, M>(simd);
+            let mut sums = [[V::splat(simd, 0.0); N]; M];
+            if !self.bias.is_empty() {
+                for n in 0..N {
+                    let bias =
+                        Self::load(simd, n, self.bias.as_ptr().cast::<f32>().add(n * V::LEN));
+                    sums.iter_mut().for_each(|row| row[n] = bias);
+                }
+            }
             for pair in self.depth {
                 let [into_a, into_b] = unpack(pair);
                 let mut vectors = [V::splat(simd, 0.0); N];
@@ -204,40 +211,6 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
                     }
                 }
             }
-            self.finish(simd, rows, sums);
-        }
-    }
-
-    /// # Safety
-    /// The strip's columns must have been checked against any bias.
-    #[inline(always)]
-    unsafe fn start<S: Simd, V: Vector<S>, const M: usize>(&self, simd: S) -> [[V; N]; M] {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut sums = [[V::splat(simd, 0.0); N]; M];
-            if !self.bias.is_empty() {
-                for n in 0..N {
-                    let bias =
-                        Self::load(simd, n, self.bias.as_ptr().cast::<f32>().add(n * V::LEN));
-                    sums.iter_mut().for_each(|row| row[n] = bias);
-                }
-            }
-            sums
-        }
-    }
-
-    /// # Safety
-    /// The `rows` must have been checked against `c` and any addend.
-    #[inline(always)]
-    unsafe fn finish<S: Simd, V: Vector<S>, const M: usize>(
-        &self,
-        simd: S,
-        rows: &[[u32; 2]; M],
-        mut sums: [[V; N]; M],
-    ) {
-        let c = &self.c;
-        // SAFETY: the caller's promise.
-        unsafe {
             // Added last, so that a long sum is rounded once a pass instead of once a term.
             if let Some(addend) = &self.addend {
                 for m in 0..M {

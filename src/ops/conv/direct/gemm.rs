@@ -3,7 +3,7 @@
 use super::tables::{Tables, share, strides, turn, weights_dominate};
 use crate::Result;
 use crate::graph::Slide;
-use crate::kernels::gemm::{Gemm, Panels, ROW_BLOCK, Start};
+use crate::kernels::gemm::{Gemm, Panels, ROW_BLOCK};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, clear, slots_for};
 use crate::ops::conv::groups::{GroupBlock, group_blocks};
 use crate::ops::conv::{Convolution, Epilogue, Forward};
@@ -92,7 +92,7 @@ impl Direct {
                     let run = if epilogue.needs_pass() { ROW_BLOCK } else { usize::MAX };
                     for pixels in pixels.chunks(run) {
                         Gemm {
-                            start: Start::bias(bias, first),
+                            bias: bias.get(first..).unwrap_or_default(),
                             addend,
                             clamp_min: epilogue.clamp_min(),
                             depthwise: self.shapes.is_depthwise(),
@@ -150,7 +150,7 @@ impl Direct {
                 for (pixels, taps) in self.tables.products(work, index, images.len(), part) {
                     let dw = Panels::packed(dw, group.rows);
                     Gemm {
-                        start: if std::mem::take(&mut fresh) { Start::Zero } else { Start::Sum },
+                        addend: if std::mem::take(&mut fresh) { &[] } else { dw.slots },
                         depthwise: self.shapes.is_depthwise(),
                         background: work.background,
                         ..Gemm::new(x, dy, dw, rows.of(&taps), pixels, columns.clone())

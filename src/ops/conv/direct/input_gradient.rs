@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::tables::{Tables, share, strides, turn, weights_dominate};
 use crate::Result;
 use crate::graph::Window;
-use crate::kernels::gemm::{Gemm, Panels, Start};
+use crate::kernels::gemm::{Gemm, Panels};
 use crate::kernels::transpose::{row_runs, transpose};
 use crate::memory::{LANES, PANEL_SLOTS, Slot, slots_for};
 use crate::ops::conv::Convolution;
@@ -100,26 +100,21 @@ impl InputGradient {
                 let is_last = depthwise || maps.end == group.maps.len();
                 for images in pieces(0..work.images, self.turn) {
                     let dy = &self.shapes.output.images(dy, &images)[maps.start / LANES..];
-                    let addend = self
-                        .shapes
-                        .input
-                        .images(addend, &images)
-                        .get(first..)
-                        .filter(|_| maps.start == 0);
                     let dx = Panels::contiguous(&self.shapes.input.images(dx, &images)[first..]);
+                    let [bias, addend] = match maps.start {
+                        0 => [bias, self.shapes.input.images(addend, &images)]
+                            .map(|slots| slots.get(first..).unwrap_or_default()),
+                        _ => [&[], dx.slots],
+                    };
                     for (pixels, depth) in self.tables.products(work, index, images.len(), rows) {
                         // Only a single tap's maps come in blocks, of which the last may be short.
                         let terms =
                             if self.taps == 1 { depth.len().min(maps.len()) } else { depth.len() };
                         Gemm {
-                            start: if maps.start == 0 {
-                                Start::bias(bias, first)
-                            } else {
-                                Start::Sum
-                            },
+                            bias,
                             clamp_min: if is_last { clamp_min } else { f32::NEG_INFINITY },
                             depthwise,
-                            addend: addend.unwrap_or_default(),
+                            addend,
                             background: work.background,
                             ..Gemm::new(dy, kernel, dx, pixels, &depth[..terms], 0..columns.len())
                         }

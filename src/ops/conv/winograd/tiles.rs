@@ -6,7 +6,7 @@ use super::kernel::{Kernel, Piece};
 use super::scheme::{Scheme, TILE_ROWS, staggered};
 use crate::graph::Slide;
 use crate::kernels::Offsets;
-use crate::kernels::gemm::{Gemm, Panels, Start};
+use crate::kernels::gemm::{Gemm, Panels};
 use crate::kernels::transpose::{row_runs, transpose};
 use crate::kernels::winograd::{Finish, Tile, Transform};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot, start_from};
@@ -203,9 +203,9 @@ impl Winograd {
                 &channels[..piece.rows.end.min(channels.len()) - first],
                 0..piece.columns.len(),
             );
-            let start = if first == 0 { Start::Zero } else { Start::Sum };
+            let addend = if first == 0 { &[] } else { product.c.slots };
             let strides = [from_side.point_stride, kernel.stride, to_side.point_stride];
-            self.at_every_point(work, Gemm { start, background, ..product }, strides);
+            self.at_every_point(work, Gemm { addend, background, ..product }, strides);
         }
     }
 
@@ -327,8 +327,7 @@ impl Winograd {
     /// Adds what a block of so many `tiles` gives, from V and dM.
     fn add_kernel_gradient(&self, work: &Work, tiles: usize, du: &[Slot]) {
         let (input, output, [v, dm, spare]) = (&self.input, &self.output, self.domains(work));
-        let (points, start) =
-            if self.scheme.is_lazy { (spare, Start::Zero) } else { (du, Start::Sum) };
+        let (points, addend) = if self.scheme.is_lazy { (spare, &[][..]) } else { (du, du) };
         for (piece, next) in self.kernel.pieces_of(du, 0..output.layout.width()) {
             let product = Gemm::new(
                 &v[piece.rows.start / LANES..],
@@ -340,7 +339,7 @@ impl Winograd {
             );
             let background = if self.scheme.is_lazy { Some(&next as _) } else { work.background };
             let strides = [input.point_stride, output.point_stride, self.kernel.stride];
-            self.at_every_point(work, Gemm { start, background, ..product }, strides);
+            self.at_every_point(work, Gemm { addend, background, ..product }, strides);
             if self.scheme.is_lazy {
                 self.kernel.transform(&piece, du, points).output_transform(work.level, Finish::Add);
             }
