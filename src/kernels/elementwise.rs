@@ -129,16 +129,16 @@ pub fn gate(level: Level, gate: &[Slot], x: &[Slot], y: &[Slot]) {
 /// Adds each column's sum to `totals`.
 pub fn sum_columns(level: Level, x: &[Slot], totals: &[Slot]) {
     vectorized!(level, simd => {
-           let v = Wide(simd);
-           for column in columns(v, x, totals) {
-               let (start, mut total) = (column.start, v.splat(0.0));
-               for (at, ahead) in column {
-                   prefetch(x, ahead);
-    total += v.load(x, at);
-               }
-               v.add_cyclic(totals, start, total);
-           }
-       });
+        let v = Wide(simd);
+        for column in columns(v, x, totals) {
+            let (start, mut total) = (column.start, v.splat(0.0));
+            for (at, ahead) in column {
+                prefetch(x, ahead);
+                total += v.load(x, at);
+            }
+            v.add_cyclic(totals, start, total);
+        }
+    });
 }
 
 /// Adds each column's sum of `a × b` to `totals`.
@@ -212,9 +212,9 @@ impl Affine<'_> {
         }));
     }
 
-    /// Passes `dy` back through the activation of [`Self::activate`] into `result`, and on
-    /// `through_scale` if asked. Adds each column's sums of the gradient between the two, and of
-    /// that times `x − centre`, to the `totals`.
+    /// Passes `dy` back through the activation of [`Self::activate`] into `result`, unless that is
+    /// empty, and on `through_scale` if asked. Adds each column's sums of the gradient between the
+    /// two, and of that times `x − centre`, to the `totals`.
     pub fn activate_back(
         self,
         level: Level,
@@ -223,7 +223,7 @@ impl Affine<'_> {
         through_scale: bool,
         totals: [&[Slot]; 2],
     ) {
-        let (dy, result) = (&dy[..x.len()], &result[..x.len()]);
+        let dy = &dy[..x.len()];
         vectorized!(level, simd => for_each_activation!(activation => {
             let v = Wide(simd);
             for column in columns(v, x, self.scale) {
@@ -234,10 +234,12 @@ impl Affine<'_> {
                 for (at, ahead) in column {
                     prefetch(x, ahead);
                     prefetch(dy, ahead);
-                    prefetch(result, ahead);
                     let centred = v.load(x, at) - centre;
                     let gradient = back_from_input(activation, centred.mul_add(scale, shift), v.load(dy, at));
-                    v.store(result, at, gradient * factor);
+                    if !result.is_empty() {
+                        prefetch(result, ahead);
+                        v.store(result, at, gradient * factor);
+                    }
                     plain += gradient;
                     weighted = gradient.mul_add(centred, weighted);
                 }

@@ -17,8 +17,9 @@ use std::ops::Range;
 
 use fearless_simd::{Level, f32x8, prelude::*};
 
-use self::tile::{Ahead, Staging, Strip, Tiles};
+use self::tile::{Ahead, BROADCAST, DEPTH_PAIRS, DEPTHWISE, ROW_PAIRS, Staging, Strip, Tiles};
 use super::prefetch::Prefetch;
+use super::vector::Vector;
 use super::{Offsets, largest};
 use crate::memory::{LANES, PANEL, PANEL_SLOTS, Slot};
 
@@ -29,6 +30,8 @@ const STRIP_SLOTS: usize = 640;
 /// rows of `a`, it is first copied together.
 const FAR_APART: u32 = 64;
 const WORTH_COPYING: usize = 36;
+/// The depth that repays the shuffles of a tile that takes its factors in pairs.
+const WORTH_PAIRING: usize = 12;
 /// Rows of one pass: their part of `a` stays in the second-level cache.
 pub const ROW_BLOCK: usize = 144;
 /// An operand of more slots than this is unlikely to be in cache.
@@ -141,7 +144,7 @@ impl<'a> Gemm<'a> {
 
     /// `V` is the widest vector to use.
     #[inline(always)]
-    fn run_with<S: Simd, V: SimdFloat<S, Element = f32>>(&self, simd: S) {
+    fn run_with<S: Simd, V: Vector<S>>(&self, simd: S) {
         if self.rows.is_empty() || self.columns.is_empty() || self.repeats == 0 {
             return;
         }
@@ -151,8 +154,8 @@ impl<'a> Gemm<'a> {
             let (block, mut first) = (Self { rows, ..self.clone() }, self.columns.start);
             while first < self.columns.end {
                 first += match self.depthwise {
-                    true => block.widest_strips::<S, V, true>(simd, first),
-                    false => block.widest_strips::<S, V, false>(simd, first),
+                    true => block.widest_strips::<S, V, DEPTHWISE>(simd, first),
+                    false => block.widest_strips::<S, V, BROADCAST>(simd, first),
                 };
             }
         }
@@ -180,49 +183,83 @@ impl<'a> Gemm<'a> {
     ///
     /// This is the table of tile sizes: the vector, the vectors across, and two heights.
     #[inline(always)]
-    fn widest_strips<S, V, const DEPTHWISE: bool>(&self, simd: S, first: usize) -> usize
+    fn widest_strips<S, V, const FACTOR: u8>(&self, simd: S, first: usize) -> usize
     where
         S: Simd,
-        V: SimdFloat<S, Element = f32>,
+        V: Vector<S>,
     {
         let left = self.columns.end - first;
         if const { V::LEN == 4 } {
-            self.strips::<S, V, 2, 6, 4, DEPTHWISE, false>(simd, first, left)
+            self.strips::<S, V, 2, 6, 4, FACTOR, false>(simd, first, left)
         } else if const { V::LEN == 8 } {
             // An odd slot joins the last two, since a narrow tile is slower.
             let pairs = (left / 2).saturating_sub(left % 2);
             match left {
-                4.. if !DEPTHWISE && self.rows.len() <= 2 => {
-                    self.strips::<S, V, 4, 2, 1, false, false>(simd, first, left / 4)
+                4.. if FACTOR != DEPTHWISE && self.rows.len() <= 2 => {
+                    self.strips::<S, V, 4, 2, 1, BROADCAST, false>(simd, first, left / 4)
                 }
-                1 => self.strips::<S, V, 1, 9, 7, DEPTHWISE, false>(simd, first, 1),
-                3 => self.strips::<S, V, 3, 3, 2, DEPTHWISE, false>(simd, first, 1),
-                _ if !DEPTHWISE && matches!(self.rows.len(), 5 | 9 | 13) => {
-                    self.strips::<S, V, 2, 5, 4, false, false>(simd, first, pairs)
+                1 if FACTOR == DEPTHWISE => {
+                    self.strips::<S, V, 1, 9, 7, DEPTHWISE, false>(simd, first, 1)
                 }
-                _ => self.strips::<S, V, 2, 6, 4, DEPTHWISE, false>(simd, first, pairs),
+                1 => self.narrow_strip::<S, V, false>(simd, first),
+                3 => self.strips::<S, V, 3, 3, 2, FACTOR, false>(simd, first, 1),
+                _ if FACTOR != DEPTHWISE && matches!(self.rows.len(), 5 | 9 | 13) => {
+                    self.strips::<S, V, 2, 5, 4, BROADCAST, false>(simd, first, pairs)
+                }
+                _ => self.strips::<S, V, 2, 6, 4, FACTOR, false>(simd, first, pairs),
             }
-        } else if const { DEPTHWISE } {
+        } else if const { FACTOR == DEPTHWISE } {
             match if first.is_multiple_of(PANEL_SLOTS) { left / PANEL_SLOTS } else { 0 } {
-                0 => self.strips::<S, f32x8<S>, 1, 9, 7, true, false>(simd, first, 1),
-                panels => self.strips::<S, V, 1, 9, 7, true, false>(simd, first, panels),
+                0 => self.strips::<S, f32x8<S>, 1, 9, 7, DEPTHWISE, false>(simd, first, 1),
+                panels => self.strips::<S, V, 1, 9, 7, DEPTHWISE, false>(simd, first, panels),
             }
         } else {
             // The last strips share out what is left, since a narrow one is slower.
             match if first.is_multiple_of(PANEL_SLOTS) { left } else { 1 } {
-                1 => self.strips::<S, f32x8<S>, 1, 9, 7, false, false>(simd, first, 1),
-                2 => self.strips::<S, V, 1, 9, 7, false, false>(simd, first, 1),
-                3 => self.strips::<S, V, 2, 9, 4, false, true>(simd, first, 1),
-                4 => self.strips::<S, V, 2, 9, 4, false, false>(simd, first, 1),
-                5 => self.strips::<S, V, 3, 8, 4, false, true>(simd, first, 1),
-                6 | 9 | 10 => self.strips::<S, V, 3, 8, 4, false, false>(simd, first, 1),
-                7 => self.strips::<S, V, 4, 6, 2, false, true>(simd, first, 1),
-                _ => self.strips::<S, V, 4, 6, 2, false, false>(
+                1 => self.narrow_strip::<S, V, true>(simd, first),
+                2 => self.narrow_strip::<S, V, false>(simd, first),
+                3 => self.strips::<S, V, 2, 9, 4, BROADCAST, true>(simd, first, 1),
+                4 => self.strips::<S, V, 2, 9, 4, BROADCAST, false>(simd, first, 1),
+                5 => self.strips::<S, V, 3, 8, 4, BROADCAST, true>(simd, first, 1),
+                6 | 9 | 10 => self.strips::<S, V, 3, 8, 4, BROADCAST, false>(simd, first, 1),
+                7 => self.strips::<S, V, 4, 6, 2, BROADCAST, true>(simd, first, 1),
+                _ => self.strips::<S, V, 4, 6, 2, BROADCAST, false>(
                     simd,
                     first,
                     left / 8 - usize::from(matches!(left % 8, 1 | 2)),
                 ),
             }
+        }
+    }
+
+    /// Does a strip of one vector, or with `HALF` of its first slot.
+    #[inline(always)]
+    fn narrow_strip<S: Simd, V: Vector<S>, const HALF: bool>(
+        &self,
+        simd: S,
+        first: usize,
+    ) -> usize {
+        match (self.narrow_factor(), HALF) {
+            (DEPTH_PAIRS, false) => {
+                self.strips::<S, V, 1, 6, 4, DEPTH_PAIRS, false>(simd, first, 1)
+            }
+            (DEPTH_PAIRS, true) => self.strips::<S, V, 1, 9, 7, DEPTH_PAIRS, true>(simd, first, 1),
+            (ROW_PAIRS, false) => self.strips::<S, V, 1, 12, 8, ROW_PAIRS, false>(simd, first, 1),
+            (ROW_PAIRS, true) => self.strips::<S, V, 1, 18, 8, ROW_PAIRS, true>(simd, first, 1),
+            (_, false) => self.strips::<S, V, 1, 9, 7, BROADCAST, false>(simd, first, 1),
+            (_, true) => self.strips::<S, f32x8<S>, 1, 9, 7, BROADCAST, false>(simd, first, 1),
+        }
+    }
+
+    /// A tile of one vector loads a factor for each multiplication, and so waits for its loads.
+    /// It takes two factors in one load wherever they are neighbours in `a`.
+    #[inline(always)]
+    fn narrow_factor(&self) -> u8 {
+        match self.depth.len() {
+            ..WORTH_PAIRING => BROADCAST,
+            _ if is_in_pairs(self.depth) => DEPTH_PAIRS,
+            _ if is_in_pairs(self.rows) => ROW_PAIRS,
+            _ => BROADCAST,
         }
     }
 
@@ -235,7 +272,7 @@ impl<'a> Gemm<'a> {
         const N: usize,
         const TALL: usize,
         const SHORT: usize,
-        const DEPTHWISE: bool,
+        const FACTOR: u8,
         const HALF: bool,
     >(
         &self,
@@ -245,26 +282,28 @@ impl<'a> Gemm<'a> {
     ) -> usize
     where
         S: Simd,
-        V: SimdFloat<S, Element = f32>,
+        V: Vector<S>,
     {
         let width = N * V::LEN / LANES;
         let depth_block = balanced(self.depth.len(), DEPTH_BLOCK.min(STRIP_SLOTS / width));
+        let depth_block = depth_block.next_multiple_of(if FACTOR == DEPTH_PAIRS { 2 } else { 1 });
         let scattered =
             matches!(self.depth, [first, second, ..] if second[1] >= first[1] + FAR_APART);
-        let gather = scattered && self.rows.len() >= WORTH_COPYING;
+        let gather = FACTOR == DEPTH_PAIRS || scattered && self.rows.len() >= WORTH_COPYING;
         let mut staging = Staging::new();
         // The fewest tiles that cover the rows, as many of them short as can be.
         let rows = self.rows.len();
         let shortened = (rows.next_multiple_of(TALL) - rows) / (TALL - SHORT);
         let tall = rows.div_ceil(TALL).saturating_sub(shortened) * TALL;
         let (tall, short) = self.rows.split_at(tall.min(rows));
-        let (tall, short) = (Tiles::<TALL>::new(tall), Tiles::<SHORT>::new(short));
+        let (tall, short) =
+            (Tiles::<TALL>::new::<FACTOR>(tall), Tiles::<SHORT>::new::<FACTOR>(short));
         let tiles = tall.count + short.count;
         // A weight gradient reads `a` across its rows, which the CPU does not foresee.
         let [top, bottom] = [0, rows - 1].map(|row| self.rows[row][0]);
         let is_a_far = self.a.len() > 2 * FAR_SLOTS;
         let is_across = is_a_far && bottom.wrapping_sub(top) as usize == rows - 1;
-        let is_along = !DEPTHWISE
+        let is_along = FACTOR != DEPTHWISE
             && !is_across
             && self.a.len() > 4 * FAR_SLOTS
             && (self.repeats > 1 || self.depth.len() > depth_block);
@@ -286,8 +325,8 @@ impl<'a> Gemm<'a> {
                     place = next(here);
                     let mut strip = self.locate::<N, HALF>(here, depth_block, V::LEN);
                     // A lone row uses each weight once, as fast as memory gives it.
-                    if let ([row], false) = (self.rows, DEPTHWISE) {
-                        strip.tile::<S, V, 1, false>(simd, &[*row]);
+                    if let ([row], BROADCAST | DEPTH_PAIRS) = (self.rows, FACTOR) {
+                        strip.tile::<S, V, 1, FACTOR>(simd, &[*row]);
                         continue;
                     }
                     let background = self.background.filter(|background| background.is_busy());
@@ -309,10 +348,10 @@ impl<'a> Gemm<'a> {
                         }
                     }
                     if gather {
-                        strip = strip.gathered::<S, V>(simd, &mut staging);
+                        strip = strip.gathered::<S, V, FACTOR>(simd, &mut staging);
                     }
-                    strip.tiles::<S, V, TALL, DEPTHWISE>(simd, &tall, &mut ahead);
-                    strip.tiles::<S, V, SHORT, DEPTHWISE>(simd, &short, &mut ahead);
+                    strip.tiles::<S, V, TALL, FACTOR>(simd, &tall, &mut ahead);
+                    strip.tiles::<S, V, SHORT, FACTOR>(simd, &short, &mut ahead);
                 }
             },
         );
@@ -356,6 +395,17 @@ impl<'a> Gemm<'a> {
             },
         }
     }
+}
+
+/// Whether a table's entries come in pairs that are neighbours in `a`.
+#[inline(always)]
+fn is_in_pairs(table: &Offsets) -> bool {
+    let (pairs, rest) = table.as_chunks();
+    let follows = |[first, second]: &[[u32; 2]; 2]| u64::from(first[0]) + 1 == u64::from(second[0]);
+    // A fold has no early exit, and so can be vectorised.
+    rest.is_empty()
+        && pairs.first().is_some_and(follows)
+        && pairs.iter().fold(true, |all, pair| all & follows(pair))
 }
 
 /// The size of the fewest equal blocks, of at most `limit`, that cover `total`.

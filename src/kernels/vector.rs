@@ -19,6 +19,18 @@ pub unsafe fn read<S: Simd, V: Vector<S>>(simd: S, pointer: *const f32) -> V {
     V::load_array(simd, unsafe { pointer.cast::<V::Array>().read_unaligned() })
 }
 
+/// Two floats, repeated through a vector.
+///
+/// # Safety
+/// Both must be readable at `pointer`.
+#[inline(always)]
+pub unsafe fn read_pair<S: Simd, V: Vector<S>>(simd: S, pointer: *const f32) -> V {
+    // As one double, which a load can broadcast.
+    // SAFETY: the caller's promise.
+    let repeated = [unsafe { pointer.cast::<f64>().read_unaligned() }; 8];
+    V::from_slice(simd, &bytemuck::cast_slice(&repeated)[..V::LEN])
+}
+
 /// # Safety
 /// A whole vector must be writable at `pointer`.
 #[inline(always)]

@@ -130,7 +130,9 @@ impl BatchNorm<'_> {
     /// Passes `dy` back through the activation, and sums what the batch as a whole contributes.
     fn measure_back(self, b: &mut Builder, x: Value, dy: BufferId) -> BufferId {
         let (Self { norm, affine, coefficients, .. }, cost) = (self, Normalizer::cost(x.layout));
-        let (result, sums) = (b.maps(x.layout), b.program.buffer(Storage::Sums, norm.sum_slots()));
+        let only_sums = norm.activation.is_none() || !x.needs_gradient();
+        let result = if only_sums { NONE } else { b.maps(x.layout) };
+        let sums = b.program.buffer(Storage::Sums, norm.sum_slots());
         let operands = MeasureBack { x: x.buffer, dy, coefficients, result, sums };
         let mode = b.mode_by_pixels(x.layout);
         let step =
@@ -155,6 +157,6 @@ impl BatchNorm<'_> {
                 }
             });
         step.mode(Mode::Serial);
-        if x.needs_gradient() { result } else { NONE }
+        if only_sums { dy } else { result }
     }
 }

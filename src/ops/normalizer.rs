@@ -172,12 +172,14 @@ impl Normalizer {
 
     /// Passes `dy` back through the activation, to an inner gradient, and adds each channel's
     /// Σinner and Σinner × (x − mean) to `sums`. The `result` is that inner gradient, or with
-    /// `fixed` statistics the input's.
+    /// `fixed` statistics the input's. It may be absent.
     pub fn measure_back(&self, work: &Work, fixed: bool, operands: MeasureBack<&[Slot]>) {
         let MeasureBack { x, dy, coefficients, result, sums } = operands;
         for run in self.layout.summable(work.part, x.len()) {
-            let (maps, totals) =
-                ([x, dy, result].map(|maps| &maps[run.clone()]), self.fresh_totals(work));
+            let (maps, totals) = (
+                [x, dy, result].map(|maps| maps.get(run.clone()).unwrap_or_default()),
+                self.fresh_totals(work),
+            );
             self.affine(coefficients).activate_back(
                 work.level,
                 self.activation,

@@ -9,7 +9,8 @@ struct Case {
     rows: usize,
     depth: usize,
     columns: Range<usize>,
-    depthwise: bool,
+    /// The tables are made to suit it, and a narrow tile must then take it.
+    factor: u8,
 }
 
 /// The product's formula, term by term.
@@ -38,14 +39,18 @@ fn expected(product: &Gemm) -> Vec<f64> {
 /// Runs a case with prime strides, at every level and vector width. All of `c` is compared, so a
 /// stray store fails too.
 fn check(case: Case) {
-    let Case { rows, depth, ref columns, depthwise } = case;
+    let Case { rows, depth, ref columns, factor } = case;
     let mut random = fastrand::Rng::with_seed((rows * 1000 + depth + columns.end) as u64);
-    let table = |count: usize, strides: [u32; 2]| -> Vec<_> {
-        (0..count as u32).map(|index| strides.map(|stride| index * stride)).collect()
+    let table = |count: usize, strides: [u32; 2], is_paired: bool| -> Vec<_> {
+        let into_a = |index: u32| {
+            if is_paired { index / 2 * strides[0] + index % 2 } else { index * strides[0] }
+        };
+        (0..count as u32).map(|index| [into_a(index), index * strides[1]]).collect()
     };
     // Far enough apart, the rows of `b` are copied together first.
     let spacing = if depth % 2 == 0 { 19 } else { 67 };
-    let (row_table, depth_table) = (table(rows, [7, 17]), table(depth, [3, spacing as u32]));
+    let row_table = table(rows, [7, 17], factor == ROW_PAIRS);
+    let depth_table = table(depth, [3, spacing as u32], factor == DEPTH_PAIRS);
     let panels = columns.end.div_ceil(PANEL_SLOTS);
     let strides = [spacing * depth + PANEL + 1, 17 * rows + PANEL];
     let sizes =
@@ -71,11 +76,12 @@ fn check(case: Case) {
                 bias,
                 addend,
                 clamp_min,
-                depthwise,
+                depthwise: factor == DEPTHWISE,
                 repeats,
                 repeat_strides: sizes,
                 ..plain
             };
+            assert!(product.depthwise || product.narrow_factor() == factor);
             let wanted = wanted.get_or_insert_with(|| expected(product));
             vectorized!(level, simd => match lanes {
                 4 => product.run_with::<_, f32x4<_>>(simd),
@@ -89,10 +95,10 @@ fn check(case: Case) {
 
 #[test]
 fn every_partial_tile() {
-    for depthwise in [false, true] {
+    for factor in [BROADCAST, DEPTHWISE] {
         for rows in 1..=28 {
             for columns in (1..=19).flat_map(|end| [0..end, 1..end + 1]) {
-                check(Case { rows, depth: 1 + rows % 4, columns, depthwise });
+                check(Case { rows, depth: 1 + rows % 4, columns, factor });
             }
         }
     }
@@ -102,8 +108,39 @@ fn every_partial_tile() {
 fn below_at_and_above_the_cache_blocks() {
     for depth in [0, DEPTH_BLOCK - 1, DEPTH_BLOCK, DEPTH_BLOCK + 1, 2 * DEPTH_BLOCK + 1] {
         for rows in [1, 2, 3, ROW_BLOCK - 1, ROW_BLOCK, ROW_BLOCK + 1] {
-            check(Case { rows, depth, columns: 0..5, depthwise: false });
+            check(Case { rows, depth, columns: 0..5, factor: BROADCAST });
         }
+    }
+}
+
+#[test]
+fn every_tile_that_takes_its_factors_in_pairs() {
+    for columns in [0..1, 1..2, 0..2, 1..4] {
+        for rows in (1..=38).chain([ROW_BLOCK + 1]) {
+            let (columns, extra) = (columns.clone(), if rows % 9 == 1 { DEPTH_BLOCK } else { 0 });
+            let depth = WORTH_PAIRING + 2 * (rows % 3) + extra;
+            let case = Case { rows, depth, columns, factor: DEPTH_PAIRS };
+            check(Case {
+                rows: 2 * rows,
+                depth: depth + rows % 2,
+                factor: ROW_PAIRS,
+                ..case.clone()
+            });
+            check(case);
+        }
+    }
+}
+
+#[test]
+fn a_table_with_any_odd_entry_is_not_in_pairs() {
+    let table: Vec<_> = (0..40).map(|index| [index, 0]).collect();
+    assert!(
+        is_in_pairs(&table) && !is_in_pairs(&table[1..]) && !is_in_pairs(&[[u32::MAX, 0], [0, 0]])
+    );
+    for index in 0..table.len() {
+        let mut broken = table.clone();
+        broken[index][0] += 2;
+        assert!(!is_in_pairs(&broken));
     }
 }
 

@@ -7,11 +7,21 @@ use fearless_simd::prelude::*;
 
 use super::{DEPTH_BLOCK, STRIP_SLOTS};
 use crate::kernels::prefetch::Prefetch;
-use crate::kernels::vector::{Vector, prefetch_line, read, write};
+use crate::kernels::vector::{Vector, prefetch_line, read, read_pair, write};
 use crate::kernels::{Offsets, unpack};
 use crate::memory::{LANES, PANEL, Slot};
 
-/// Rows, M at a time. A partial tile repeats its last row, and so stores the same sums twice.
+// What a tile loads from `a` as one factor. A `const` parameter cannot be an enum.
+/// One value, for every lane.
+pub(super) const BROADCAST: u8 = 0;
+/// A value for each lane.
+pub(super) const DEPTHWISE: u8 = 1;
+/// The values of two depths, in alternate lanes.
+pub(super) const DEPTH_PAIRS: u8 = 2;
+/// The values of two rows, in alternate lanes.
+pub(super) const ROW_PAIRS: u8 = 3;
+
+/// Rows, M at a time. A partial tile repeats its last row or pair of rows, and so stores the same sums twice.
 pub(super) struct Tiles<'a, const M: usize> {
     whole: &'a [[[u32; 2]; M]],
     partial: [[u32; 2]; M],
@@ -20,11 +30,14 @@ pub(super) struct Tiles<'a, const M: usize> {
 
 impl<'a, const M: usize> Tiles<'a, M> {
     #[inline(always)]
-    pub fn new(rows: &'a Offsets) -> Self {
+    pub fn new<const FACTOR: u8>(rows: &'a Offsets) -> Self {
         let (whole, rest) = rows.as_chunks::<M>();
         let mut partial = [[0; 2]; M];
         if let Some(&last) = rest.last() {
             partial = [last; M];
+            if FACTOR == ROW_PAIRS {
+                partial.iter_mut().step_by(2).for_each(|row| *row = rest[rest.len() - 2]);
+            }
             partial[..rest.len()].copy_from_slice(rest);
         }
         Self { whole, partial, count: rows.len().div_ceil(M) }
@@ -124,27 +137,37 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
         vector
     }
 
-    /// The same strip, with its rows of `b` copied side by side.
+    /// The same strip, with its rows of `b` copied side by side. For [`DEPTH_PAIRS`], each two are
+    /// interleaved.
     #[inline(always)]
-    pub fn gathered<S, V>(self, simd: S, staging: &'a mut Staging) -> Self
+    pub fn gathered<S, V, const FACTOR: u8>(self, simd: S, staging: &'a mut Staging) -> Self
     where
         S: Simd,
-        V: SimdFloat<S, Element = f32>,
+        V: Vector<S>,
     {
-        let (rows, row) = (self.depth.len(), N * V::LEN);
+        let together = if FACTOR == DEPTH_PAIRS { 2 } else { 1 };
+        let (rows, row) = (self.depth.len() / together, together * N * V::LEN);
         let copy = staging.b[..rows * row / LANES].as_mut_ptr().cast::<f32>();
         let depth = &mut staging.depth[..rows];
-        for (index, (pair, entry)) in self.depth.iter().zip(&mut *depth).enumerate() {
-            let [into_a, into_b] = unpack(pair);
+        for (index, (entries, entry)) in
+            self.depth.chunks_exact(together).zip(&mut *depth).enumerate()
+        {
+            let [into_a, into_b] = unpack(&entries[0]);
             entry.write([into_a as u32, (index * row) as u32]);
             for n in 0..N {
-                // SAFETY: these are the reads of `tile`, and the copy was cut to hold them all.
+                // SAFETY: these reads were checked for `tile`, and the copy was cut to hold them all.
                 unsafe {
-                    write(
-                        copy.add(index * row + n * V::LEN),
-                        Self::load::<S, V>(simd, n, self.b[n].add(into_b)),
-                    )
-                };
+                    let place = copy.add(index * row + n * V::LEN);
+                    let mut vector = Self::load::<S, V>(simd, n, self.b[n].add(into_b));
+                    if FACTOR == DEPTH_PAIRS {
+                        let next: V = Self::load(simd, n, self.b[n].add(entries[1][1] as usize));
+                        if !HALF {
+                            write(place.add(N * V::LEN), vector.zip_high(next));
+                        }
+                        vector = vector.zip_low(next);
+                    }
+                    write(place, vector);
+                }
             }
         }
         // SAFETY: the loop wrote every entry.
@@ -153,14 +176,14 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
     }
 
     #[inline(always)]
-    pub fn tiles<S, V, const M: usize, const DEPTHWISE: bool>(
+    pub fn tiles<S, V, const M: usize, const FACTOR: u8>(
         &self,
         simd: S,
         tiles: &Tiles<M>,
         ahead: &mut Ahead<N>,
     ) where
         S: Simd,
-        V: SimdFloat<S, Element = f32>,
+        V: Vector<S>,
     {
         let prefetches = self.is_c_far || ahead.is_busy();
         for index in 0..tiles.count {
@@ -168,23 +191,25 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
             if prefetches {
                 let c =
                     if self.is_c_far { &self.addend.as_ref().unwrap_or(&self.c)[..] } else { &[] };
-                ahead.prefetch(PANEL / V::LEN, c, rows, M * N * self.depth.len());
+                let terms = self.depth.len() * if FACTOR == DEPTH_PAIRS { 2 } else { 1 };
+                ahead.prefetch(PANEL / V::LEN, c, rows, M * N * terms);
             }
-            self.tile::<S, V, M, DEPTHWISE>(simd, rows);
+            self.tile::<S, V, M, FACTOR>(simd, rows);
         }
     }
 
     /// The microkernel: M rows by N vectors of sums, held in registers down the whole depth.
     #[inline(always)]
-    pub fn tile<S, V, const M: usize, const DEPTHWISE: bool>(&self, simd: S, rows: &[[u32; 2]; M])
+    pub fn tile<S, V, const M: usize, const FACTOR: u8>(&self, simd: S, rows: &[[u32; 2]; M])
     where
         S: Simd,
-        V: SimdFloat<S, Element = f32>,
+        V: Vector<S>,
     {
-        let (b, c) = (&self.b, &self.c);
+        let c = &self.c;
         let a: [_; M] = std::array::from_fn(|m| self.a.wrapping_add(rows[m][0] as usize));
         // SAFETY: `check_bounds` compared the largest sum of offsets with each operand's length,
         // and `widest_strips` keeps the N vectors inside the columns. Slots are cells, so may be written.
+        // Both of a pair of factors are in the tables, as `narrow_factor` has seen.
         unsafe {
             let mut sums = [[V::splat(simd, 0.0); N]; M];
             if !self.bias.is_empty() {
@@ -194,22 +219,9 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
                     sums.iter_mut().for_each(|row| row[n] = bias);
                 }
             }
-            for pair in self.depth {
-                let [into_a, into_b] = unpack(pair);
-                let mut vectors = [V::splat(simd, 0.0); N];
-                for n in 0..N {
-                    vectors[n] = Self::load(simd, n, b[n].add(into_b));
-                }
-                for m in 0..M {
-                    let a = a[m].add(into_a);
-                    for n in 0..N {
-                        let factor = match DEPTHWISE {
-                            true => read(simd, a.add(n * V::LEN)),
-                            false => V::splat(simd, *a),
-                        };
-                        sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
-                    }
-                }
+            match FACTOR {
+                BROADCAST | DEPTHWISE => self.add_products::<S, V, M, FACTOR>(simd, a, &mut sums),
+                _ => self.add_paired_products::<S, V, M, FACTOR>(simd, a, &mut sums),
             }
             // Added last, so that a long sum is rounded once a pass instead of once a term.
             if let Some(addend) = &self.addend {
@@ -232,6 +244,82 @@ impl<'a, const N: usize, const HALF: bool> Strip<'a, N, HALF> {
                     }
                 }
             }
+        }
+    }
+
+    /// # Safety
+    /// Each row of `a`, and `b`, must be readable down the whole depth.
+    #[inline(always)]
+    unsafe fn add_products<S: Simd, V: Vector<S>, const M: usize, const FACTOR: u8>(
+        &self,
+        simd: S,
+        a: [*mut f32; M],
+        sums: &mut [[V; N]; M],
+    ) {
+        for entry in self.depth {
+            let [into_a, into_b] = unpack(entry);
+            let mut vectors = [V::splat(simd, 0.0); N];
+            // SAFETY: the caller's promise.
+            unsafe {
+                for n in 0..N {
+                    vectors[n] = Self::load(simd, n, self.b[n].add(into_b));
+                }
+                for m in 0..M {
+                    let a = a[m].add(into_a);
+                    for n in 0..N {
+                        let factor = match FACTOR {
+                            DEPTHWISE => read(simd, a.add(n * V::LEN)),
+                            _ => V::splat(simd, *a),
+                        };
+                        sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The same for one vector of columns, whose factors come in pairs. Each column takes two
+    /// neighbouring lanes, so the lower and the upper half of the columns have a vector each.
+    ///
+    /// # Safety
+    /// The same, and the float after each factor too. For [`DEPTH_PAIRS`], the strip must have been
+    /// [gathered](Self::gathered), unless it has a lone row, which would not repay that.
+    #[inline(always)]
+    unsafe fn add_paired_products<S: Simd, V: Vector<S>, const M: usize, const FACTOR: u8>(
+        &self,
+        simd: S,
+        a: [*mut f32; M],
+        sums: &mut [[V; N]; M],
+    ) {
+        let (b, step) = (self.b[0], if FACTOR == ROW_PAIRS { 2 } else { 1 });
+        let mut halves = [[V::splat(simd, 0.0); 2]; M];
+        for entries in self.depth.chunks_exact(if M == 1 { 2 } else { 1 }) {
+            let [into_a, into_b] = unpack(&entries[0]);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let (lower, upper): (V, V) = if FACTOR == DEPTH_PAIRS && M > 1 {
+                    (
+                        read(simd, b.add(into_b)),
+                        read(simd, b.add(into_b + if HALF { 0 } else { V::LEN })),
+                    )
+                } else {
+                    let second: V =
+                        Self::load(simd, 0, b.add(unpack(&entries[entries.len() - 1])[1]));
+                    Self::load::<S, V>(simd, 0, b.add(into_b)).interleave(second)
+                };
+                for m in 0..M / step {
+                    let factors: V = read_pair(simd, a[m * step].add(into_a));
+                    halves[m][0] = factors.mul_add(lower, halves[m][0]);
+                    if !HALF {
+                        halves[m][1] = factors.mul_add(upper, halves[m][1]);
+                    }
+                }
+            }
+        }
+        for m in 0..M / step {
+            let (first, second) = halves[m][0].deinterleave(halves[m][1]);
+            sums[m * step][0] += first;
+            sums[m * step + step - 1][0] += second;
         }
     }
 }
