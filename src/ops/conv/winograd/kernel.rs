@@ -11,8 +11,8 @@ use crate::program::{CACHE_SLOTS, pieces};
 
 /// Columns of a lazy kernel that are in the domain at a time, in slots.
 const LAZY_COLUMNS: usize = 8;
-/// Slots of it, which share the cache with a block's products.
-const LAZY_SLOTS: usize = CACHE_SLOTS * 9 / 16;
+/// Slots of it: about what the cache holds.
+const LAZY_SLOTS: usize = CACHE_SLOTS * 9 / 8;
 
 pub(super) struct Kernel {
     scheme: Scheme,

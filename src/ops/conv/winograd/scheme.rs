@@ -101,7 +101,8 @@ impl Scheme {
     pub(super) fn block(&self) -> usize {
         let tile = self.all_points() * (self.shapes.input.width() + self.shapes.output.width());
         let least = match self.kernel_slots() / CACHE_SLOTS {
-            size if size == 0 || self.is_lazy => 36,
+            _ if self.is_lazy => MOST_TILES,
+            0 => 36,
             1..16 => 48,
             _ => 72,
         };
