@@ -1,6 +1,7 @@
 """The networks that are timed, and the data that they are timed on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,11 @@ class Published(Case):
 
     source: str
     file: Path
+
+    @cached_property
+    def classes(self) -> int:
+        """The number of classes. Its last layer need not be one that states it."""
+        return len(CNN.loadModel(self.file).classes)
 
     def build(self) -> CNN:
         """The model that `CNN.from_torch` gave."""

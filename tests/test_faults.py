@@ -172,7 +172,9 @@ def test_the_bar_shows_in_a_terminal_and_ctrl_c_clears_it(tmp_path_factory):
     # A short path, since a socket's is limited.
     socket = tmp_path_factory.mktemp("t") / "s"
     script = """
+import signal
 from toys import *
+signal.alarm(150)  # so that it cannot outlive a test that fails
 cnn = plain()
 cnn.train(DATA, 2, validation=UNSEEN)
 before = bits(cnn)

@@ -90,7 +90,8 @@ def test_every_form_of_padding(drawn, kind):
 
 def test_every_loss_for_every_task():
     # A classifier with binary cross-entropy is too rare for the usual sample to be sure of one.
-    drawn = sample(problems(networks(), st.integers(1, 9)), 3000)
+    # Only the last layer bears on the loss, so this one is of networks that have no others.
+    drawn = sample(problems(networks(depth=0), st.just(1)), 1500)
     anywhere = {None, "a function"}
     elementwise = {"squared_error", "absolute_error", "huber", "binary_cross_entropy"}
     found = {problem.task: set() for problem in drawn}
