@@ -220,10 +220,14 @@ impl<'a> Gemm<'a> {
                 2 => self.narrow_strip::<S, V, false>(simd, first),
                 3 => self.strips::<S, V, 2, 9, 4, BROADCAST, true>(simd, first, 1),
                 4 => self.strips::<S, V, 2, 9, 4, BROADCAST, false>(simd, first, 1),
+                // Nine rows fill one tall tile, where wide tiles would read `b` twice.
+                8.. if self.rows.len() == 9 => {
+                    self.strips::<S, V, 2, 9, 4, BROADCAST, false>(simd, first, left / 8 * 2)
+                }
                 5 => self.strips::<S, V, 3, 8, 4, BROADCAST, true>(simd, first, 1),
                 6 | 9 | 10 => self.strips::<S, V, 3, 8, 4, BROADCAST, false>(simd, first, 1),
-                7 => self.strips::<S, V, 4, 6, 2, BROADCAST, true>(simd, first, 1),
-                _ => self.strips::<S, V, 4, 6, 2, BROADCAST, false>(
+                7 => self.strips::<S, V, 4, 6, 4, BROADCAST, true>(simd, first, 1),
+                _ => self.strips::<S, V, 4, 6, 4, BROADCAST, false>(
                     simd,
                     first,
                     left / 8 - usize::from(matches!(left % 8, 1 | 2)),

@@ -104,7 +104,9 @@ impl<const N: usize> Ahead<'_, N> {
     }
 }
 
-/// Room for a copy of one strip of `b`, and for the depth table that goes with it.
+/// Room for a copy of one strip of `b`, and for the depth table that goes with it. It starts on a
+/// cache line, so that no vector straddles two.
+#[repr(C, align(64))]
 pub(super) struct Staging {
     b: [MaybeUninit<Slot>; STRIP_SLOTS],
     depth: [MaybeUninit<[u32; 2]>; DEPTH_BLOCK],
