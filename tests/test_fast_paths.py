@@ -259,12 +259,38 @@ def test_a_convolution_adds_a_residual_and_an_earlier_gradient(machine, path, da
 def test_grouped(machine, groups, data):
     def middle(drawing):
         inputs, maps = (groups * drawing.draw(st.integers(2, 17)) for _ in range(2))
+        assume(inputs // groups % 8 or maps // groups % 16)  # or else it needs no other layout
         widen = drawing.conv([1, 1], [1, 1], grouping=(inputs, 1))
         return [widen, drawing.conv(grouping=(maps, groups))]
 
     problem = draw_problem(data, middle)
     assert "grouped" in plan(problem, True, **machine)
     check_everything(problem, **machine)
+
+
+@settings(max_examples=fewer.max_examples * 2)
+@given(
+    MACHINES,
+    st.sampled_from([4, 6]),
+    st.sampled_from([[], ["split"], ["lazy"], ["bands"]]),
+    st.data(),
+)
+def test_grouped_winograd(machine, points, other, data):
+    """Groups that fill panels, that fill slots, and that are merged in pairs or all together."""
+
+    def middle(drawing):
+        channels, maps, merged = drawing.choice((16, 16, 1), (16, 24, 1), (8, 8, 2), (3, 5, 1))
+        groups, side = merged * drawing.number(2, 3), drawing.number(2, 3)
+        kernel = [1 if drawing.size[0] == 1 else side, side]
+        widen = drawing.pointwise(groups * channels)
+        grouped = drawing.conv(kernel, [1, 1], grouping=(groups * maps, groups))
+        return [widen, grouped | {"name": "grouped"}]
+
+    problem, force = draw_problem(data, middle), [f"winograd{points}", *other]
+    index = [layer.get("name") for layer in problem.layers].index("grouped")
+    for training in (False, True):
+        assert f"{index} winograd{points}" in plan(problem, training, force=force, **machine)
+    check_everything(problem, force=force, **machine)
 
 
 @fewer

@@ -18,7 +18,7 @@ pub fn emit<'a>(b: &mut Builder<'a>, node: &'a Node, conv: Conv, x: Value) -> Re
     let mirror =
         Convolution { window: conv.window, input: layout, output: x.layout, groups: conv.groups };
     let mut job = Job::new(b, node, conv, mirror, x);
-    job.regroup(b)?;
+    job.regroup(b, &mirror)?;
     let (forward, cost) =
         (InputGradient::new(mirror, b.options.batch, false)?, Direct::cost(&mirror));
     let mode = if mirror.is_depthwise() { Mode::ByImage } else { b.mode_for(cost) };

@@ -50,24 +50,40 @@ pub fn group_blocks(convolution: &Convolution) -> Vec<GroupBlock> {
     (0..groups).step_by(merged).map(group).collect()
 }
 
+/// The same convolution as equal blocks that are at least a panel wide, or else as one block.
+/// Winograd's products are too shallow in narrower ones.
+pub fn widened(convolution: Convolution) -> Convolution {
+    let Convolution { input, output, groups, .. } = convolution;
+    let is_wide = |blocks: &usize| {
+        let widths = [input, output].map(|maps| maps.shape.channels / blocks);
+        groups.is_multiple_of(*blocks)
+            && widths.iter().all(|width| *width >= PANEL && width.is_multiple_of(LANES))
+    };
+    Convolution { groups: (2..=groups).rfind(is_wide).unwrap_or(1), ..convolution }
+}
+
 impl Job<'_> {
-    /// Makes the weights those of the blocks, if they differ.
-    pub fn regroup(&mut self, b: &mut Builder) -> Result<()> {
-        if let Some(regrouping) = regrouping(&self.shapes)? {
+    /// Lays the weights out for the blocks of `merged`: its own shapes, or those [`widened`].
+    pub fn regroup(&mut self, b: &mut Builder, merged: &Convolution) -> Result<()> {
+        if let Some(regrouping) = regrouping(&self.shapes, merged)? {
             self.repack_kernel(b, "grouped kernel", regrouping);
         }
         Ok(())
     }
 }
 
-/// Where each weight goes in the blocks' kernels, if it has groups and is not depthwise.
-pub(super) fn regrouping(convolution: &Convolution) -> Result<Option<Repacking>> {
+/// Where each weight goes in the kernels of `merged`'s blocks, unless it is there already.
+pub(super) fn regrouping(
+    convolution: &Convolution,
+    merged: &Convolution,
+) -> Result<Option<Repacking>> {
     let Convolution { window, input, output, groups } = *convolution;
-    if groups == 1 || convolution.is_depthwise() {
+    let (channels, maps) = (input.shape.channels / groups, output.shape.channels / groups);
+    let group_blocks = group_blocks(merged);
+    let fills_panels = group_blocks.len() == groups && maps.is_multiple_of(PANEL);
+    if groups == 1 || merged.is_depthwise() || fills_panels {
         return Ok(None);
     }
-    let group_blocks = group_blocks(convolution);
-    let (channels, maps) = (input.shape.channels / groups, output.shape.channels / groups);
     let rows = window.taps() * channels;
     let pairs = group_blocks.iter().flat_map(|group| {
         let weights = (0..rows).flat_map(|row| group.maps.clone().map(move |map| (row, map)));

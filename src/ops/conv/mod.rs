@@ -198,7 +198,10 @@ pub fn emit<'a>(
         Method::Depthwise => depthwise::emit(b, job),
         Method::Direct => direct::emit(b, job)?,
         Method::Paired(paired) => paired.emit_direct(b, job)?,
-        Method::Winograd(scheme) => winograd::emit(b, job, scheme),
+        Method::Winograd(scheme) => {
+            job.regroup(b, &scheme.whole)?;
+            winograd::emit(b, job, scheme)
+        }
         Method::SpaceToDepth(rewritten, scheme) => rewritten.emit_winograd(b, job, scheme)?,
     };
     match residual {

@@ -119,6 +119,25 @@ impl Problem {
             }
         }
     }
+
+    /// The same for `passes` that take the weights, and give their gradient, in `merged`'s blocks.
+    fn check_regrouped(
+        &self,
+        merged: Convolution,
+        tolerance: f64,
+        passes: impl Fn(Level, &[Slot], [&[Slot]; 3]),
+    ) {
+        let regrouping = regrouping(&self.shapes, &merged).unwrap();
+        self.check(tolerance, |level, [y, dw, dx]| {
+            let Some(regrouping) = &regrouping else {
+                return passes(level, &self.weights, [y, dw, dx]);
+            };
+            let [weights, sums] = [0, 1].map(|_| zeros(regrouping.slots));
+            regrouping.expand(Part::WHOLE, &self.weights, &weights);
+            passes(level, &weights, [y, &sums, dx]);
+            regrouping.contract(&sums, dw);
+        });
+    }
 }
 
 fn check_direct(shapes: Convolution, parts: usize) {
@@ -126,15 +145,8 @@ fn check_direct(shapes: Convolution, parts: usize) {
     // Tables for fewer images than there are, so that they are taken in turns.
     let method = Direct::new(shapes, IMAGES - 1).unwrap();
     let gradient = InputGradient::new(shapes, IMAGES - 1, shapes.is_dense()).unwrap();
-    let (regrouping, scratch) = (regrouping(&shapes).unwrap(), zeros(gradient.scratch()));
-    let Problem { x, dy, .. } = &problem;
-    problem.check(1e-5, |level, [y, dw, dx]| {
-        let [weights, sums] =
-            [0, 1].map(|_| zeros(regrouping.as_ref().map_or(0, |bands| bands.slots)));
-        let (weights, sums) = regrouping.as_ref().map_or((&problem.weights[..], dw), |bands| {
-            bands.expand(Part::WHOLE, &problem.weights, &weights);
-            (&weights, &sums)
-        });
+    let (Problem { x, dy, .. }, scratch) = (&problem, zeros(gradient.scratch()));
+    problem.check_regrouped(shapes, 1e-5, |level, weights, [y, dw, dx]| {
         for index in 0..parts {
             let work = Work { part: Part::nth(index, parts), ..work(level, &scratch) };
             method.forward(
@@ -142,14 +154,13 @@ fn check_direct(shapes: Convolution, parts: usize) {
                 Forward { x, weights, bias: &[], addend: &[][..], y },
                 Epilogue::NONE,
             );
-            method.weight_gradient(&work, WeightGradient { x, dy, dw: sums }, parts > 1);
+            method.weight_gradient(&work, WeightGradient { x, dy, dw }, parts > 1);
             gradient.run(
                 &work,
                 InputGradientOperands { dy, weights, bias: &[], addend: &[][..], dx },
                 NO_CLAMP,
             );
         }
-        regrouping.iter().for_each(|bands| bands.contract(sums, dw));
     });
 }
 
@@ -194,7 +205,7 @@ fn dense_layers_over_padded_maps() {
 fn grouped_and_depthwise() {
     let window = Window { y: slide(5, 3, 2, 1), x: slide(4, 3, 1, 1) };
     for (groups, channels, outputs) in
-        [(2, 1, 1), (19, 1, 1), (11, 1, 2), (3, 4, 4), (2, 8, 24), (9, 3, 5)]
+        [(2, 1, 1), (19, 1, 1), (11, 1, 2), (3, 4, 4), (2, 8, 24), (3, 8, 32), (9, 3, 5)]
     {
         check_direct(convolution(window, groups * channels, groups * outputs, groups), 1);
     }
@@ -234,6 +245,39 @@ fn sliding_depthwise_below_at_and_above_every_tile() {
     }
 }
 
+fn check_winograd(shapes: Convolution, points: usize, parts: usize) {
+    let (problem, scheme) = (Problem::new(shapes), Scheme::new(shapes, points).unwrap());
+    let method = Winograd::new(scheme, IMAGES - 1);
+    let [u, du] = &[0, 1].map(|_| zeros(scheme.kernel_slots()));
+    let (transposed, scratch) = (&zeros(method.transposed_slots()), zeros(method.scratch()));
+    let Problem { x, dy, .. } = &problem;
+    problem.check_regrouped(
+        scheme.whole,
+        if points < 8 { 1e-5 } else { 3e-5 },
+        |level, weights, [y, dw, dx]| {
+            let whole = work(level, &scratch);
+            let in_parts =
+                || (0..parts).map(|index| Work { part: Part::nth(index, parts), ..whole });
+            in_parts()
+                .for_each(|work| method.prepare(&work, Prepare { weights, kernel: u, transposed }));
+            for work in in_parts() {
+                method.forward(
+                    &work,
+                    Forward { x, weights: u, bias: &[], addend: &[], y },
+                    NO_CLAMP,
+                );
+            }
+            clear(du);
+            method.backward(
+                &whole,
+                winograd::Backward { x, dy, transposed, du, addend: &[], dx },
+                None,
+            );
+            method.finish(&whole, du, dw);
+        },
+    );
+}
+
 #[test]
 fn winograd_at_every_size_and_partial_tile() {
     for points in [4, 6, 8] {
@@ -242,42 +286,22 @@ fn winograd_at_every_size_and_partial_tile() {
         {
             let across = slide(kernel + extra, kernel, 1, extra % kernel);
             for down in [slide(kernel + 2, kernel, 1, extra % 2), slide(2, 1, 1, 0)] {
-                let shapes =
-                    convolution(Window { y: down, x: across }, 3 + 4 * extra, 23 - 3 * extra, 1);
-                let (problem, scheme) =
-                    (Problem::new(shapes), Scheme::new(shapes, points).unwrap());
-                let method = Winograd::new(scheme, IMAGES - 1);
-                let [u, du] = [0, 1].map(|_| zeros(scheme.kernel_slots()));
-                let (transposed, scratch) =
-                    (zeros(method.transposed_slots()), zeros(method.scratch()));
-                problem.check(if points < 8 { 1e-5 } else { 3e-5 }, |level, [y, dw, dx]| {
-                    let work = work(level, &scratch);
-                    clear(&du);
-                    method.prepare(
-                        &work,
-                        Prepare { weights: &problem.weights, kernel: &u, transposed: &transposed },
-                    );
-                    method.forward(
-                        &work,
-                        Forward { x: &problem.x, weights: &u, bias: &[], addend: &[], y },
-                        NO_CLAMP,
-                    );
-                    method.backward(
-                        &work,
-                        winograd::Backward {
-                            addend: &[][..],
-                            x: &problem.x,
-                            dy: &problem.dy,
-                            transposed: &transposed,
-                            du: &du,
-                            dx,
-                        },
-                        None,
-                    );
-                    method.finish(&work, &du, dw);
-                });
+                let window = Window { y: down, x: across };
+                check_winograd(convolution(window, 3 + 4 * extra, 23 - 3 * extra, 1), points, 1);
             }
         }
+    }
+}
+
+#[test]
+fn winograd_with_groups_that_fill_panels_or_slots_or_are_merged() {
+    let window = Window { y: slide(5, 3, 1, 1), x: slide(6, 3, 1, 1) };
+    for (groups, channels, outputs) in
+        [(2, 16, 32), (3, 24, 16), (3, 16, 24), (4, 8, 24), (8, 4, 4), (3, 3, 5), (32, 1, 2)]
+    {
+        let shapes = convolution(window, groups * channels, groups * outputs, groups);
+        check_winograd(shapes, 4, 1);
+        check_winograd(shapes, 6, 2);
     }
 }
 

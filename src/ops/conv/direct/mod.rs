@@ -23,7 +23,7 @@ use crate::program::{BufferId, Builder, CACHE_SLOTS, Cost, Mode, NONE, Path, Str
 pub(super) fn emit<'a>(b: &mut Builder<'a>, mut job: Job<'a>) -> Result<Value> {
     let Job { name, shapes, x, bias, addend, epilogue, .. } = job;
     let direct = Arc::new(Direct::new(shapes, b.options.batch)?);
-    job.regroup(b)?;
+    job.regroup(b, &shapes)?;
     let cost = Direct::cost(&shapes);
     let (kind, mode) = match b.mode_for(cost) {
         mode if shapes.is_depthwise() => ("depthwise", mode),

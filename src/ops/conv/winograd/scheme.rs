@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use crate::graph::Shape;
 use crate::memory::{LANES, PANEL_SLOTS};
 use crate::ops::conv::Convolution;
-use crate::program::{CACHE_SLOTS, Cost, Part, fetch_cycles};
+use crate::ops::conv::groups::widened;
+use crate::program::{CACHE_SLOTS, Cost, Layout, Part, fetch_cycles};
 
 /// The rows of the product's usual register tile.
 pub(super) const TILE_ROWS: usize = 6;
@@ -15,6 +17,9 @@ const MOST_TILES: usize = 144;
 /// The sizes of one way to do a convolution: enough to cost it, before any table is built.
 #[derive(Clone, Copy)]
 pub struct Scheme {
+    /// The layer, with any narrow groups merged.
+    pub whole: Convolution,
+    /// One of those groups.
     pub(super) shapes: Convolution,
     /// Points a side.
     pub points: usize,
@@ -30,17 +35,21 @@ pub(super) fn staggered(slots: usize) -> usize {
 
 impl Scheme {
     /// The scheme with so many points, if it can do this convolution.
-    pub fn new(shapes: Convolution, points: usize) -> Option<Self> {
-        let Convolution { window, input, output, groups } = shapes;
+    pub fn new(layer: Convolution, points: usize) -> Option<Self> {
+        let whole @ Convolution { window, input, output, groups } = widened(layer);
+        let group = |Layout { shape, .. }| {
+            Layout::padded(Shape { channels: shape.channels / groups, ..shape })
+        };
+        let shapes = Convolution { window, input: group(input), output: group(output), groups: 1 };
         let (y, x) = (window.y, window.x);
-        let fits = groups == 1
+        let fits = !layer.is_depthwise()
             && !window.is_dilated()
             && (y.stride, x.stride) == (1, 1)
             && (2..points).contains(&x.kernel)
             && (y.kernel == x.kernel || y.kernel == 1)
             && input.pitch.is_multiple_of(LANES)
-            && input.pitch * output.pitch <= 1 << 22;
-        fits.then_some(Self { shapes, points, is_lazy: false })
+            && input.pitch * shapes.output.pitch <= 1 << 22;
+        fits.then_some(Self { whole, shapes, points, is_lazy: false })
     }
 
     /// Eight points are a digit less precise than six, which a small kernel does not repay.
@@ -68,9 +77,12 @@ impl Scheme {
         window.y.output.div_ceil(down) * window.x.output.div_ceil(across)
     }
 
-    /// With few tiles, so many `parts` divide U between them, though each must then make all of V.
+    /// With few tiles, so many `parts` divide U between them: by its groups, or else by its
+    /// columns, for which each must make all of V.
     pub(super) fn divides_kernel(&self, images: usize, parts: usize) -> bool {
-        images * self.tiles() < parts * 2 * TILE_ROWS && self.shapes.output.width() >= 4 * parts
+        let shares =
+            if self.whole.groups > 1 { self.whole.groups } else { self.shapes.output.width() / 4 };
+        images * self.tiles() < parts * 2 * TILE_ROWS && shares >= parts
     }
 
     /// A part's share of the tiles of so many images.
@@ -85,7 +97,8 @@ impl Scheme {
 
     /// Slots in U, and in its gradient.
     pub fn kernel_slots(&self) -> usize {
-        self.all_points() * staggered(self.shapes.weight_slots() / self.shapes.window.taps())
+        let point = staggered(self.shapes.weight_slots() / self.shapes.window.taps());
+        self.whole.groups * self.all_points() * point
     }
 
     /// The same, made lazy if it can be, and if that is `forced` or suits a shard's `images`.
@@ -116,8 +129,9 @@ impl Scheme {
         let products = output.width() * (input.shape.channels * eighths / 8 + 2);
         let transforms = input.width() * 4 + output.width() * 3;
         let fetch = fetch_cycles(self.kernel_slots());
-        let tile = self.all_points() * (products + transforms) + 20 + fetch / 2 / self.block();
-        Cost { image: self.tiles() * tile, call: 500 + self.all_points() * (30 + products) + fetch }
+        let tile = self.whole.groups * (self.all_points() * (products + transforms) + 20);
+        let call = self.whole.groups * (500 + self.all_points() * (30 + products));
+        Cost { image: self.tiles() * (tile + fetch / 2 / self.block()), call: call + fetch }
     }
 
     /// The cost of one pass between the kernel and its points.

@@ -47,6 +47,8 @@ pub struct Winograd {
 /// The input's or the output's half of the bookkeeping.
 struct Side {
     layout: Layout,
+    /// One group's slots in a pixel. The domain holds one group at a time.
+    slots: usize,
     /// Cells across a tile.
     width: usize,
     tiles: Vec<Tile>,
@@ -60,7 +62,7 @@ impl Side {
     /// `reach` gives, for an axis, the padding before it, its length and the cells in a tile.
     fn new(
         scheme: &Scheme,
-        layout: Layout,
+        [layout, group]: [Layout; 2],
         [turn, block]: [usize; 2],
         reach: impl Fn(Slide, usize) -> [usize; 3],
     ) -> Self {
@@ -86,10 +88,11 @@ impl Side {
         }
         Self {
             layout,
+            slots: group.width(),
             width: reach(window.x, step[1])[2],
             tiles,
-            channels: (0..layout.shape.channels).map(|row| pair(row, row * PANEL)).collect(),
-            point_stride: staggered(block * layout.width()),
+            channels: (0..group.shape.channels).map(|row| pair(row, row * PANEL)).collect(),
+            point_stride: staggered(block * group.width()),
         }
     }
 }
@@ -107,10 +110,12 @@ impl Winograd {
             scheme,
             turn,
             block,
-            input: Side::new(&scheme, input, sizes, |slide, step| {
+            input: Side::new(&scheme, [scheme.whole.input, input], sizes, |slide, step| {
                 [slide.before, slide.input, step + slide.kernel - 1]
             }),
-            output: Side::new(&scheme, output, sizes, |slide, step| [0, slide.output, step]),
+            output: Side::new(&scheme, [scheme.whole.output, output], sizes, |slide, step| {
+                [0, slide.output, step]
+            }),
             kernel: Kernel::new(scheme, input.shape.channels, output.width()),
             transposed: Kernel::new(scheme, output.pitch, input.width()),
             tile_rows: rows(input.pitch, output.pitch),
@@ -129,18 +134,28 @@ impl Winograd {
     /// Slots in the `transposed` operand.
     pub fn transposed_slots(&self) -> usize {
         let weights = self.scheme.shapes.window.taps() * self.transposed.rows * PANEL_SLOTS;
-        if self.scheme.is_lazy {
-            weights * self.transposed.panels()
-        } else {
-            self.transposed.slots()
-        }
+        let lazy = weights * self.transposed.panels();
+        self.scheme.whole.groups * if self.scheme.is_lazy { lazy } else { self.transposed.slots() }
+    }
+
+    /// One group's share of a kernel.
+    fn of_group<'a>(&self, slots: &'a [Slot], group: usize) -> &'a [Slot] {
+        let length = slots.len() / self.scheme.whole.groups;
+        &slots[group * length..][..length]
     }
 
     /// Cuts tiles into blocks of nearly equal size, in which only the last row tile is partial.
-    fn blocks(&self, tiles: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let groups = pieces(0..tiles.len().div_ceil(TILE_ROWS), self.block.div_ceil(TILE_ROWS));
-        let edge = move |group: usize| tiles.end.min(tiles.start + group * TILE_ROWS);
-        groups.map(move |groups| edge(groups.start)..edge(groups.end))
+    /// Each block goes with each of the `groups`.
+    fn blocks(
+        &self,
+        tiles: Range<usize>,
+        groups: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, usize)> {
+        let runs = pieces(0..tiles.len().div_ceil(TILE_ROWS), self.block.div_ceil(TILE_ROWS));
+        let edge = move |run: usize| tiles.end.min(tiles.start + run * TILE_ROWS);
+        runs.flat_map(move |run| {
+            groups.clone().map(move |group| (edge(run.start)..edge(run.end), group))
+        })
     }
 
     /// V, M, and the rest of the scratch.
@@ -153,7 +168,7 @@ impl Winograd {
     fn transform<'a>(
         &self,
         side: &'a Side,
-        tiles: &Range<usize>,
+        (tiles, group): (&Range<usize>, usize),
         cells: &'a [Slot],
         domain: &'a [Slot],
     ) -> Transform<'a> {
@@ -163,11 +178,11 @@ impl Winograd {
             width: side.width,
             square: self.scheme.square(),
             tiles: &side.tiles[tiles.clone()],
-            channels: 0..width,
-            cells,
+            channels: 0..side.slots,
+            cells: &cells[group * side.slots..],
             cell_strides: [side.layout.shape.width * width, width],
             domain,
-            domain_strides: [side.point_stride, width],
+            domain_strides: [side.point_stride, side.slots],
         }
     }
 
@@ -213,24 +228,26 @@ impl Winograd {
     pub fn prepare(&self, work: &Work, Prepare { weights, kernel, transposed }: Prepare<&[Slot]>) {
         let (rows, rows_back) = (self.kernel.rows, self.transposed.rows);
         // The matrices to transpose lie one after another within each panel, or each on its own.
-        let (from, steps, per_panel) = match self.scheme.is_lazy {
-            true => (
-                weights,
-                [rows, rows_back].map(|rows| rows * PANEL_SLOTS),
-                self.scheme.shapes.window.taps(),
-            ),
-            false => (kernel, [self.kernel.stride, self.transposed.stride], 1),
+        let (steps, per_panel) = match self.scheme.is_lazy {
+            true => {
+                ([rows, rows_back].map(|rows| rows * PANEL_SLOTS), self.scheme.shapes.window.taps())
+            }
+            false => ([self.kernel.stride, self.transposed.stride], 1),
         };
         let matrices = if self.scheme.is_lazy { per_panel } else { self.scheme.all_points() };
-        for panel in work.part.range(self.kernel.panels()) {
-            let maps =
-                panel * PANEL_SLOTS..self.output.layout.width().min((panel + 1) * PANEL_SLOTS);
+        let panels = self.kernel.panels();
+        for index in work.part.range(self.scheme.whole.groups * panels) {
+            let (group, panel) = (index / panels, index % panels);
+            let [weights, kernel, transposed] =
+                [weights, kernel, transposed].map(|slots| self.of_group(slots, group));
+            let maps = panel * PANEL_SLOTS..self.output.slots.min((panel + 1) * PANEL_SLOTS);
             if !self.scheme.is_lazy {
                 let points = &kernel[maps.start * rows..];
                 self.kernel
                     .transform(&Piece { rows: 0..rows, columns: maps.clone() }, weights, points)
                     .input_transform(work.level);
             }
+            let from = if self.scheme.is_lazy { weights } else { kernel };
             for matrix in (0..matrices).filter(|_| !transposed.is_empty()) {
                 let from = Panels::packed(&from[matrix * steps[0]..], per_panel * rows);
                 let to = &transposed[matrix * steps[1] + panel * PANEL * PANEL_SLOTS..];
@@ -248,18 +265,20 @@ impl Winograd {
         clamp_min: f32,
     ) {
         let (input, output, [v, m, _]) = (&self.input, &self.output, self.domains(work));
-        let width = output.layout.width();
-        let Part { is_band, count, .. } = work.part;
-        let (tile_part, columns) = match !is_band && self.scheme.divides_kernel(work.images, count)
-        {
-            true => (Part::WHOLE, work.part.lines(width)),
-            false => (work.part, 0..width),
-        };
+        let (mut tile_part, mut groups, mut columns) =
+            (Part::WHOLE, 0..self.scheme.whole.groups, 0..output.slots);
+        match !work.part.is_band && self.scheme.divides_kernel(work.images, work.part.count) {
+            true if groups.len() > 1 => groups = work.part.range(groups.len()),
+            true => columns = work.part.lines(output.slots),
+            false => tile_part = work.part,
+        }
         for images in pieces(0..work.images, self.turn) {
             let (x, y) = (input.layout.images(x, &images), output.layout.images(y, &images));
-            for tiles in work.until_stopped(self.blocks(self.scheme.share(images.len(), tile_part)))
-            {
-                self.transform(input, &tiles, x, v).input_transform(work.level);
+            let own = self.scheme.share(images.len(), tile_part);
+            for (tiles, group) in work.until_stopped(self.blocks(own, groups.clone())) {
+                let kernel = self.of_group(kernel, group);
+                let bias = bias.get(group * output.slots..).unwrap_or_default();
+                self.transform(input, (&tiles, group), x, v).input_transform(work.level);
                 let rows = &self.tile_rows[..tiles.len()];
                 self.multiply(
                     work,
@@ -268,8 +287,11 @@ impl Winograd {
                     (&self.kernel, kernel),
                     columns.clone(),
                 );
-                Transform { channels: columns.clone(), ..self.transform(output, &tiles, y, m) }
-                    .output_transform(work.level, Finish::Store { bias, clamp_min });
+                Transform {
+                    channels: columns.clone(),
+                    ..self.transform(output, (&tiles, group), y, m)
+                }
+                .output_transform(work.level, Finish::Store { bias, clamp_min });
             }
         }
     }
@@ -299,17 +321,18 @@ impl Winograd {
         for images in pieces(0..work.images, self.turn) {
             let count = images.len() * self.scheme.tiles();
             let own = round.map_or(0..count, |round| self.tiles_of_round(work.part, round, count));
-            for tiles in work.until_stopped(self.blocks(own)) {
-                self.transform(output, &tiles, output.layout.images(dy, &images), m)
+            for (tiles, group) in work.until_stopped(self.blocks(own, 0..self.scheme.whole.groups))
+            {
+                let [transposed, du] = [transposed, du].map(|slots| self.of_group(slots, group));
+                self.transform(output, (&tiles, group), output.layout.images(dy, &images), m)
                     .input_transform(work.level);
                 if !du.is_empty() {
-                    self.transform(input, &tiles, input.layout.images(x, &images), v)
+                    self.transform(input, (&tiles, group), input.layout.images(x, &images), v)
                         .input_transform(work.level);
                     self.add_kernel_gradient(work, tiles.len(), du);
                 }
                 if !dx.is_empty() {
-                    let (rows, columns) =
-                        (&self.tile_rows_back[..tiles.len()], 0..input.layout.width());
+                    let (rows, columns) = (&self.tile_rows_back[..tiles.len()], 0..input.slots);
                     self.multiply(
                         work,
                         [(output, m), (input, v)],
@@ -317,7 +340,7 @@ impl Winograd {
                         (&self.transposed, transposed),
                         columns,
                     );
-                    self.transform(input, &tiles, input.layout.images(dx, &images), v)
+                    self.transform(input, (&tiles, group), input.layout.images(dx, &images), v)
                         .output_transform(work.level, Finish::Add);
                 }
             }
@@ -328,7 +351,7 @@ impl Winograd {
     fn add_kernel_gradient(&self, work: &Work, tiles: usize, du: &[Slot]) {
         let (input, output, [v, dm, spare]) = (&self.input, &self.output, self.domains(work));
         let (points, addend) = if self.scheme.is_lazy { (spare, &[][..]) } else { (du, du) };
-        for (piece, next) in self.kernel.pieces_of(du, 0..output.layout.width()) {
+        for (piece, next) in self.kernel.pieces_of(du, 0..output.slots) {
             let product = Gemm::new(
                 &v[piece.rows.start / LANES..],
                 Panels::contiguous(&dm[piece.columns.start..]),
@@ -349,7 +372,10 @@ impl Winograd {
     /// Writes the kernel's gradient from U's.
     pub fn finish(&self, work: &Work, du: &[Slot], dw: &[Slot]) {
         let finish = Finish::Store { bias: &[], clamp_min: f32::NEG_INFINITY };
-        let whole = Piece { rows: 0..self.kernel.rows, columns: 0..self.output.layout.width() };
-        self.kernel.transform(&whole, dw, du).output_transform(work.level, finish);
+        let whole = Piece { rows: 0..self.kernel.rows, columns: 0..self.output.slots };
+        for group in 0..self.scheme.whole.groups {
+            let [du, dw] = [du, dw].map(|slots| self.of_group(slots, group));
+            self.kernel.transform(&whole, dw, du).output_transform(work.level, finish);
+        }
     }
 }
