@@ -40,7 +40,7 @@ def ungrouped(drawing):
     return drawing.draw(WIDTHS), 1
 
 
-@pytest.mark.parametrize("points", [4, 6, 8])
+@pytest.mark.parametrize("points", [4, 6, 7, 8])
 @fewer
 @given(MACHINES, st.data())
 def test_winograd(points, machine, data):
@@ -57,7 +57,7 @@ def test_winograd(points, machine, data):
 
 
 @fewer
-@given(MACHINES, st.sampled_from([4, 6, 8]), st.integers(1, 2), st.data())
+@given(MACHINES, st.sampled_from([4, 6, 7, 8]), st.integers(1, 2), st.data())
 def test_lazy_winograd_kernels(machine, points, stride, data):
     def middle(drawing):
         side = stride * drawing.number(2, 3)

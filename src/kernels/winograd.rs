@@ -25,12 +25,14 @@ use crate::memory::{LANES, Slot};
 const MOST: usize = 8;
 type Matrix = [[f32; MOST]; MOST];
 
-/// The finite points: zero, then pairs of opposite sign. The last point of all is infinity.
+/// The finite points: zero if there is an odd number, then pairs of opposite sign. The last point of
+/// all is infinity.
 /// Pairs that straddle 1 keep the powers, and so the rounding errors, small.
 const fn point(points: usize, index: usize) -> f64 {
     let finite: &[f64] = match points {
         4 => &[0.0, 1.0, -1.0],
         6 => &[0.0, 0.625, -0.625, 1.5, -1.5],
+        7 => &[0.25, -0.25, 0.875, -0.875, 1.75, -1.75],
         _ => &[0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0],
     };
     finite[index]
@@ -91,6 +93,8 @@ struct Axis<const P: usize, const W: usize>;
 
 impl<const P: usize, const W: usize> Axis<P, W> {
     const MATRIX: Matrix = if W == P { interpolation(P) } else { evaluation(P, W) };
+    /// The row of the first pair, after any for zero.
+    const FIRST_PAIR: usize = 1 - P % 2;
 
     #[inline(always)]
     fn input_transform<S: Simd, V: Vector<S>>(simd: S, cells: &[V; MOST]) -> [V; MOST] {
@@ -100,10 +104,11 @@ impl<const P: usize, const W: usize> Axis<P, W> {
             ends[0].add(Self::MATRIX[0][cell], cells[cell]);
             ends[1].add(Self::MATRIX[P - 1][cell], cells[cell]);
         }
+        // Without a zero, the first pair overwrites this.
         points[0] = ends[0].total(simd);
         points[P - 1] = ends[1].total(simd);
-        for pair in 0..P / 2 - 1 {
-            let row = 2 * pair + 1;
+        for pair in 0..(P - 1) / 2 {
+            let row = Self::FIRST_PAIR + 2 * pair;
             let mut parities = [Sum(None), Sum(None)];
             for cell in 0..W {
                 parities[cell % 2].add(Self::MATRIX[row][cell], cells[cell]);
@@ -120,10 +125,12 @@ impl<const P: usize, const W: usize> Axis<P, W> {
         let mut cells = [V::splat(simd, 0.0); MOST];
         for cell in 0..W {
             let mut sum = Sum(None);
-            sum.add(Self::MATRIX[0][cell], points[0]);
+            if Self::FIRST_PAIR > 0 {
+                sum.add(Self::MATRIX[0][cell], points[0]);
+            }
             sum.add(Self::MATRIX[P - 1][cell], points[P - 1]);
-            for pair in 0..P / 2 - 1 {
-                let row = 2 * pair + 1;
+            for pair in 0..(P - 1) / 2 {
+                let row = Self::FIRST_PAIR + 2 * pair;
                 let (plus, minus) = (points[row], points[row + 1]);
                 let both = if cell % 2 == 0 { plus + minus } else { plus - minus };
                 sum.add(Self::MATRIX[row][cell], both);
@@ -187,7 +194,7 @@ pub enum Finish<'a> {
 
 /// A transform of many tiles. Strides count slots.
 pub struct Transform<'a> {
-    /// Points a side: 4, 6 or 8.
+    /// Points a side: 4, 6, 7 or 8.
     pub points: usize,
     /// Cells a side: the points for an input tile, fewer for a kernel or an output tile.
     pub width: usize,
@@ -211,7 +218,8 @@ pub struct Transform<'a> {
 macro_rules! with_sizes {
     ($self:ident . $method:ident $arguments:tt) => {
         with_sizes!($self.$method $arguments,
-            4 2, 4 3, 4 4, 6 2, 6 3, 6 4, 6 5, 6 6, 8 2, 8 3, 8 4, 8 5, 8 6, 8 7, 8 8)
+            4 2, 4 3, 4 4, 6 2, 6 3, 6 4, 6 5, 6 6, 7 2, 7 3, 7 4, 7 5, 7 6, 7 7,
+            8 2, 8 3, 8 4, 8 5, 8 6, 8 7, 8 8)
     };
     ($self:ident . $method:ident $arguments:tt, $($points:literal $width:literal),*) => {
         match ($self.points, $self.width) {

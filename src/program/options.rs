@@ -48,6 +48,8 @@ pub enum Path {
     Winograd4,
     /// Winograd with six points a side.
     Winograd6,
+    /// Winograd with seven points a side.
+    Winograd7,
     /// Winograd with eight points a side.
     Winograd8,
     /// A Winograd kernel that learns is transformed a few columns at a time, as it is needed.

@@ -23,7 +23,7 @@ impl Method {
     /// Every method that can do a convolution.
     fn all(shapes: Convolution) -> Vec<Self> {
         let schemes =
-            |shapes| [4, 6, 8].into_iter().filter_map(move |points| Scheme::new(shapes, points));
+            |shapes| [4, 6, 7, 8].into_iter().filter_map(move |points| Scheme::new(shapes, points));
         let blocked = [1, 2].into_iter().filter_map(|outputs| SpaceToDepth::new(shapes, outputs));
         let blocked = blocked.flat_map(|blocked| {
             schemes(blocked.shapes).map(move |scheme| Self::SpaceToDepth(Box::new(blocked), scheme))
@@ -63,6 +63,7 @@ impl Method {
             Path::Pairs => matches!(self, Self::Paired(_)),
             Path::Winograd4 => points == Some(4),
             Path::Winograd6 => points == Some(6),
+            Path::Winograd7 => points == Some(7),
             Path::Winograd8 => points == Some(8),
             Path::Blocks => {
                 matches!(self, Self::SpaceToDepth(blocked, _) if blocked.output.pixels() > 1)

@@ -280,7 +280,7 @@ fn check_winograd(shapes: Convolution, points: usize, parts: usize) {
 
 #[test]
 fn winograd_at_every_size_and_partial_tile() {
-    for points in [4, 6, 8] {
+    for points in [4, 6, 7, 8] {
         for (kernel, extra) in (2..points)
             .flat_map(|kernel| (0..=points + 1 - kernel).map(move |extra| (kernel, extra)))
         {

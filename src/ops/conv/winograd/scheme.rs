@@ -52,7 +52,7 @@ impl Scheme {
         fits.then_some(Self { whole, shapes, points, is_lazy: false })
     }
 
-    /// Eight points are a digit less precise than six, which a small kernel does not repay.
+    /// Eight points have four times the error of six, which a small kernel does not repay.
     pub fn wastes_precision(&self) -> bool {
         self.points == 8 && self.shapes.window.x.kernel <= 3
     }
@@ -127,7 +127,8 @@ impl Scheme {
         let Convolution { input, output, .. } = self.shapes;
         let eighths = if output.width() == 1 { 6 } else { 4 };
         let products = output.width() * (input.shape.channels * eighths / 8 + 2);
-        let transforms = input.width() * 4 + output.width() * 3;
+        // Seven points have no zero among them, whose terms would drop out.
+        let transforms = (input.width() * 4 + output.width() * 3) * (4 + self.points % 2) / 4;
         let fetch = fetch_cycles(self.kernel_slots());
         let tile = self.whole.groups * (self.all_points() * (products + transforms) + 20);
         let call = self.whole.groups * (500 + self.all_points() * (30 + products));
