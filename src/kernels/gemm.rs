@@ -314,12 +314,16 @@ impl<'a> Gemm<'a> {
         let fetches_rows =
             tiles > 1 && self.depth.len() >= 32 && (is_across || self.b.slots.len() > FAR_SLOTS);
         // The strip after one. An empty depth still takes one pass, to write the bias.
-        let next = |[repeat, done, column]: [usize; 3]| match () {
-            () if column + width < first + count * width => Some([repeat, done, column + width]),
-            () if done + depth_block < self.depth.len() => {
-                Some([repeat, done + depth_block, first])
+        let next = |[repeat, done, column]: [usize; 3]| {
+            let across = Some(column + width).filter(|&column| column < first + count * width);
+            let down = Some(done + depth_block).filter(|&done| done < self.depth.len());
+            match (down, across) {
+                // One tile reads `b` only once, and so takes it in the order of memory.
+                (Some(done), _) if tiles == 1 => Some([repeat, done, column]),
+                (_, Some(column)) => Some([repeat, if tiles == 1 { 0 } else { done }, column]),
+                (Some(done), None) => Some([repeat, done, first]),
+                (None, None) => (repeat + 1 < self.repeats).then_some([repeat + 1, 0, first]),
             }
-            () => (repeat + 1 < self.repeats).then_some([repeat + 1, 0, first]),
         };
         simd.vectorize(
             #[inline(always)]
