@@ -36,6 +36,12 @@ const WORTH_PAIRING: usize = 12;
 pub const ROW_BLOCK: usize = 144;
 /// An operand of more slots than this is unlikely to be in cache.
 const FAR_SLOTS: usize = 4096;
+/// One of more than this comes from memory on every pass.
+const STREAMED_SLOTS: usize = 8 * FAR_SLOTS;
+/// The least depth for which a strip is prefetched.
+const WORTH_FETCHING: usize = 32;
+/// Slots that a tile can ask for at once and still multiply while they arrive.
+const FETCHED_SLOTS: usize = 88;
 /// A multiple of the tall tiles' heights.
 const TILE_HEIGHTS: usize = 72;
 
@@ -289,7 +295,13 @@ impl<'a> Gemm<'a> {
         V: Vector<S>,
     {
         let width = N * V::LEN / LANES;
-        let depth_block = balanced(self.depth.len(), DEPTH_BLOCK.min(STRIP_SLOTS / width));
+        let mut deepest = DEPTH_BLOCK.min(STRIP_SLOTS / width);
+        if self.rows.len() > TALL && self.b.slots.len() > STREAMED_SLOTS {
+            // The tiles share the fetching of the next strip, so a few of them need a short one.
+            let fetched = self.rows.len().div_ceil(TALL) * FETCHED_SLOTS / width;
+            deepest = deepest.min(fetched.max(WORTH_FETCHING));
+        }
+        let depth_block = balanced(self.depth.len(), deepest);
         let depth_block = depth_block.next_multiple_of(if FACTOR == DEPTH_PAIRS { 2 } else { 1 });
         let scattered =
             matches!(self.depth, [first, second, ..] if second[1] >= first[1] + FAR_APART);
@@ -311,8 +323,9 @@ impl<'a> Gemm<'a> {
             && !is_across
             && self.a.len() > 4 * FAR_SLOTS
             && (self.repeats > 1 || self.depth.len() > depth_block);
-        let fetches_rows =
-            tiles > 1 && self.depth.len() >= 32 && (is_across || self.b.slots.len() > FAR_SLOTS);
+        let fetches_rows = tiles > 1
+            && self.depth.len() >= WORTH_FETCHING
+            && (is_across || self.b.slots.len() > FAR_SLOTS);
         // The strip after one. An empty depth still takes one pass, to write the bias.
         let next = |[repeat, done, column]: [usize; 3]| {
             let across = Some(column + width).filter(|&column| column < first + count * width);

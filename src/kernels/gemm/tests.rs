@@ -114,6 +114,15 @@ fn below_at_and_above_the_cache_blocks() {
 }
 
 #[test]
+fn one_tile_or_a_few_through_weights_that_are_out_of_cache() {
+    let (depth, columns) = (2 * DEPTH_BLOCK + 1, 0..19);
+    assert!(67 * depth * columns.len() / PANEL > STREAMED_SLOTS);
+    for rows in [1, 2, 4, 7, 9, 16] {
+        check(Case { rows, depth, columns: columns.clone(), factor: BROADCAST });
+    }
+}
+
+#[test]
 fn every_tile_that_takes_its_factors_in_pairs() {
     for columns in [0..1, 1..2, 0..2, 1..4] {
         for rows in (1..=38).chain([ROW_BLOCK + 1]) {
