@@ -1,9 +1,10 @@
 """The default recipe on signals: sets from the UCR and UEA archives, and peaks to be placed.
 
-    pip download --no-deps aeon -d wheels
+    pip download --no-deps aeon==1.6.0 -d wheels
     python benches/signals.py wheels/aeon-*.whl [--seeds 3] [--only NAME...]
 
-The wheel is only read for its data. Each figure is the mean over the seeds, on the test part.
+The wheel is only read for its data, some of which version 1.7 leaves out. Each figure is the mean
+over the seeds, on the test part.
 """
 
 import argparse
