@@ -25,9 +25,9 @@ use crate::memory::{LANES, Slot};
 const MOST: usize = 8;
 type Matrix = [[f32; MOST]; MOST];
 
-/// The finite points: zero if there is an odd number, then pairs of opposite sign. The last point of
-/// all is infinity.
-/// Pairs that straddle 1 keep the powers, and so the rounding errors, small.
+/// The finite points: zero, if there is an odd number of them, and then pairs of opposite sign. The
+/// last point of all is infinity. Pairs that straddle 1 keep the powers, and so the rounding errors,
+/// small.
 const fn point(points: usize, index: usize) -> f64 {
     let finite: &[f64] = match points {
         4 => &[0.0, 1.0, -1.0],
