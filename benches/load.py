@@ -96,6 +96,11 @@ def scaling():
     yield "Time for 200,000 images, against 20,000", f"{long / short:.1f}×"
     yield "Extra peak memory for them, beyond their 157 MB", f"{megabytes('VmHWM') - before:.1f} MB"
 
+    unet, image = models.unet(1, 2), np.random.default_rng(0).integers(0, 256, (4000, 5000), "u1")
+    calls = lambda: unet.predict(image[:1250, :1600]), lambda: unet.predict(image)
+    short, long = medians(*calls, repeats=3)
+    yield "Time to segment an image of 20 megapixels, against 2", f"{long / short:.1f}×"
+
 
 def mapping():
     sample, cnn, repeats, room = digits(5_000), lenet5(), 40, 100e6
