@@ -257,21 +257,22 @@ def test_a_convolution_adds_a_residual_and_an_earlier_gradient(machine, path, da
 @fewer
 @given(MACHINES, st.integers(2, 4), st.data())
 def test_grouped(machine, groups, data):
+    channels, maps = data.draw(st.tuples(st.integers(2, 17), st.integers(2, 17)), label="a group")
+
     def middle(drawing):
-        inputs, maps = (groups * drawing.draw(st.integers(2, 17)) for _ in range(2))
-        assume(inputs // groups % 8 or maps // groups % 16)  # or else it needs no other layout
-        widen = drawing.conv([1, 1], [1, 1], grouping=(inputs, 1))
-        return [widen, drawing.conv(grouping=(maps, groups))]
+        widen = drawing.conv([1, 1], [1, 1], grouping=(groups * channels, 1))
+        return [widen, drawing.conv(grouping=(groups * maps, groups))]
 
     problem = draw_problem(data, middle)
-    assert "grouped" in plan(problem, True, **machine)
+    # Groups that fill panels need no other layout.
+    assert "grouped" in plan(problem, True, **machine) or (channels % 8, maps % 16) == (0, 0)
     check_everything(problem, **machine)
 
 
 @settings(max_examples=fewer.max_examples * 2)
 @given(
     MACHINES,
-    st.sampled_from([4, 6]),
+    st.sampled_from([4, 6, 7, 8]),
     st.sampled_from([[], ["split"], ["lazy"], ["bands"]]),
     st.data(),
 )
